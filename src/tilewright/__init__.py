@@ -1,0 +1,25 @@
+"""Exact integer matrix products, spatial energy scores and tile memory allocation.
+
+The names in `__all__` are the whole public Python interface. Submodules are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import TilewrightError
+
+if TYPE_CHECKING:
+    from tilewright.allocator.api import allocate
+    from tilewright.gemm.matmul import matmul
+    from tilewright.spatial.api import score
+
+__all__ = ["TilewrightError", "allocate", "matmul", "score"]
+
+# Every rule is a fresh process, so none should pay for the imports of another.
+_HOMES = {"allocate": "allocator.api", "matmul": "gemm.matmul", "score": "spatial.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Compiling to machine code at run time, and caching the result."""
