@@ -1,0 +1,72 @@
+"""The file operations that the store and the checkpoints share."""
+
+import errno
+import io
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tilewright.errors import TilewrightError
+from tilewright.files import atomic_write, format_bytes
+
+
+def open_regular(path: Path) -> io.FileIO:
+    """Open a stored file, unbuffered. A link, a pipe or a folder in its place raises OSError."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return io.FileIO(descriptor)
+
+
+def read_fully(file: io.FileIO, buffer: memoryview) -> bool:
+    """Fill `buffer`, and say whether the file had that many bytes left."""
+    while buffer and (count := file.readinto(buffer)):
+        buffer = buffer[count:]
+    return not buffer
+
+
+@contextmanager
+def publish(path: Path, *, sync: bool = False) -> Iterator[BinaryIO]:
+    """`atomic_write`, with a message for the user when the disk refuses."""
+    try:
+        with atomic_write(path, sync=sync) as file:
+            yield file
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some disk space" if full else "Put that right"
+        raise TilewrightError(
+            f"{path}: cannot be written ({error.strerror}). {remedy} and run the same command again; "
+            "finished work is kept."
+        ) from None
+
+
+def require_free_space(directory: Path, needed: int) -> None:
+    existing = next(folder for folder in (directory, *directory.absolute().parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    if free < needed:
+        raise TilewrightError(
+            f"{directory}: the product needs up to {format_bytes(needed)} of disk space and "
+            f"{format_bytes(free)} is free. Free some (`tilewright gc` may help) and run the same command "
+            "again; finished work is kept."
+        )
+
+
+def sweep_files(folders: Iterable[Path], is_needed: Callable[[Path], bool], dry_run: bool) -> tuple[int, int]:
+    """Remove the unneeded files from folders laid out as `<xx>/<name>`. Returns (files, bytes)."""
+    count = size = 0
+    for folder in folders:
+        for path in folder.glob("??/*"):
+            with suppress(FileNotFoundError):
+                status = path.lstat()
+                if stat.S_ISDIR(status.st_mode) or is_needed(path):
+                    continue
+                if not dry_run:
+                    path.unlink()
+                count += 1
+                size += status.st_size
+    return count, size
