@@ -1,0 +1,146 @@
+"""Finding the table of buffers in text, however a spreadsheet saved it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tilewright.allocator.problem import MAX_BUFFERS
+from tilewright.errors import TilewrightError
+
+# What each column name means. `end` differs from `upper` in being inclusive.
+MEANINGS = {
+    **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
+    **dict.fromkeys(("lower", "start", "begin"), "lower"),
+    **dict.fromkeys(("upper", "end"), "upper"),
+    **{name: name for name in ("size", "alignment", "gaps", "offset", "hint")},
+}
+REQUIRED = ("id", "lower", "upper", "size")
+
+_DELIMITERS = ",;\t| "
+_MAX_TITLE_LINES = 100
+_MAX_COLUMNS = 1000
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_NUMERAL = re.compile(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text as wide as the header. `places` has each row's number, counted in `unit`s."""
+
+    name: str
+    header: list[str]
+    rows: list[list[str]]
+    places: Sequence[int]
+    unit: str = "line"
+    decimal_comma: bool = False
+
+
+def table_from_text(text: str, name: str) -> Table:
+    lines = io.StringIO(text, newline="").readlines()
+    header_line, delimiter = _find_header(lines[: _MAX_TITLE_LINES + 1], name)
+    for number, line in enumerate(lines[:header_line], 1):
+        if _looks_like_a_buffer(_cells(line, delimiter)):
+            raise TilewrightError(
+                f"{name}, line {number}: looks like a buffer but stands above the header. "
+                "Move it below the header, or delete it."
+            )
+    records = _records(lines, header_line, delimiter, name)
+    header = [_column_name(cell) for cell in next(records)[1]]
+    _check_width(header, name)
+    rows, places = [], []
+    for number, cells in islice(records, MAX_BUFFERS + 1):
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise TilewrightError(
+                f"{name}, line {number}: has {len(cells)} cells under a header of {len(header)}. "
+                f"Name every column, and quote any cell that holds a {delimiter!r}."
+            )
+        rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
+        places.append(number)
+    return Table(name, header, rows, places, decimal_comma=delimiter != ",")
+
+
+def table_from_rows(rows: Sequence[Any], name: str) -> Table:
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping) or not all(isinstance(key, str) for key in row):
+            raise TilewrightError(
+                f"{name}, row {number}: is not a mapping from column names to values. "
+                "Give each buffer as {'id': ..., 'lower': ..., 'upper': ..., 'size': ...}."
+            )
+    keys = list(dict.fromkeys(key for row in rows for key in row)) if rows else list(REQUIRED)
+    _check_width(keys, name)
+    try:
+        cells = [[_cell(row.get(key)) for key in keys] for row in rows]
+    except ValueError:
+        raise TilewrightError(f"{name}: holds a number thousands of digits long. Shorten it.") from None
+    return Table(name, [_column_name(key) for key in keys], cells, range(len(rows)), unit="row")
+
+
+def _cell(value: Any) -> str:
+    # pandas marks an empty cell with NaN.
+    return "" if value is None or (isinstance(value, float) and value != value) else str(value)
+
+
+def _column_name(cell: str) -> str:
+    # NumPy writes its header as a comment.
+    name = cell.strip().removeprefix("#").strip().lower().replace(" ", "_")
+    return name if name in MEANINGS else cell
+
+
+def _check_width(header: list[str], name: str) -> None:
+    if len(header) > _MAX_COLUMNS:
+        raise TilewrightError(f"{name}: has more than {_MAX_COLUMNS} columns. Delete those not needed.")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _find_header(lines: list[str], name: str) -> tuple[int, str]:
+    """The line that names the most required columns, and the delimiter under which it does."""
+    declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
+    delimiters = declared[1] if declared and declared[1] not in '"\r' else _DELIMITERS
+    most, best = 1, None
+    for number, line in enumerate(lines):
+        for delimiter in delimiters:
+            meanings = {MEANINGS.get(_column_name(cell)) for cell in _cells(line, delimiter)}
+            if (count := len(meanings.intersection(REQUIRED))) > most:
+                most, best = count, (number, delimiter)
+    if best is None:
+        raise TilewrightError(
+            f"{name}: is neither a tile dump (JSON) nor a buffer CSV, since no line names the columns. "
+            "Begin a CSV with the header id,lower,upper,size."
+        )
+    return best
+
+
+def _looks_like_a_buffer(cells: list[str]) -> bool:
+    return sum(bool(_NUMERAL.fullmatch(cell.strip())) for cell in cells) >= 3
+
+
+def _records(lines: list[str], first: int, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    """The records that are not blank, each with the number of the line on which it starts."""
+    reader = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    start = first
+    try:
+        for cells in reader:
+            end = first + reader.line_num
+            # Two stray quotes would make one cell of the rows between them.
+            if (
+                end - start > 1
+                and sum(_looks_like_a_buffer(line.split(delimiter)) for line in lines[start:end]) > 1
+            ):
+                raise csv.Error("a quoted cell runs on over further buffers")
+            if any(cell.strip() for cell in cells):
+                yield start + 1, cells
+            start = end
+    except csv.Error as error:
+        raise TilewrightError(
+            f"{name}, line {start + 1}: cannot be read as CSV ({error}). Check the quotes there."
+        ) from None

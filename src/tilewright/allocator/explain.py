@@ -1,0 +1,133 @@
+"""Why buffers do not fit, and what would make them."""
+
+from tilewright.allocator.budget import MILLISECOND, Budget
+from tilewright.allocator.checker import check_addresses, count_is_valid
+from tilewright.allocator.counting import bytes_held
+from tilewright.allocator.model import Model, stretches
+from tilewright.allocator.portfolio import decide
+from tilewright.allocator.problem import Problem
+from tilewright.allocator.result import Count, Proof, listing, plural
+from tilewright.allocator.verdict import Impossible, Verdict
+from tilewright.errors import VerificationError
+
+_FIRST_TRY = 50 * MILLISECOND
+
+
+def verified(problem: Problem, addresses: list[int]) -> list[int]:
+    """The same addresses, once the checker has accepted them."""
+    if violations := check_addresses(problem, addresses):
+        raise VerificationError(f"The solver's placement is wrong, which is a bug. {violations[0].message}")
+    return addresses
+
+
+def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
+    """Leave out buffers for as long as the others still do not fit, and put the reason into words."""
+    buffers, count = impossible.buffers, impossible.count
+    untested = [] if count and _merely_stack(problem, buffers) else list(buffers)
+    untested.sort(key=lambda index: problem.buffers[index].size)
+    effort = _FIRST_TRY
+    while untested and not budget.exhausted():
+        for index in list(untested):
+            if index not in untested or budget.exhausted():
+                continue
+            verdict = _decide_without(problem, buffers, index, budget.part(effort))
+            if isinstance(verdict, Impossible):
+                buffers, count = verdict.buffers, verdict.count or count
+                untested = [other for other in untested if other in buffers]
+            elif verdict is not None:
+                untested.remove(index)
+        effort *= 4
+    irreducible = not untested or len(buffers) == 1
+    names = listing([problem.name(index) for index in buffers])
+    by_search = f"buffers {names} cannot be placed together, even with no others."
+    if count is None:
+        return Proof("search", buffers, irreducible, f"A complete search shows that {by_search}", None)
+    if not count_is_valid(problem, count):
+        raise VerificationError(f"The checker refused the solver's proof, which is a bug: {count}")
+    explanation = _in_words(problem, count)
+    if buffers != count.buffers:
+        explanation += f" A complete search also shows that {by_search}"
+    return Proof("counting", buffers, irreducible, explanation, count)
+
+
+def single_drops(problem: Problem, suspects: list[int], budget: Budget) -> tuple[list[int], list[int]]:
+    """The suspects without which the rest fits, and those for which that stays undecided."""
+    everyone = list(range(len(problem.buffers)))
+    enough: list[int] = []
+    undecided = sorted(suspects, key=lambda index: -problem.buffers[index].size)
+    effort = _FIRST_TRY
+    while undecided and not budget.exhausted():
+        for index in list(undecided):
+            if index not in undecided or budget.exhausted():
+                continue
+            verdict = _decide_without(problem, everyone, index, budget.part(effort))
+            if isinstance(verdict, Impossible):
+                # A repair must break up every set that cannot be placed.
+                guilty = set(verdict.buffers)
+                undecided = [other for other in undecided if other in guilty]
+            elif verdict is not None:
+                undecided.remove(index)
+                enough.append(index)
+        effort *= 4
+    return sorted(enough), sorted(undecided)
+
+
+def _decide_without(problem: Problem, buffers: list[int], dropped: int, budget: Budget) -> Verdict:
+    rest = [index for index in buffers if index != dropped]
+    subset = problem.subset(rest)
+    verdict = decide(subset, budget)
+    if isinstance(verdict, Impossible):
+        return verdict.renumbered(rest)
+    return None if verdict is None else verified(subset, verdict)
+
+
+def _merely_stack(problem: Problem, indices: list[int]) -> bool:
+    """Whether all but any one of these buffers fit simply on top of each other."""
+    buffers = [problem.buffers[index] for index in indices]
+    if problem.tile or any(buffer.pin is not None for buffer in buffers):
+        return False
+    if len({buffer.alignment for buffer in buffers}) > 1:
+        return False
+    sizes = [buffer.size + -buffer.size % buffer.alignment for buffer in buffers]
+    return sum(sizes) - min(sizes) <= problem.ranges[0][1]
+
+
+def _in_words(problem: Problem, count: Count) -> str:
+    if not count.memory:
+        return _why_nowhere(problem, count.buffers[0])
+    model = Model(problem.subset(count.buffers))
+    names = listing([problem.name(index) for index in count.buffers])
+    sizes = [bytes_held(model, position, count.step) for position in range(len(model))]
+    total = f"{count.needed_bytes:,} bytes"
+    if count.alignment > 1:
+        total = f"{sum(sizes):,} bytes, or {total} with the padding that aligns them to {count.alignment:,}"
+    if len(sizes) <= 12:
+        total = f"{' + '.join(f'{size:,}' for size in sizes)} = {total}"
+    memory = listing([f"[{start}, {end})" for start, end in count.memory])
+    if all(buffer.pin is not None for buffer in model.problem.buffers):
+        room = f"they are pinned within {memory}, which has"
+    elif problem.tile:
+        room = f"their sizes, classes and lifetimes confine them to {memory}, which has"
+    else:
+        room = "the memory has"
+    return (
+        f"At step {count.step}, buffers {names} are alive together and need {total}, but {room} "
+        f"{plural(count.available_bytes, 'byte')}: {count.needed_bytes - count.available_bytes:,} too few."
+    )
+
+
+def _why_nowhere(problem: Problem, index: int) -> str:
+    buffer = problem.buffers[index]
+    subject = f"Buffer {problem.name(index)}"
+    if buffer.pin is not None:
+        pinned = f"{subject} is pinned at {buffer.pin}"
+        if buffer.pin % buffer.alignment:
+            return f"{pinned}, which is not a multiple of its alignment, {buffer.alignment}."
+        return f"{pinned} and so ends at {buffer.pin + buffer.size}, past the capacity."
+    longest = max((end - start for start, end, _ in stretches(problem, buffer)), default=0)
+    needs = plural(buffer.size, "byte")
+    if buffer.region1_size is not None:
+        needs += f" ({buffer.region1_size:,} in region 1) from the start of an element"
+    elif buffer.size <= longest:
+        needs += f" from a multiple of {buffer.alignment:,}"
+    return f"{subject} fits nowhere: it needs {needs}, and the longest stretch open to it has {longest:,}."
