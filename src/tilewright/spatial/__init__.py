@@ -1,0 +1,1 @@
+"""Programs for the spatial computer: building, scoring, placing and running them."""

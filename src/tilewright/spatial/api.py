@@ -1,0 +1,31 @@
+"""Reading and scoring programs."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tilewright.spatial.parse import parse_program
+from tilewright.spatial.program import Program
+from tilewright.spatial.score import Score, score_program
+from tilewright.spatial.serialize import program_bytes
+from tilewright.text import read_json
+
+__all__ = ["Program", "Score", "load_program", "program_bytes", "score", "score_program"]
+
+Source = str | PathLike[str] | dict[str, Any]
+
+
+def load_program(source: Source) -> Program:
+    """Parse and validate a program file, compressed or not, or its parsed JSON."""
+    if isinstance(source, str | PathLike):
+        return parse_program(read_json(Path(source)), str(Path(source)))
+    return parse_program(source, "program")
+
+
+def score(source: Source) -> Score:
+    """The exact energy and cycles of a spatial program, given its path or its parsed JSON.
+
+    The result has the fields of score.json as attributes, and `profile` has those of profile.json.
+    An invalid program raises `TilewrightError` with the path of the offending node.
+    """
+    return score_program(load_program(source))

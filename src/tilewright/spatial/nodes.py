@@ -1,0 +1,136 @@
+"""What a program is made of: regions, instructions and counted loops."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.errors import TilewrightError
+
+SOURCE_COUNTS = {
+    "set": 0,
+    "recv": 0,
+    "send": 1,
+    "copy": 1,
+    "add": 2,
+    "sub": 2,
+    "mul": 2,
+    "div": 2,
+    "cmp": 2,
+    "select": 3,
+}
+PREDICATES = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+class Region(NamedTuple):
+    name: str
+    words: int
+
+
+class Operand(NamedTuple):
+    """The word `offset + sum(coefficient * variable)` of a region."""
+
+    region: str
+    offset: int = 0
+    coefficients: tuple[tuple[str, int], ...] = ()
+
+
+class Instruction(NamedTuple):
+    op: str
+    dst: Operand | None
+    src: tuple[Operand, ...] = ()
+    imm: int | None = None
+    predicate: str | None = None
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """In the order of their accesses."""
+        return self.src if self.dst is None else (*self.src, self.dst)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What some nodes do each time they run, and `nodes`, the length of their text."""
+
+    instructions: int
+    input_words: int
+    output_words: int
+    nodes: int
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(
+            self.instructions + other.instructions,
+            self.input_words + other.input_words,
+            self.output_words + other.output_words,
+            self.nodes + other.nodes,
+        )
+
+
+@dataclass(frozen=True)
+class Loop:
+    variable: str
+    start: int
+    count: int
+    body: tuple["Node", ...]
+    iteration: Work = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "iteration", measure(self.body))
+
+    @property
+    def instructions(self) -> int:
+        return self.count * self.iteration.instructions
+
+
+Node = Instruction | Loop
+
+
+class NodeError(TilewrightError):
+    """A fault in one instruction. Whoever holds the whole program can say where that is."""
+
+    def __init__(self, instruction: Instruction, operand: Operand, problem: str) -> None:
+        super().__init__(problem)
+        self.instruction = instruction
+        self.operand = operand
+
+
+def measure(body: Sequence[Node]) -> Work:
+    loops = [node for node in body if isinstance(node, Loop)]
+    ops = [node.op for node in body if not isinstance(node, Loop)]
+    return Work(
+        instructions=len(ops) + sum(loop.instructions for loop in loops),
+        input_words=ops.count("recv") + sum(loop.count * loop.iteration.input_words for loop in loops),
+        output_words=ops.count("send") + sum(loop.count * loop.iteration.output_words for loop in loops),
+        nodes=len(body) + sum(loop.iteration.nodes for loop in loops),
+    )
+
+
+def walk(body: Sequence[Node], path: str = "body") -> Iterator[tuple[str, Node]]:
+    """Every node in the order of the text, with its path in the file."""
+    for index, node in enumerate(body):
+        yield f"{path}[{index}]", node
+        if isinstance(node, Loop):
+            yield from walk(node.body, f"{path}[{index}].body")
+
+
+def at(region: str, offset: int = 0, /, **coefficients: int) -> Operand:
+    return Operand(region, offset, tuple(coefficients.items()))
+
+
+def repeat(variable: str, count: int, *body: Node) -> Loop:
+    return Loop(variable, 0, count, body)
+
+
+def compute(op: str, dst: Operand, *src: Operand) -> Instruction:
+    return Instruction(op, dst, src)
+
+
+def assign(dst: Operand, bits: int) -> Instruction:
+    return Instruction("set", dst, (), bits)
+
+
+def receive(dst: Operand) -> Instruction:
+    return Instruction("recv", dst)
+
+
+def send(src: Operand) -> Instruction:
+    return Instruction("send", None, (src,))
