@@ -1,0 +1,162 @@
+"""Finished blocks on disk, under keys made of their position and the chunks that they were computed from.
+
+A file is a version line and then the block's frames in row-major order. A frame is its length (u32), a
+digest of the key, the frame's number and its data, and that data: int32 values compressed with zstandard.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from io import FileIO
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import zstandard
+from blake3 import blake3
+from numpy.typing import NDArray
+
+from tilewright.errors import TilewrightError
+from tilewright.files import KIB
+from tilewright.gemm.blocks import Block, cut
+from tilewright.gemm.panels import chunks_under
+from tilewright.gemm.plan import Plan
+from tilewright.native.threads import Team
+from tilewright.tensors.disk import open_regular, publish, sweep_files
+from tilewright.tensors.store import Store, Tensor
+
+FRAME_ELEMENTS = 64 * KIB
+
+_VERSION_LINE = b"tilewright.checkpoint/1\n"
+_FRAME_HEAD = struct.Struct("<I32s")
+_MAX_FRAME_BYTES = 5 * FRAME_ELEMENTS
+_COMPRESSION_LEVEL = 1
+
+
+def checkpoint_keys(plan: Plan, left: Tensor, right: Tensor) -> list[str]:
+    """A key for each block, in the plan's order."""
+
+    @lru_cache(maxsize=256)
+    def operand_digest(side: int, rows: range, columns: range) -> bytes:
+        tensor = (left, right)[side]
+        place = rows.start, rows.stop, columns.start, columns.stop, tensor.shape[1], tensor.chunk_bytes
+        hasher = blake3(struct.pack("<6Q", *place))
+        for index in chunks_under(tensor, rows, columns):
+            hasher.update(bytes.fromhex(tensor.chunk_digests[index]))
+        return hasher.digest()
+
+    return [
+        blake3(
+            _VERSION_LINE
+            + operand_digest(0, block.rows, block.depth)
+            + operand_digest(1, block.depth, block.columns)
+        ).hexdigest()
+        for block in plan.tiling.blocks()
+    ]
+
+
+def frame_rows(product_columns: int) -> int:
+    """So many that the frames side by side in a band make up a short run of the whole product."""
+    return max(1, FRAME_ELEMENTS // product_columns)
+
+
+def checkpoint_path(store: Store, key: str) -> Path:
+    return store.directory / f"checkpoints/{key[:2]}/{key}.block"
+
+
+class Checkpoint:
+    """One block's file. Reading keeps a position but no open file, as a band may have thousands."""
+
+    __slots__ = ("_frame_rows", "_frames_read", "_key", "_position", "_store", "block")
+
+    def __init__(self, store: Store, plan: Plan, block: Block, key: str) -> None:
+        self.block = block
+        self._store = store
+        self._key = key
+        self._frame_rows = frame_rows(plan.shape[2])
+        self._frames_read = 0
+        self._position = len(_VERSION_LINE)
+
+    @property
+    def path(self) -> Path:
+        return checkpoint_path(self._store, self._key)
+
+    def write(self, sums: NDArray[np.int32], team: Team) -> None:
+        """Durably and atomically. The lanes compress one frame each at a time."""
+        compressors = [zstandard.ZstdCompressor(_COMPRESSION_LEVEL) for _ in range(team.size)]
+        packed: dict[int, tuple[bytes, bytes]] = {}
+
+        def compress(lane: int, frame: tuple[int, tuple[range, range]]) -> None:
+            number, (rows, columns) = frame
+            data = compressors[lane].compress(sums[rows.start : rows.stop, columns.start : columns.stop].data)
+            packed[number] = _FRAME_HEAD.pack(len(data), self._digest(number, data)), data
+
+        frames = enumerate(self._frames())
+        with publish(self.path, sync=True) as file:
+            file.write(_VERSION_LINE)
+            while batch := list(islice(frames, team.size)):
+                team.run(compress, batch)
+                for number, _ in batch:
+                    file.writelines(packed.pop(number))
+
+    def is_sound(self) -> bool:
+        """Whether the file is there, with every byte as it was written for this key."""
+        try:
+            with open_regular(self.path) as file:
+                return (
+                    file.read(len(_VERSION_LINE)) == _VERSION_LINE
+                    and all(self._read_frame(file, number) for number, _ in enumerate(self._frames()))
+                    and not file.read(1)
+                )
+        except OSError:
+            return False
+
+    def next_frame(self, decompressor: zstandard.ZstdDecompressor) -> NDArray[np.int32]:
+        """The values of the frame after the last one read, flat."""
+        try:
+            with open_regular(self.path) as file:
+                file.seek(self._position)
+                data = self._read_frame(file, self._frames_read)
+        except OSError:
+            data = None
+        if not data:
+            raise TilewrightError(f"{self.path}: changed while it was in use. Run the same command again.")
+        self._frames_read += 1
+        self._position += _FRAME_HEAD.size + len(data)
+        return np.frombuffer(decompressor.decompress(data), np.int32)
+
+    def _frames(self) -> Iterator[tuple[range, range]]:
+        for rows in cut(range(len(self.block.rows)), self._frame_rows):
+            for columns in cut(range(len(self.block.columns)), FRAME_ELEMENTS):
+                yield rows, columns
+
+    def _read_frame(self, file: FileIO, number: int) -> bytes | None:
+        head = file.read(_FRAME_HEAD.size)
+        if len(head) < _FRAME_HEAD.size:
+            return None
+        length, digest = _FRAME_HEAD.unpack(head)
+        data = file.read(min(length, _MAX_FRAME_BYTES))
+        return data if len(data) == length and self._digest(number, data) == digest else None
+
+    def _digest(self, number: int, data: bytes) -> bytes:
+        return blake3(data, key=bytes.fromhex(self._key)).update(struct.pack("<Q", number)).digest()
+
+
+def discard_checkpoints(store: Store, plan: Plan, keys: Sequence[str], wrong: Iterable[Sequence[int]]) -> int:
+    """Remove the blocks that overlap a (row start, row stop, column start, column stop), and count them."""
+    rectangles = list(wrong)
+    discarded = 0
+    for block, key in zip(plan.tiling.blocks(), keys, strict=True):
+        rows, columns = block.rows, block.columns
+        if any(
+            top < rows.stop and rows.start < bottom and first < columns.stop and columns.start < last
+            for top, bottom, first, last in rectangles
+        ):
+            checkpoint_path(store, key).unlink(missing_ok=True)
+            discarded += 1
+    return discarded
+
+
+def sweep_checkpoints(store: Store, keep: set[str], dry_run: bool = False) -> tuple[int, int]:
+    """Free every other checkpoint and leftover temporary, and return (files, bytes). Writers must wait."""
+    return sweep_files([store.directory / "checkpoints"], lambda path: path.stem in keep, dry_run)

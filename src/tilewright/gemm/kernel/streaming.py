@@ -1,0 +1,71 @@
+"""Generates the code that passes over an operand once, in place: skinny products, and the range scan."""
+
+from tilewright.native.emit import Function, Variable
+from tilewright.native.vectors import VectorUnit
+
+MAX_SKINNY = 4
+_STRIP_COLUMNS = 8192
+
+
+def few_rows_product(unit: VectorUnit, rows: int) -> Function:
+    """Adds multiples of several right rows at a time to a strip of the output that stays in cache."""
+    code, lanes = Function("few_rows_product"), unit.lanes
+    depth, columns = code.integers("depth columns")
+    left, right, output = code.pointers("left right output")
+    left_pitch, right_pitch, output_pitch = code.integers("left_pitch right_pitch output_pitch")
+    group = 4
+    grouped = depth // group * group
+    with code.loop(0, columns, _STRIP_COLUMNS) as strip:
+        width = (columns - strip).min(_STRIP_COLUMNS)
+        for start, stop, step in ((code.constant(0), grouped, group), (grouped, depth, 1)):
+            with code.loop(start, stop, step) as k:
+                sources = [right + ((k + ahead) * right_pitch + strip) for ahead in range(step)]
+                factors = [
+                    [(left + (left_pitch * row + k + ahead)).load().broadcast(lanes) for ahead in range(step)]
+                    for row in range(rows)
+                ]
+                for offset, mask in code.spans(width, lanes):
+                    vectors = [(source + offset).load(lanes, mask) for source in sources]
+                    for row in range(rows):
+                        first, *rest = (a * b for a, b in zip(factors[row], vectors, strict=True))
+                        (output + (output_pitch * row + strip + offset)).add(sum(rest, first), mask)
+    return code
+
+
+def few_columns_product(unit: VectorUnit, columns: int) -> Function:
+    """Dot products of several left rows at a time with the right operand, which is given transposed."""
+    code, lanes = Function("few_columns_product"), unit.lanes
+    rows, depth = code.integers("rows depth")
+    left, right, output = code.pointers("left right output")
+    left_pitch, right_pitch, output_pitch = code.integers("left_pitch right_pitch output_pitch")
+    group = 4 if columns <= 2 else 2
+    grouped = rows // group * group
+    for start, stop, step in ((code.constant(0), grouped, group), (grouped, rows, 1)):
+        with code.loop(start, stop, step) as row:
+            sums = [[Variable(code.zeros(lanes)) for _ in range(columns)] for _ in range(step)]
+            for k, mask in code.spans(depth, lanes):
+                vectors = [
+                    (right + (right_pitch * column + k)).load(lanes, mask) for column in range(columns)
+                ]
+                for below, totals in enumerate(sums):
+                    values = (left + ((row + below) * left_pitch + k)).load(lanes, mask)
+                    for total, vector in zip(totals, vectors, strict=True):
+                        total.value += values * vector
+            for below, totals in enumerate(sums):
+                for column, total in enumerate(totals):
+                    (output + ((row + below) * output_pitch + column)).add(total.value.reduce("add"))
+    return code
+
+
+def magnitude_scan(unit: VectorUnit) -> Function:
+    """ORs every x, or ~x where x is negative, into `result`. It stops once that passes 15 bits."""
+    code, lanes = Function("magnitude_scan"), unit.lanes
+    rows, columns, pitch = code.integers("rows columns pitch")
+    matrix, result = code.pointers("matrix result")
+    with code.loop(0, rows) as row, code.when(result.load() < 1 << 15):
+        bits = Variable(code.zeros(lanes))
+        for column, mask in code.spans(columns, lanes):
+            values = (matrix + (row * pitch + column)).load(lanes, mask)
+            bits.value |= values ^ (values >> 31)
+        result.store(result.load() | bits.value.reduce("or"))
+    return code

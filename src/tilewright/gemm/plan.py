@@ -1,0 +1,163 @@
+"""A product's plan: its blocks, and the memory and reading that it certifies.
+
+A plan depends on shapes, chunk sizes and settings alone. All lanes work on one block at a time and share
+its buffers, so the blocks are the same for any number of cores.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import TilewrightError
+from tilewright.files import MIB
+from tilewright.gemm.blocks import Tiling, budget_too_small, ceil_div
+from tilewright.gemm.certificate import product_shape
+from tilewright.gemm.grid import choose_tiling
+from tilewright.gemm.image import derive_image
+from tilewright.tensors.manifest import ELEMENT_BYTES
+from tilewright.tensors.store import Tensor
+
+LEAST_GRID_MEMORY = 16 * MIB
+MAX_WORKSPACE_BYTES = 5 * MIB // 2  # For one lane; more is no faster.
+
+_MAX_LANES = 64
+_MEMORY_PER_LANE = 16 * MIB
+_LANE_RESERVE = MIB  # A stack, a compressor and a compressed frame.
+_RESERVE = MIB  # The interpreter's own objects, and the frames of assembly.
+_BYTES_PER_CHUNK = 64  # Its digest, while the manifest is in memory.
+_BYTES_PER_BLOCK = 256  # Its key.
+_MAX_STRIPED_PANEL = 16 * MIB
+
+
+@dataclass(frozen=True)
+class Plan:
+    schedule: str
+    memory: int
+    tiling: Tiling
+    max_lanes: int
+    workspace_bytes: int  # Shared out among the lanes that run, for reading chunks and for packing.
+    output_chunk_bytes: int
+    certified_peak_bytes: int
+    bytes_read_bound: int
+    image: dict[str, Any] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.tiling.shape
+
+    @property
+    def block_count(self) -> int:
+        return self.tiling.block_count
+
+    def document(self) -> dict[str, Any]:
+        """plan.json."""
+        tiling = self.tiling
+        return {
+            "format": "tilewright.plan/1",
+            "schedule": self.schedule,
+            "shape": list(tiling.shape),
+            "memory": self.memory,
+            "certified_peak_bytes": self.certified_peak_bytes,
+            "bytes_read_bound": self.bytes_read_bound,
+            "max_lanes": self.max_lanes,
+            "block_rows": tiling.block_rows,
+            "block_depth": tiling.block_depth,
+            "block_columns": tiling.block_columns,
+            "block_count": tiling.block_count,
+            "left_panel": [tiling.block_rows, tiling.left_panel_depth],
+            "right_panel": [tiling.right_panel_depth, tiling.right_panel_columns],
+        }
+
+
+def make_plan(
+    left: Tensor,
+    right: Tensor,
+    memory: int,
+    schedule: str = "grid",
+    lanes: int = 1,
+    *,
+    io_bytes: int = MIB,
+    admitted: bool = False,
+) -> Plan:
+    """Plan left·right within `memory` bytes, or refuse with the least budget that would do.
+
+    `lanes` and `io_bytes` are choices of a striped image. Only an `admitted` one may have idle lanes.
+    """
+    product_shape(left, right)
+    if schedule == "grid":
+        return _grid_plan(left, right, memory)
+    if schedule != "striped":
+        raise TilewrightError(f"`schedule` is {schedule!r}. Give `grid` or `striped`.")
+    image = derive_image(left, right, memory, io_bytes, lanes)
+    pieces = image["schedule"]["piece_count"]
+    if pieces < lanes and not admitted:
+        raise TilewrightError(
+            f"{left.shape[0]} rows on {lanes} lanes make only {pieces} pieces, and other readers of the image "
+            f"may refuse an idle lane. Set `lanes: {pieces}`."
+        )
+    return _striped_plan(left, right, image)
+
+
+def _grid_plan(left: Tensor, right: Tensor, memory: int) -> Plan:
+    lane_bytes = _least_workspace(left, right) + _LANE_RESERVE
+    fixed = _fixed_bytes(left, right, MIB)
+    # At least a quarter of the budget is left for the buffers.
+    least = max(LEAST_GRID_MEMORY, ceil_div(4 * (fixed + 2 * lane_bytes), 3))
+    if memory < least:
+        raise budget_too_small(memory, least)
+    lanes = max(2, min(_MAX_LANES, memory // _MEMORY_PER_LANE, (memory - fixed) // (4 * lane_bytes)))
+    room = memory - fixed - lanes * lane_bytes
+    tiling = choose_tiling(left, right, room - room // 16)
+    peak = fixed + lanes * lane_bytes + tiling.buffer_bytes + _BYTES_PER_BLOCK * tiling.block_count
+    if peak > memory:  # Only terabytes under a few MiB have so many keys.
+        raise budget_too_small(memory, _least_workable(left, right, 2 * memory))
+    workspace = lanes * _least_workspace(left, right)
+    extra = max(0, min(memory - peak, lanes * MAX_WORKSPACE_BYTES - workspace))
+    return Plan(
+        "grid", memory, tiling, lanes, workspace + extra, MIB, peak + extra, tiling.read_bound(left, right)
+    )
+
+
+def _least_workable(left: Tensor, right: Tensor, memory: int) -> int:
+    return _grid_plan(left, right, memory).memory
+
+
+def _striped_plan(left: Tensor, right: Tensor, image: dict[str, Any]) -> Plan:
+    """The image's pieces, with the largest right panel that stays within its certificate."""
+    certificate = image["resource_certificate"]
+    _, depth, columns = shape = product_shape(left, right)
+    rows, io_bytes = certificate["rows_per_piece"], certificate["max_io_bytes"]
+    peak = certificate["certified_managed_peak_bytes"]
+    room = peak - _fixed_bytes(left, right, io_bytes) - _BYTES_PER_BLOCK * certificate["piece_count"]
+    room -= ELEMENT_BYTES * rows * (depth + columns)
+    lane_bytes = _least_workspace(left, right) + _LANE_RESERVE
+    lanes = min(certificate["lanes"], (room - ELEMENT_BYTES) // lane_bytes)
+    panel = min(room - lanes * lane_bytes, _MAX_STRIPED_PANEL) // ELEMENT_BYTES
+    tiling = Tiling(
+        shape, rows, depth, columns, depth, max(1, min(depth, panel // columns)), min(columns, panel)
+    )
+    return Plan(
+        schedule="striped",
+        memory=certificate["max_managed_bytes"],
+        tiling=tiling,
+        max_lanes=lanes,
+        workspace_bytes=lanes * _least_workspace(left, right),
+        output_chunk_bytes=io_bytes,
+        certified_peak_bytes=peak,
+        bytes_read_bound=min(
+            tiling.read_bound(left, right), certificate["primary_authenticated_input_bytes_upper_bound"]
+        ),
+        image=image,
+    )
+
+
+def _least_workspace(left: Tensor, right: Tensor) -> int:
+    return max(MIB, left.chunk_bytes, right.chunk_bytes)
+
+
+def _fixed_bytes(left: Tensor, right: Tensor, output_chunk_bytes: int) -> int:
+    """The reserve, the manifests, and one kept chunk of each operand or the output chunk being filled."""
+    output_chunks = ceil_div(ELEMENT_BYTES * left.shape[0] * right.shape[1], output_chunk_bytes)
+    chunks = len(left.chunk_digests) + len(right.chunk_digests) + output_chunks
+    return (
+        _RESERVE + _BYTES_PER_CHUNK * chunks + max(left.chunk_bytes + right.chunk_bytes, output_chunk_bytes)
+    )

@@ -1,0 +1,271 @@
+"""A small notation for writing LLVM IR from Python: integers, vectors, int32 pointers and loops.
+
+Python's own `for` unrolls at generation time; `Function.loop` is a loop in the generated code. All
+arithmetic wraps. IR is built as text because every process must rebuild it to find its cached object code.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+I16, I32, I64 = "i16", "i32", "i64"
+
+
+def vector_type(lanes: int, element: str = I32) -> str:
+    return f"<{lanes} x {element}>"
+
+
+@dataclass(frozen=True)
+class Value:
+    """An integer or a vector of them. A Python int beside one is a constant of the same type."""
+
+    function: "Function"
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def lanes(self) -> int:
+        """0 for a scalar."""
+        return int(self.type[1:].split()[0]) if self.type.startswith("<") else 0
+
+    @property
+    def element(self) -> str:
+        return self.type.split()[-1].rstrip(">")
+
+    def like(self, other: "Value | int") -> "Value":
+        return other if isinstance(other, Value) else self.function.constant(other, self.type)
+
+    def binary(self, opcode: str, other: "Value | int") -> "Value":
+        return self.function.value(self.type, f"{opcode} {self}, {self.like(other).name}")
+
+    def __add__(self, other: "Value | int") -> "Value":
+        return self.binary("add", other)
+
+    def __sub__(self, other: "Value | int") -> "Value":
+        return self.binary("sub", other)
+
+    def __mul__(self, other: "Value | int") -> "Value":
+        return self.binary("mul", other)
+
+    def __floordiv__(self, other: "Value | int") -> "Value":
+        return self.binary("udiv", other)
+
+    def __and__(self, other: "Value | int") -> "Value":
+        return self.binary("and", other)
+
+    def __or__(self, other: "Value | int") -> "Value":
+        return self.binary("or", other)
+
+    def __xor__(self, other: "Value | int") -> "Value":
+        return self.binary("xor", other)
+
+    def __lshift__(self, other: int) -> "Value":
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: int) -> "Value":
+        return self.binary("ashr", other)
+
+    def __lt__(self, other: "Value | int") -> "Value":
+        return self.function.value(self._of("i1"), f"icmp slt {self}, {self.like(other).name}")
+
+    def __ge__(self, other: "Value | int") -> "Value":
+        return self.function.value(self._of("i1"), f"icmp sge {self}, {self.like(other).name}")
+
+    def intrinsic(self, name: str, other: "Value | int") -> "Value":
+        """A two-operand LLVM intrinsic, such as `smin`."""
+        return self.function.call(self.type, f"llvm.{name}.{_mangled(self.type)}", self, self.like(other))
+
+    def min(self, other: "Value | int") -> "Value":
+        return self.intrinsic("smin", other)
+
+    def max(self, other: "Value | int") -> "Value":
+        return self.intrinsic("smax", other)
+
+    def reduce(self, operation: str) -> "Value":
+        """Combine a vector's lanes with `add` or `or`."""
+        return self.function.call(self.element, f"llvm.vector.reduce.{operation}.{_mangled(self.type)}", self)
+
+    def convert(self, opcode: str, element: str) -> "Value":
+        """`sext`, `zext` or `trunc`, lane by lane."""
+        return self.function.value(self._of(element), f"{opcode} {self} to {self._of(element)}")
+
+    def bitcast(self, to: str) -> "Value":
+        return self.function.value(to, f"bitcast {self} to {to}")
+
+    def shuffle(self, indices: Sequence[int]) -> "Value":
+        chosen = self.function.constants(indices)
+        result = vector_type(len(indices), self.element)
+        return self.function.value(result, f"shufflevector {self}, {self.type} poison, {chosen}")
+
+    def broadcast(self, lanes: int) -> "Value":
+        single = vector_type(1, self.type)
+        return self.function.value(single, f"insertelement {single} poison, {self}, i32 0").shuffle(
+            [0] * lanes
+        )
+
+    def _of(self, element: str) -> str:
+        return vector_type(self.lanes, element) if self.lanes else element
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An address. Adding to it counts in elements."""
+
+    address: Value
+    element: str = I32
+
+    def __add__(self, count: Value | int) -> "Pointer":
+        function = self.address.function
+        offset = count if isinstance(count, Value) else function.constant(count)
+        moved = function.value("ptr", f"getelementptr {self.element}, {self.address}, {offset}")
+        return Pointer(moved, self.element)
+
+    def of(self, element: str) -> "Pointer":
+        return Pointer(self.address, element)
+
+    def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
+        """One element, or a vector. Lanes outside the mask are zero, and their memory is not touched."""
+        function = self.address.function
+        loaded = vector_type(lanes, self.element) if lanes else self.element
+        if mask is None:
+            return function.value(loaded, f"load {loaded}, {self.address}, align 4")
+        arguments = self.address, function.constant(4, I32), mask, function.constant(0, loaded)
+        return function.call(loaded, f"llvm.masked.load.{_mangled(loaded)}.p0", *arguments)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        function = self.address.function
+        if mask is None:
+            function.emit(f"store {value}, {self.address}, align 4")
+        else:
+            arguments = value, self.address, function.constant(4, I32), mask
+            function.call("void", f"llvm.masked.store.{_mangled(value.type)}.p0", *arguments)
+
+    def add(self, value: Value, mask: Value | None = None) -> None:
+        self.store(self.load(value.lanes, mask) + value, mask)
+
+    def prefetch(self, locality: int = 3) -> None:
+        """Hint at a coming read: 3 asks for the nearest cache, 2 for the next. Any address is allowed."""
+        function = self.address.function
+        hints = (function.constant(hint, I32) for hint in (0, locality, 1))
+        function.call("void", "llvm.prefetch.p0", self.address, *hints)
+
+
+class Variable:
+    """A value that changes in a loop. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Value) -> None:
+        self._slot = initial.function.allocate(1, initial.type)
+        self._slot.store(initial)
+
+    @property
+    def value(self) -> Value:
+        return self._slot.load()
+
+    @value.setter
+    def value(self, new: Value) -> None:
+        self._slot.store(new)
+
+
+class Function:
+    """A function without a result. Its parameters are declared in order with `integers` and `pointers`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.parameters: list[Value] = []
+        self.declarations: set[str] = set()
+        self._allocations: list[str] = []
+        self._body: list[str] = []
+
+    def integers(self, names: str) -> list[Value]:
+        return [self._parameter(I64, name) for name in names.split()]
+
+    def pointers(self, names: str, element: str = I32) -> list[Pointer]:
+        return [Pointer(self._parameter("ptr", name), element) for name in names.split()]
+
+    def constant(self, number: int, of_type: str = I64) -> Value:
+        scalar = Value(self, of_type, str(number))
+        return Value(self, of_type, f"splat ({scalar.element} {number})") if scalar.lanes else scalar
+
+    def constants(self, numbers: Sequence[int]) -> Value:
+        return Value(self, vector_type(len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
+
+    def zeros(self, lanes: int) -> Value:
+        return self.constant(0, vector_type(lanes))
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        """The mask of a vector's first `count` lanes."""
+        return self.constants(range(lanes)) < count.min(lanes).max(0).convert("trunc", I32).broadcast(lanes)
+
+    def allocate(self, count: int, element: str = I32) -> Pointer:
+        """Space on the stack."""
+        name = f"%s{len(self._allocations)}"
+        self._allocations.append(f"{name} = alloca {element}, i32 {count}, align 64")
+        return Pointer(Value(self, "ptr", name), element)
+
+    def emit(self, instruction: str) -> None:
+        self._body.append(instruction)
+
+    def value(self, of_type: str, instruction: str) -> Value:
+        name = f"%v{len(self._body)}"
+        self.emit(instruction if of_type == "void" else f"{name} = {instruction}")
+        return Value(self, of_type, name)
+
+    def call(self, result: str, name: str, *arguments: Value) -> Value:
+        self.declarations.add(f"declare {result} @{name}({', '.join(each.type for each in arguments)})")
+        return self.value(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        label = f"when{len(self._body)}"
+        self.emit(f"br {condition}, label %{label}, label %{label}.end\n{label}:")
+        yield
+        self.emit(f"br label %{label}.end\n{label}.end:")
+
+    @contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        """Like `range`, with a positive step. LLVM neither unrolls nor vectorizes it."""
+        counter = Variable(self.constant(0) + start)
+        label = f"loop{len(self._body)}"
+        self.emit(f"br label %{label}\n{label}:")
+        index = counter.value
+        self.emit(f"br {index < stop}, label %{label}.body, label %{label}.end\n{label}.body:")
+        yield index
+        counter.value = index.binary("add nsw", step)
+        self.emit(f"br label %{label}, !llvm.loop !0\n{label}.end:")
+
+    def spans(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+        """Cover `count` elements with vectors, as (offset, mask).
+
+        The caller's loop body is generated twice: for the whole vectors, and with a mask for the rest.
+        """
+        whole = count // lanes * lanes
+        with self.loop(0, whole, lanes) as offset:
+            yield offset, None
+        with self.when(whole < count):
+            yield whole, self.first_lanes(count - whole, lanes)
+
+    def definition(self) -> str:
+        head = f"define void @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join([head, *self._allocations, *self._body, "ret void", "}"])
+
+    def _parameter(self, of_type: str, name: str) -> Value:
+        self.parameters.append(Value(self, of_type, f"%{name}"))
+        return self.parameters[-1]
+
+
+def module_text(functions: Sequence[Function]) -> str:
+    declarations = sorted(set().union(*(function.declarations for function in functions)))
+    footer = [
+        # Without the minimum width, LLVM halves 512-bit vectors on processors that prefer 256.
+        'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"="512" }',
+        "!0 = distinct !{!0, !1}",
+        '!1 = !{!"llvm.loop.disable_nonforced"}',
+    ]
+    return "\n".join([*(function.definition() for function in functions), *declarations, *footer])
+
+
+def _mangled(of_type: str) -> str:
+    return of_type.replace("<", "v").replace(" x ", "").removesuffix(">")

@@ -1,0 +1,59 @@
+"""A few threads that take one step together. Native code, hashing and file reads all release the GIL."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Self, TypeVar
+
+Task = TypeVar("Task")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _StoppedError(Exception):
+    """Ends a lane's task because another lane has failed."""
+
+
+class Team:
+    """`size` lanes, of which lane 0 is the calling thread."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._pool = ThreadPoolExecutor(max(1, size - 1))
+        self._errors: list[BaseException] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.shutdown()
+
+    def run(self, work: Callable[[int, Task], None], tasks: Sequence[Task]) -> None:
+        """Call `work(lane, task)` for every task, and wait. The first error stops all and is raised here."""
+        remaining = iter(range(len(tasks)))
+
+        def drain(lane: int) -> None:
+            try:
+                for index in remaining:
+                    self.stop_if_failed()
+                    work(lane, tasks[index])
+            except BaseException as error:
+                self._errors.append(error)
+
+        others = [self._pool.submit(drain, lane) for lane in range(1, min(self.size, len(tasks)))]
+        drain(0)
+        try:
+            for other in others:
+                other.result()
+        except KeyboardInterrupt as error:
+            self._errors.append(error)
+            wait(others)
+        if self._errors:
+            raise self._errors[0]
+
+    def stop_if_failed(self) -> None:
+        """For a long task to call now and then."""
+        if self._errors:
+            raise _StoppedError

@@ -1,0 +1,85 @@
+"""Exact norms of rows and columns, from which a bound on the true integer product follows."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.native.emit import I64, Function, Value, Variable, vector_type
+from tilewright.native.vectors import VectorUnit, host_unit
+from tilewright.tensors.values import INT32_MAX
+
+BYTES_PER_LINE = 16
+# Sums stop growing here. That is too large to prove anything, unless the other operand is all zero.
+_CEILING = (1 << 62) - 1
+
+
+class Norms(NamedTuple):
+    """The largest values over the left matrix's rows, or over the right matrix's columns."""
+
+    magnitude: int = 0
+    sum_of_magnitudes: int = 0
+    sum_of_squares: int = 0
+
+
+def proves_no_overflow(left: Norms, right: Norms) -> bool:
+    """By the inequality of Cauchy and Schwarz, or Hölder's in either direction."""
+    return (
+        left.sum_of_squares * right.sum_of_squares <= INT32_MAX**2
+        or left.sum_of_magnitudes * right.magnitude <= INT32_MAX
+        or left.magnitude * right.sum_of_magnitudes <= INT32_MAX
+    )
+
+
+class NormMeter:
+    """Sums along some rows, or down some columns, as their panels go by."""
+
+    def __init__(self, lines: int, of_rows: bool, unit: VectorUnit | None = None) -> None:
+        self._measure = _compiled(unit or host_unit(), of_rows)
+        self._sums = np.zeros((2, lines), np.int64)
+        self._magnitude = np.zeros(1, np.int64)
+
+    def add(self, panel: NDArray[np.int32]) -> None:
+        totals = (each.ctypes.data for each in (self._magnitude, *self._sums))
+        self._measure(panel.ctypes.data, *totals, *panel.shape, panel.strides[0] // 4)
+
+    def norms(self) -> Norms:
+        return Norms(int(self._magnitude[0]), *map(int, self._sums.max(axis=1)))
+
+
+@cache
+def _compiled(unit: VectorUnit, of_rows: bool) -> Callable[..., None]:
+    code, lanes = Function("measure_norms"), unit.lanes
+    [panel] = code.pointers("panel")
+    largest, *totals = code.pointers("largest magnitudes squares", I64)
+    rows, columns, pitch = code.integers("rows columns pitch")
+    peak = Variable(code.zeros(lanes))
+    with code.loop(0, rows) as row:
+        along = [Variable(code.constant(0, vector_type(lanes, I64))) for _ in totals]
+        for column, mask in code.spans(columns, lanes):
+            values = (panel + (row * pitch + column)).load(lanes, mask)
+            unsigned = values.max(code.zeros(lanes) - values)
+            peak.value = peak.value.intrinsic("umax", unsigned)
+            wide = unsigned.convert("zext", I64)
+            for term, total, partial in zip((wide, wide * wide), totals, along, strict=True):
+                if of_rows:
+                    partial.value = _capped(partial.value + term)
+                else:
+                    (total + column).store(_capped((total + column).load(lanes, mask) + term), mask)
+        if of_rows:
+            for total, partial in zip(totals, along, strict=True):
+                (total + row).store(_capped((total + row).load() + _capped_sum(partial.value)))
+    largest.store(largest.load().max(peak.value.reduce("umax").convert("zext", I64)))
+    return unit.load(code)
+
+
+def _capped(value: Value) -> Value:
+    return value.min(_CEILING)
+
+
+def _capped_sum(vector: Value) -> Value:
+    while (half := vector.lanes // 2) >= 1:
+        vector = _capped(vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half)))
+    return vector.reduce("add")
