@@ -1,0 +1,1 @@
+"""Matrix files and fills as streams of int32 values, in bounded memory."""
