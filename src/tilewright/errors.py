@@ -1,9 +1,22 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
+import errno
+
 
 class TilewrightError(Exception):
     """Something the user can put right. The message names the file, the place and the remedy."""
 
 
 class VerificationError(TilewrightError):
-    """A check ran to its end and found a wrong result."""
+    """A check ran to its end and found a wrong result. `details` are its findings as JSON values."""
+
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.details = details
+
+
+def describe_os_error(error: OSError, place: object) -> str:
+    """A message for a failed read or write. `place` stands in where the error names no file."""
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    remedy = "Free some space" if full else "Check the path and its permissions"
+    return f"{error.filename or place}: {error.strerror or error}. {remedy}, then run the same command again."

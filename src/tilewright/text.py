@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,13 @@ from tilewright.files import MIB, read_input
 
 MAX_DOCUMENT_BYTES = 512 * MIB
 MAX_NESTING = 256
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, without the characters that would steer a terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def detect_encoding(start: bytes) -> str:

@@ -1,0 +1,29 @@
+# Run these jobs with `tilewright run --cores 2`. Results appear in results/<job>/ and results/report.html.
+# Paths start from the folder where you run that command.
+jobs:
+  # An exact int32 product, proved by replay, then priced and run on the spatial computer.
+  product:
+    left: config/examples/left.csv     # or .npy, .npz, .safetensors, .mtx, .tsv; gzip or zstd too
+    right: config/examples/right.csv   # {path: ..., transpose: true} reads it transposed
+    memory: 512MiB                     # the budget; the matrices may be far larger
+    # until: replay                    # stop once product.npy is published
+    # claimed: from-device.npy         # check this product instead of computing one
+    # shards: 4                        # spread the work over four cluster jobs
+
+  # A spatial program: scored, placed for least energy, and run on its tape.
+  program:
+    program: config/examples/sum-of-squares.json
+    tape: config/examples/tape.npy
+
+  # Generated learners, one job for each width.
+  learner:
+    mlp: {optimizer: sgd, epochs: 10}
+    sweep: {mlp.width: [16, 32]}
+    # tape: tape.npy                   # `tilewright tape` makes both from MNIST
+    # labels: labels.npy
+
+  # Buffers to place: a MiniMalloc CSV or a tile dump. A pattern such as tiles/*.json makes a job per file.
+  buffers:
+    buffers: config/examples/buffers.csv
+    capacity: 16KiB                    # leave it out to pack them as low as possible
+    time_limit: 20                     # seconds

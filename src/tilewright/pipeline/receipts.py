@@ -1,0 +1,55 @@
+"""Receipts: a stage's last write, and the only evidence that its artifacts are current."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright.pipeline.digests import Digests, digest_value
+from tilewright.pipeline.layout import receipt_name
+
+FORMAT = "tilewright.receipt/1"
+
+
+def json_bytes(document: Any) -> bytes:
+    return json.dumps(document, indent=2, allow_nan=False).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    stage: str
+    key: str
+    inputs: dict[str, str]
+    read: dict[str, str]
+    wrote: dict[str, str]
+    skipped: str | None
+
+    def document(self) -> dict[str, Any]:
+        members = {"format": FORMAT, **asdict(self)}
+        return members | {"seal": digest_value(members)}
+
+    def changed_files(self, folder: Path, digests: Digests) -> list[str]:
+        recorded = self.read | self.wrote
+        return [name for name, digest in recorded.items() if digests.of_artifact(folder / name) != digest]
+
+
+def load_receipt(folder: Path, stage: str) -> Receipt | None:
+    """None if the receipt is missing or any byte of it has changed."""
+    try:
+        data = (folder / receipt_name(stage)).read_bytes()
+        members = json.loads(data)
+        receipt = Receipt(**{key: value for key, value in members.items() if key not in ("format", "seal")})
+        return receipt if receipt.stage == stage and json_bytes(receipt.document()) == data else None
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError):
+        return None
+
+
+def current_receipts(folder: Path, keys: dict[str, str], digests: Digests) -> dict[str, Receipt]:
+    """The receipts of the stages in `keys`, up to the first whose key or files are not as they should be."""
+    receipts = {}
+    for stage, key in keys.items():
+        receipt = load_receipt(folder, stage)
+        if receipt is None or receipt.key != key or receipt.changed_files(folder, digests):
+            break
+        receipts[stage] = receipt
+    return receipts

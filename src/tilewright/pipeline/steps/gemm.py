@@ -1,0 +1,55 @@
+"""Plan a product, compute its blocks and assemble them."""
+
+from dataclasses import asdict
+
+from tilewright.files import write_bytes
+from tilewright.gemm.checkpoints import checkpoint_keys
+from tilewright.gemm.engine import Product, compute_blocks, compute_product
+from tilewright.gemm.image import image_bytes
+from tilewright.gemm.plan import Plan, make_plan
+from tilewright.pipeline.layout import PLANNED_CHECKPOINTS
+from tilewright.pipeline.matrices import open_input, store_of, with_repairs
+from tilewright.pipeline.step import JobStep
+
+
+def run(step: JobStep) -> None:
+    plan = with_repairs(step, lambda: plan_of(step))
+    keys = checkpoint_keys(plan, open_input(step, "left"), open_input(step, "right"))
+    write_bytes(step.folder / PLANNED_CHECKPOINTS, "\n".join(keys).encode())
+    if step.shard is not None:
+        with_repairs(step, lambda: _compute_share(step, plan))
+        step.finish_shard({})
+        return
+    step.write_json("plan.json", plan.document())
+    if plan.image is not None:
+        step.write_checked("image.json", image_bytes(plan.image))
+    product = with_repairs(step, lambda: compute(step, plan))
+    step.metrics |= asdict(product.metrics)
+    step.write_json("gemm.json", product.document())
+
+
+def plan_of(step: JobStep) -> Plan:
+    left, right = open_input(step, "left"), open_input(step, "right")
+    if image := step.read_json("manifest.json").get("image"):
+        return make_plan(left, right, schedule="striped", admitted=True, **image)
+    return make_plan(left, right, step.job.memory, step.job.schedule, step.job.lanes)
+
+
+def compute(step: JobStep, plan: Plan) -> Product:
+    left, right = open_input(step, "left"), open_input(step, "right")
+    with step.progress(giga_operations(step), "GOP") as progress:
+        return compute_product(plan, left, right, store_of(step), threads=step.threads, progress=progress)
+
+
+def giga_operations(step: JobStep) -> float:
+    rows, inner, columns = step.product_shape
+    return 2e-9 * rows * inner * columns / step.share[1]
+
+
+def _compute_share(step: JobStep, plan: Plan) -> None:
+    left, right = open_input(step, "left"), open_input(step, "right")
+    with step.progress(giga_operations(step), "GOP") as progress:
+        metrics = compute_blocks(
+            plan, left, right, store_of(step), threads=step.threads, shard=step.share, progress=progress
+        )
+    step.metrics |= asdict(metrics)

@@ -1,0 +1,24 @@
+"""Turn a verified product into a blocked spatial program."""
+
+from tilewright.pipeline.step import JobStep
+from tilewright.spatial.api import program_bytes
+from tilewright.spatial.lower import TooLargeError, lower_product, naive_product
+from tilewright.spatial.place import place
+
+
+def run(step: JobStep) -> None:
+    shape = step.product_shape
+    try:
+        program = lower_product(*shape)
+    except TooLargeError as error:
+        step.skipped = str(error)
+        return
+    try:
+        naive_energy = place(naive_product(*shape)).score.energy_fj
+    except TooLargeError:
+        naive_energy = None
+    step.write_checked("program.json.gz", program_bytes(program))
+    step.write_json(
+        "lowering.json",
+        {"format": "tilewright.lowering/1", "shape": list(shape), "naive_energy_fj": naive_energy},
+    )

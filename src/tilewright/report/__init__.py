@@ -1,0 +1,1 @@
+"""All jobs at a glance: the summary, the terminal table and the HTML page."""

@@ -1,0 +1,204 @@
+import random
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema import Draft202012Validator
+
+from tilewright.errors import TilewrightError
+from tilewright.files import MIB
+from tilewright.pipeline.config.load import ConfigError, load_jobs
+from tilewright.pipeline.layout import bundle_root
+from tilewright.schemas import load_schema
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("config", "tiles", "other"):
+        Path(name).mkdir()
+    for name in (
+        "a.npy",
+        "b[1].csv",
+        "tiles/t2.json",
+        "tiles/t10.json.gz",
+        "tiles/it's 3.json",
+        "other/t2.json",
+    ):
+        Path(name).touch()
+
+
+def load(text):
+    Path("config/config.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
+    return load_jobs({})
+
+
+def test_defaults_and_sizes():
+    model, product = load("jobs: {p: {left: a.npy, right: a.npy}, m: {buffers: a.npy, capacity: 1.5 MiB}}")
+    assert (product.memory, product.schedule, product.shards) == (512 * MIB, "grid", 1)
+    assert (model.capacity, model.time_limit, model.stages) == (1_572_864, 20, ("manifest", "allocate"))
+
+
+def test_stages_follow_claimed_and_until():
+    [job] = load("jobs: {p: {left: a.npy, right: a.npy, claimed: a.npy, until: replay}}")
+    assert job.stages == ("manifest", "replay")
+
+
+def test_numbers_that_arrive_as_text():
+    [job] = load_jobs({"jobs": {"m": {"mlp": {"width": "48", "rate": "1e-3", "stream_queries": "False"}}}})
+    assert (job.mlp["width"], job.mlp["rate"], job.mlp["stream_queries"]) == (48, 0.001, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_configs_as_windows_saves_them(encoding):
+    [job] = load("jobs:\r\n  größe: {mlp: {}}\r\n".encode(encoding))
+    assert job.name == "größe"
+
+
+def test_anchors_and_merges_are_not_repeats():
+    jobs = load("jobs:\n  a: &base {buffers: a.npy, capacity: 1}\n  b: {<<: *base, capacity: 2}")
+    assert [job.capacity for job in jobs] == [1, 2]
+
+
+def test_all_mistakes_are_reported_at_once():
+    with pytest.raises(ConfigError) as caught:
+        load("""
+jobs:
+  gram: {left: a.npy, right: gone.npy, memroy: 1MiB}
+  twice: {mlp: {width: 1, width: 2}}
+  ../up: {mlp: {}}
+  Store: {mlp: {}}
+  001: {mlp: {}}
+  sized: {buffers: a.npy, capacity: lots, time_limit: .nan}
+  upper: {Left: a.npy, right: {fill: sequence}}
+  empty:
+  vague: {speed: 3}
+  deep: {mlp: {optimiser: sgd, batch: 7}, labels: a.npy}
+  swept: {mlp: {}, sweep: {mlp.widht: [1, 2]}}
+  none: {buffers: "nowhere/*.json"}
+  laned: {left: a.npy, right: a.npy, lanes: 2, until: never}
+job: 1
+""")
+    expected = [
+        "job twice, key mlp.width: given twice",
+        "key job: unknown key. Did you mean `jobs`?",
+        "job gram, key memroy: unknown key. Did you mean `memory`?",
+        "job gram, key right: there is no file gone.npy",
+        "job ../up: a job's name becomes a folder",
+        "job Store: results/Store is reserved",
+        "job 1: YAML did not read this name as text",
+        "job sized, key capacity: 'lots' is not valid",
+        "job sized, key time_limit: 'nan' is not valid",
+        "job upper, key Left: unknown key. Did you mean `left`?",
+        "job upper, key left: missing",
+        "job upper, key right.shape: missing",
+        "job empty: has no settings",
+        "job vague: does not say what to do",
+        "job deep, key mlp.optimiser: unknown key. Did you mean `optimizer`?",
+        "job deep, key mlp.batch: 7 does not divide",
+        "job deep, key tape: missing",
+        "job swept, key mlp.widht: unknown key. Did you mean `width`?",
+        "job none, key buffers: no file matches",
+        "job laned, key lanes: the grid schedule",
+        "job laned, key until: 'never' is not valid",
+    ]
+    assert len(caught.value.mistakes) == len(expected)
+    for start in expected:
+        assert any(mistake.startswith(start) for mistake in caught.value.mistakes), start
+
+
+def test_a_sweep_makes_a_job_for_each_combination():
+    jobs = load("jobs: {net: {mlp: {rate: 0.1}, sweep: {mlp.width: [48, 32], mlp.epochs: [75, 100]}}}")
+    assert [(job.name, job.mlp["epochs"], job.mlp["width"], job.mlp["rate"]) for job in jobs] == [
+        (f"net-mlp.epochs={epochs}-mlp.width={width}", epochs, width, 0.1)
+        for epochs in (75, 100)
+        for width in (32, 48)
+    ]
+    assert jobs[0].swept == {"mlp.epochs": 75, "mlp.width": 32}
+
+
+def test_a_glob_makes_a_job_for_each_file():
+    jobs = load("jobs: {chip: {buffers: 'tiles/*'}, literal: {buffers: 'b[1].csv'}}")
+    assert [job.name for job in jobs] == ["chip-it_s 3", "chip-t2", "chip-t10", "literal"]
+    assert jobs[2].inputs == {"buffers": {"path": "tiles/t10.json.gz"}}
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        "{chip: {buffers: '*/t2.json'}}",
+        "{chip: {buffers: 'tiles/*'}, chip-t2: {mlp: {}}}",
+        "{net: {mlp: {}, sweep: {mlp.width: [2, 2]}}}",
+        "{net: {mlp: {}}, NET: {mlp: {}}}",
+    ],
+)
+def test_colliding_names(jobs):
+    with pytest.raises(ConfigError, match="is also taken"):
+        load(f"jobs: {jobs}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("jobs:\n\ta: 1", "line 2, column 1"),
+        ("", "holds no settings"),
+        ("jobs:", "lists no jobs"),
+        ('{"jobs": {"a": 1, "a": 2}}', "appears twice"),
+        ("jobs: " + "[" * 100_000, "nesting depth"),
+        ("jobs: &loop {a: *loop}", "aliases expand"),
+        ("jobs: {a: {mlp: {}, sweep: {mlp.seed: [2024-01-01]}}}", "is not valid"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_unusable_files(text, message):
+    with pytest.raises(TilewrightError, match=message):
+        load(text)
+
+
+def test_any_config_gives_jobs_or_our_own_error():
+    generator = random.Random(4)
+    sample = """jobs:
+  p: {left: {path: a.npy, dtype: int8, shape: [2, 2]}, right: {fill: identity, shape: [2, 2]}, memory: 64MiB}
+  m: {mlp: {width: 2, batch: 5}, tape: a.npy, sweep: {mlp.rate: [0.1, 0.2], until: [score]}}
+  b: {buffers: tiles/*, capacity: 12}
+"""
+    patches = [
+        "",
+        " ",
+        "[",
+        "]",
+        "{",
+        ": ",
+        ",",
+        "null",
+        "-1",
+        "1e999",
+        "!!set ",
+        "? ",
+        "&a ",
+        "*a",
+        "\\0",
+        "²",
+        ".",
+    ]
+    outcomes = set()
+    for _ in range(2500):
+        at = generator.randrange(len(sample))
+        try:
+            outcomes.add(
+                type(load(sample[:at] + generator.choice(patches) + sample[at + generator.randint(0, 6) :]))
+            )
+        except TilewrightError as error:
+            outcomes.add(type(error))
+    assert outcomes == {list, ConfigError, TilewrightError}
+
+
+def test_the_demo_runs_only_without_jobs():
+    assert {"stream", "adam", "tile92"} < {job.name for job in load_jobs({})}
+    assert [job.name for job in load_jobs({"jobs": {"mine": {"mlp": {}}}})] == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "starter.yaml"])
+def test_bundled_configs_meet_the_schema(name):
+    config = yaml.safe_load((bundle_root() / "config" / name).read_text())
+    assert Draft202012Validator(load_schema("config")).is_valid(config)
