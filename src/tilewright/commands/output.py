@@ -1,0 +1,66 @@
+"""How every command prints, fails and names its output files."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tilewright.errors import TilewrightError, VerificationError, describe_os_error
+from tilewright.text import printable
+
+CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def show(document: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(document, indent=2) if as_json else printable("\n".join(lines)))
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn a command's errors into a message and an exit code."""
+
+    @wraps(command)
+    def call(**options: Any) -> None:
+        details = {}
+        try:
+            return command(**options)
+        except VerificationError as error:
+            message, code, details = str(error), CHECK_FAILED, error.details
+        except TilewrightError as error:
+            message, code = str(error), BAD_INPUT
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            message, code = describe_os_error(error, Path.cwd()), BAD_INPUT
+        except MemoryError:
+            message, code = (
+                "The machine ran out of memory. Use a smaller input or a larger machine.",
+                BAD_INPUT,
+            )
+        except KeyboardInterrupt:
+            message, code = "Interrupted.", INTERRUPTED
+        print(f"Error: {printable(message)}", file=sys.stderr)
+        if options.get("as_json"):
+            show({"error": message, **details}, [], as_json=True)
+        raise typer.Exit(code)
+
+    return call
+
+
+def check_output(output: Path | None, *inputs: Path | None, suffixes: tuple[str, ...] = ()) -> None:
+    """Refuse, before any work is done, an output that would fail or would destroy an input."""
+    if output is None:
+        return
+    if output.exists() and not output.is_file():
+        raise TilewrightError(f"{output}: is not a regular file. Give the name of a file to write.")
+    if suffixes and output.suffix not in suffixes:
+        raise TilewrightError(
+            f"{output}: cannot be written in that format. End its name in {' or '.join(suffixes)}."
+        )
+    if output.exists() and any(path and path.exists() and path.samefile(output) for path in inputs):
+        raise TilewrightError(f"{output}: is also an input. Write the result to another file.")

@@ -1,0 +1,138 @@
+"""Commands for spatial programs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilewright.commands.output import AsJson, check_output, show
+from tilewright.errors import TilewrightError
+from tilewright.files import atomic_write
+from tilewright.report.units import format_energy
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_MOST_ROWS = 8
+_MOST_WORDS = 16
+
+ProgramFile = Annotated[Path, typer.Argument(help="A program file, gzipped or not.")]
+
+
+def score(
+    program: ProgramFile,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="With --json, print profile.json instead.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Price a spatial program in energy and cycles, and show where they go."""
+    from tilewright.spatial.api import score as score_source
+
+    result = score_source(program)
+    totals, breakdown = result.document(), result.profile.document()
+    lines = [
+        f"Energy       {totals['energy_fj']:,} fJ ({format_energy(totals['energy_fj'])})",
+        f"Lower bound  {breakdown['lower_bound_fj']:,} fJ, for any placement of these instructions",
+        f"Cycles       {totals['cycles']:,}",
+        f"Memory       {totals['peak_allocated_scratch_bytes']:,} bytes",
+        f"Tape         {totals['input_tape_words']:,} words in, {totals['output_tape_words']:,} out",
+        *_dearest("regions", breakdown["regions"], "name", totals["energy_fj"]),
+        *_dearest("loop nests", breakdown["nests"], "label", totals["energy_fj"]),
+    ]
+    show(breakdown if profile else totals, lines, as_json)
+
+
+def _dearest(what: str, entries: list[dict[str, Any]], label: str, total: int) -> Iterator[str]:
+    yield f"\nDearest {what}:"
+    for entry in sorted(entries, key=lambda entry: -entry["energy_fj"])[:_MOST_ROWS]:
+        energy = entry["energy_fj"]
+        yield f"  {energy / (total or 1):6.1%}  {format_energy(energy):>9}  {entry[label]}"
+
+
+def execute(
+    program: ProgramFile,
+    tape: Annotated[Path | None, typer.Argument(help="The input words as .npy, if it reads any.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="The expected words as .npy; reports accuracy.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .npy file for the words sent.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compile a spatial program to native code, and run it on a tape."""
+    import numpy as np
+
+    from tilewright.spatial.api import load_program
+    from tilewright.spatial.execute import execute as execute_program
+    from tilewright.spatial.tape import count_correct, read_labels, read_tape
+
+    check_output(output, program, tape, labels, suffixes=(".npy",))
+    loaded = load_program(program)
+    if tape is None and loaded.input_words:
+        raise TilewrightError(f"{program}: reads {loaded.input_words:,} words. Give a tape after it.")
+    words = np.empty(0, np.uint32) if tape is None else read_tape(tape)
+    expected = None if labels is None else read_labels(labels)
+    sent = execute_program(loaded, words, str(tape)).output
+    result: dict[str, Any] = {"input_words": len(words), "output_words": len(sent)}
+    lines = [f"Read {len(words):,} words and sent {len(sent):,}."]
+    if output is None:
+        result["output"] = sent.tolist()
+        more = " ... (--output saves them all)" if len(sent) > _MOST_WORDS else ""
+        lines.append(f"As unsigned integers: {' '.join(map(str, sent[:_MOST_WORDS]))}{more}")
+    else:
+        lines.append(_save(output, sent))
+    if expected is not None:
+        result |= {"correct": count_correct(sent, expected, str(labels)), "total": len(expected)}
+        lines.append(f"{result['correct']:,} of {len(expected):,} are correct.")
+    show(result, lines, as_json)
+
+
+def tape(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="MNIST as an .npz, or as IDX images and labels; or a product's left and right."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .npy file for the tape.")] = Path(
+        "tape.npy"
+    ),
+    labels: Annotated[Path, typer.Option(help="A .npy file for the draw's test labels.")] = Path(
+        "labels.npy"
+    ),
+    seed: Annotated[int, typer.Option(min=0, help="The seed of the draw.")] = 20261201,
+    size: Annotated[int, typer.Option(min=1, help="Resize the images to SIZE×SIZE.")] = 3,
+    train: Annotated[int, typer.Option(min=1, help="Training examples.")] = 1000,
+    test: Annotated[int, typer.Option(min=1, help="Test examples.")] = 1000,
+    program: Annotated[
+        Path | None, typer.Option(help="A lowered product; the files are its operands.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build an input tape: a draw from MNIST with its test labels, or a lowered product's operands."""
+    from tilewright.spatial.api import load_program
+    from tilewright.spatial.lower import product_tape
+    from tilewright.spatial.tape import mnist_draw
+    from tilewright.tensors.readers.matrix import load_matrix
+
+    if len(files) > 2 or (program is not None and len(files) != 2):
+        raise TilewrightError("Give an .npz, or IDX images and labels, or with --program two matrices.")
+    check_output(output, *files, program, suffixes=(".npy",))
+    if program is not None:
+        words = product_tape(load_program(program), *map(load_matrix, files))
+        show({"tape": str(output), "words": len(words)}, [_save(output, words)], as_json)
+        return
+    check_output(labels, *files, suffixes=(".npy",))
+    if labels.resolve() == output.resolve():
+        raise TilewrightError(f"{output}: cannot hold both the tape and the labels. Name two files.")
+    label_file = files[1] if files[1:] else None
+    words, answers = mnist_draw(files[0], label_file, seed=seed, size=size, train=train, test=test)
+    lines = [_save(output, words), _save(labels, answers)]
+    show({"tape": str(output), "words": len(words), "labels": str(labels)}, lines, as_json)
+
+
+def _save(path: Path, words: "NDArray[Any]") -> str:
+    import numpy as np
+
+    with atomic_write(path) as file:
+        np.save(file, words)
+    return f"Wrote {len(words):,} words to {path}."
