@@ -9,17 +9,18 @@ from tilewright.allocator.checker import Violation, check_spans
 from tilewright.allocator.counting import find_count, lower_bound
 from tilewright.allocator.explain import prove, single_drops, verified
 from tilewright.allocator.formats import Placement, Source, read_buffers, read_placement
-from tilewright.allocator.model import Model
+from tilewright.allocator.greedy import first_pass, improve
+from tilewright.allocator.model import Model, round_up
 from tilewright.allocator.numerals import show
-from tilewright.allocator.portfolio import decide, greedy, minimize
+from tilewright.allocator.portfolio import minimize, repair
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.result import Allocation, Repairs
-from tilewright.allocator.verdict import Impossible
+from tilewright.allocator.verdict import Impossible, Verdict
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
 
 # Work with no natural end gets this share of the time limit, so that it ends the same way on most machines.
-_WORK_PER_SECOND = 0.5 * SECOND
+_WORK_PER_SECOND = 0.4 * SECOND
 
 
 def allocate(source: Source, capacity: int | None = None, time_limit: float = 20) -> Allocation:
@@ -51,56 +52,74 @@ def solve(problem: Problem, time_limit: float, progress: Progress = no_progress)
     if isinstance(time_limit, bool) or not isinstance(time_limit, Real) or not 0 <= time_limit < math.inf:
         raise TilewrightError(f"time_limit: {show(time_limit)} is not a duration. Give seconds, from 0 up.")
     clock = Clock(float(time_limit), progress)
-    allocation = _solve(problem, clock)
-    return replace(allocation, timed_out=clock.timed_out)
+    return replace(_solve(problem, clock), timed_out=clock.timed_out)
 
 
 def _solve(problem: Problem, clock: Clock) -> Allocation:
     budget = Budget(clock, clock.seconds * _WORK_PER_SECOND)
-    unbounded = Model(problem.with_capacity(None))
-    capacity = problem.capacity
-    answer = Allocation(
-        status="unknown",
-        buffer_count=len(problem.buffers),
-        capacity=capacity,
-        lower_bound=None,
-        timed_out=False,
-    )
-    if count := find_count(unbounded):
-        return _explained(answer, problem, Impossible(count.buffers, count), None, budget)
-    bound = lower_bound(unbounded)
-    best = greedy(unbounded, capacity or bound, budget)
+    unbounded, capacity = Model(problem.with_capacity(None)), problem.capacity
+    answer = Allocation(status="unknown", buffer_count=len(problem.buffers), capacity=capacity)
+    with clock.paused():
+        count = find_count(unbounded)
+    if count:
+        return _with_proof(answer, problem, Impossible(count.buffers, count), None, budget)
+    with clock.paused():
+        bound = lower_bound(unbounded)
+        best = first_pass(unbounded, Budget(Clock(math.inf)))
+    assert best is not None
     if capacity is None:
-        bound, best = minimize(problem, bound, best, budget)
-    elif problem.height(best) > capacity:
-        verdict = decide(problem, Budget(clock))
-        if isinstance(verdict, Impossible):
-            answer = replace(answer, lower_bound=max(bound, capacity + 1))
-            return _explained(answer, problem, verdict, best, budget)
-        if verdict is None:
-            return replace(
-                answer, lower_bound=bound, reason="neither a placement nor a proof was found in time."
-            )
-        best = verdict
-    height = problem.height(verified(problem, best))
+        bound, best = minimize(unbounded, bound, improve(unbounded, best, bound, budget), budget)
+        return _placed(answer, problem, best, bound)
+    best = improve(unbounded, best, max(capacity, bound), Budget(clock))
+    verdict = _fit(problem, best, clock)
+    if isinstance(verdict, list):
+        return _placed(answer, problem, verdict, bound)
+    if verdict is None:
+        return _undecided(replace(answer, lower_bound=bound), problem.height(best), clock)
+    bound = max(bound, round_up(capacity + 1, unbounded.grain))
+    bound, best = minimize(unbounded, bound, best, budget.part(budget.left / 2))
+    least = problem.height(best)
+    verified(problem.with_capacity(least), best)
+    if bound == least:
+        answer = replace(answer, lower_bound=bound, shortfall_bytes=least - capacity)
+    else:
+        answer = replace(answer, lower_bound=bound, shortfall_bounds=[bound - capacity, least - capacity])
+    return _with_proof(answer, problem, verdict, least, budget)
+
+
+def _fit(problem: Problem, best: list[int], clock: Clock) -> Verdict:
+    """The verdict itself may take all the time there is."""
+    if problem.height(best) <= problem.ranges[-1][1]:
+        return best
+    if count := find_count(Model(problem)):
+        return Impossible(count.buffers, count)
+    return repair(problem, best, Budget(clock))
+
+
+def _placed(answer: Allocation, problem: Problem, addresses: list[int], bound: int) -> Allocation:
+    height = problem.height(verified(problem, addresses))
     return replace(
-        answer, status="placed", addresses=best, height=height, lower_bound=bound, optimal=height == bound
+        answer,
+        status="placed",
+        addresses=addresses,
+        height=height,
+        lower_bound=bound,
+        optimal=height == bound,
     )
 
 
-def _explained(
-    answer: Allocation, problem: Problem, impossible: Impossible, best: list[int] | None, budget: Budget
+def _undecided(answer: Allocation, height: int, clock: Clock) -> Allocation:
+    cause = "The time limit ran out" if clock.timed_out else "Too many buffers compete to search among"
+    reason = (
+        f"{cause}, with no placement within {answer.capacity:,} and no proof that there is none. "
+        f"The lowest placement found has a height of {height:,}."
+    )
+    return replace(answer, reason=reason)
+
+
+def _with_proof(
+    answer: Allocation, problem: Problem, impossible: Impossible, least: int | None, budget: Budget
 ) -> Allocation:
-    least = None
-    if best is not None and answer.lower_bound is not None and answer.capacity is not None:
-        bound, best = minimize(problem, answer.lower_bound, best, budget.part(budget.left / 2))
-        least = problem.height(best)
-        verified(problem.with_capacity(least), best)
-        if bound == least:
-            answer = replace(answer, lower_bound=bound, shortfall_bytes=least - answer.capacity)
-        else:
-            bounds = [bound - answer.capacity, least - answer.capacity]
-            answer = replace(answer, lower_bound=bound, shortfall_bounds=bounds)
     proof = prove(problem, impossible, budget.part(budget.left / 2))
     exceeds_chip = problem.tile is not None and least is not None and least > CHIP_TOP
     repairs = Repairs(least, exceeds_chip, *single_drops(problem, proof.buffers, budget))

@@ -26,16 +26,17 @@ class Clock:
 
     def expired(self) -> bool:
         left = self.seconds_left()
-        self._progress(int(self.seconds - left), math.ceil(self.seconds))
+        if left < math.inf:
+            self._progress(int(self.seconds - left), math.ceil(self.seconds))
         self.timed_out |= left == 0
         return self.timed_out
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """For loading and compiling, which the limit does not cover."""
-        start = time.monotonic()
+        left = self._deadline - time.monotonic()
         yield
-        self._deadline += time.monotonic() - start
+        self._deadline = time.monotonic() + left
 
 
 class Budget:
@@ -55,4 +56,5 @@ class Budget:
             self._whole.spend(work)
 
     def exhausted(self) -> bool:
-        return self.left <= 0 or self.clock.expired()
+        # A limit of zero gives no work either, and is the one case where both run out together.
+        return (self.left <= 0 and self.clock.seconds > 0) or self.clock.expired()

@@ -25,7 +25,7 @@ def lower_bound(model: Model) -> int:
             if left > 0:
                 bound = max(bound, start + min(left, end - start))
             left -= end - start
-    return bound
+    return round_up(bound, model.grain)
 
 
 def find_count(model: Model) -> Count | None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, product
 
 from ortools.sat.python import cp_model
 
@@ -14,6 +14,7 @@ from tilewright.allocator.verdict import Impossible, Verdict
 # CP-SAT counts its work in "deterministic seconds", each of which takes several real ones on this model.
 _WORK_PER_DETERMINISTIC_SECOND = 5 * SECOND
 _WORK_PER_BUFFER = MILLISECOND // 4
+_MAX_ENTRIES = 100_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class _Choice:
     address: cp_model.LinearExprT
     zone: Zone
     highest: int
+
+
+def suits_cpsat(model: Model) -> bool:
+    """Whether the program is small enough to be built and presolved in a fraction of a second."""
+    lifetimes = [(piece.lower, piece.upper) for pieces in model.pieces for piece in pieces]
+    entries = accumulate(map(len, _crowds(lifetimes)), initial=10 * len(model.problem.conflicts))
+    return all(total <= _MAX_ENTRIES for total in entries)
 
 
 def solve_with_cpsat(model: Model, budget: Budget) -> Verdict:

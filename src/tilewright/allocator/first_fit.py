@@ -28,8 +28,8 @@ def orders(model: Model) -> Iterator[list[int]]:
         yield sorted(range(len(buffers)), key=keys.__getitem__)
 
 
-def first_fit(model: Model, order: list[int]) -> list[int] | None:
-    """The addresses, or None if some buffer finds no hole."""
+def first_fit(model: Model, order: list[int]) -> list[int]:
+    """Memory must have no end, and pins must not collide."""
     addresses = [0] * len(model)
     held: list[tuple[int, int, int, int]] = []
     elements: dict[int, Span] = {}
@@ -48,8 +48,6 @@ def first_fit(model: Model, order: list[int]) -> list[int] | None:
             ]
             if (address := _lowest_hole(zone, sorted(obstacles + rounded))) <= zone.highest:
                 break
-        else:
-            return None
         addresses[index] = address
         if zone.size:
             end = address + zone.size

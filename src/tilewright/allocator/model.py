@@ -40,7 +40,7 @@ def round_down(value: int, multiple: int) -> int:
     return value - value % multiple
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     problem: Problem
 

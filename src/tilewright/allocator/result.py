@@ -61,9 +61,9 @@ class Allocation:
     buffer_count: int
     capacity: int | None
     height: int | None = None
-    lower_bound: int | None
+    lower_bound: int | None = None
     optimal: bool | None = None
-    timed_out: bool
+    timed_out: bool = False
     reason: str | None = None
     shortfall_bytes: int | None = None
     shortfall_bounds: list[int] | None = None
@@ -85,7 +85,7 @@ class Allocation:
         elif self.proof and self.repairs:
             sentences = [*self._describe_proof(self.proof), *self._describe_repairs(self.repairs)]
         else:
-            return [f"Unknown: {self.reason}"]
+            return [f"Unknown. {self.reason}"]
         if self.timed_out:
             sentences.append("The time limit cut the search short; a longer one may find more.")
         return sentences

@@ -1,0 +1,50 @@
+"""Quick placements in a memory without end. They fit a capacity if their height does."""
+
+from collections.abc import Iterator
+
+from tilewright.allocator.budget import Budget
+from tilewright.allocator.first_fit import first_fit, orders
+from tilewright.allocator.model import Model
+
+# Up to here plain Python is done before compiled code would have loaded.
+_MAX_PLAIN_PIECES = 1000
+
+
+def first_pass(model: Model, budget: Budget) -> list[int] | None:
+    """First fit by falling size, or None if the budget runs out. Pins must not collide."""
+    return _first_fit(model, next(orders(model)), budget)
+
+
+def improve(model: Model, best: list[int], enough: int, budget: Budget) -> list[int]:
+    """The lowest of `best` and some other quick placements. Stops at a height of `enough`."""
+    height = model.problem.height(best)
+    candidates = _candidates(model, budget)
+    while height > enough and not budget.exhausted() and (addresses := next(candidates, None)):
+        if (other := model.problem.height(addresses)) < height:
+            best, height = addresses, other
+    return best
+
+
+def _is_small(model: Model) -> bool:
+    return max(len(model), sum(map(len, model.pieces))) <= _MAX_PLAIN_PIECES
+
+
+def _candidates(model: Model, budget: Budget) -> Iterator[list[int] | None]:
+    if not _is_small(model) and model.problem.tile is None:
+        with budget.clock.paused():
+            from tilewright.allocator.compiled.large import skyline_placements
+        yield from skyline_placements(model, budget)
+        return
+    others = orders(model)
+    next(others)
+    for order in others:
+        yield _first_fit(model, order, budget)
+
+
+def _first_fit(model: Model, order: list[int], budget: Budget) -> list[int] | None:
+    if _is_small(model):
+        budget.spend(len(model) * (10_000 + 60 * len(model)))
+        return first_fit(model, order)
+    with budget.clock.paused():
+        from tilewright.allocator.compiled.large import fit_in_order
+    return fit_in_order(model, order, budget)
