@@ -159,6 +159,25 @@ def test_long_strides_match_expansion(method, seed):
     assert_matches_expansion(program(regions, *random_body(random, regions, ["set", "recv"], longest=60)))
 
 
+def test_tables_of_literals_match_expansion():
+    def table(*offsets):
+        return [put(word("x", offset), offset) for offset in offsets]
+
+    repeated = loop("i", 3, *table(7, 8), put(word("x", 9, i=1)), *table(10, 11), send(word("x", 11)))
+    broken = (
+        *table(0, 1, 2, 4, 5),
+        op("recv", word("x", 6)),
+        *table(7, 7, 8),
+        put(word("pad", 9)),
+        *table(3, 2),
+    )
+    assert_matches_expansion(program({"pad": 12_283, "x": 12}, *broken, repeated, *table(9, 10, 11)))
+    with pytest.raises(TilewrightError, match=r"body\[3\]\.dst: reaches word 3 "):
+        score(program({"x": 3}, *table(0, 1, 2, 3, 4)))
+    with pytest.raises(TilewrightError, match=r"body\[2\]\.src\[0\]: reads word 2 "):
+        score(program({"x": 4}, *table(0, 1), send(word("x", 2)), *table(2, 3)))
+
+
 def test_the_far_end_of_a_full_chip_matches_expansion():
     regions = {"all": machine.CAPACITY_WORDS}
     last = machine.CAPACITY_WORDS - 1

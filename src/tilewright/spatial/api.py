@@ -1,5 +1,8 @@
 """Reading and scoring programs."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,19 @@ __all__ = ["Program", "Score", "load_program", "program_bytes", "score", "score_
 Source = str | PathLike[str] | dict[str, Any]
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A program is many small objects and no cycles, so searching it for garbage as it grows is time lost."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def load_program(source: Source) -> Program:
     """Parse and validate a program file, compressed or not, or its parsed JSON."""
     if isinstance(source, str | PathLike):

@@ -17,6 +17,8 @@ from tilewright.spatial.machine import CAPACITY_WORDS, TILE_CELLS, Integers, ene
 
 Schedule = Literal["band", "sums"]
 
+# Each ragged edge doubles the text, so it has to save this share of the energy.
+_RAGGED_PENALTY = 0.002
 _MOST_ROWS = 1 << 13
 _MOST_BLOCK_WORDS = 4 * TILE_CELLS
 
@@ -45,8 +47,10 @@ def choose_blocking(m: int, k: int, n: int) -> Blocking | None:
     best, least = None, np.inf
     for schedule, stage_block, chosen in families:
         sizes = rows[chosen], depth[chosen], columns[chosen]
+        ragged = sum(extent % size != 0 for extent, size in zip((m, k, n), sizes, strict=True))
         for stage_vector in (False, True):
             energy = _energy(region_loads(m, k, n, Blocking(schedule, *sizes, stage_block, stage_vector)))
+            energy *= 1 + _RAGGED_PENALTY * ragged
             if len(energy) and energy.min() < least:
                 index, least = energy.argmin(), energy.min()
                 row_count, depth_count, column_count = (int(size[index]) for size in sizes)
@@ -83,12 +87,14 @@ def region_loads(m: int, k: int, n: int, blocking: Blocking) -> dict[str, tuple[
 
 
 def _sizes(extent: int, most: int = TILE_CELLS) -> Integers:
-    """Candidates about a fifth apart, each cutting `extent` as evenly as its number of blocks allows."""
+    """Candidates about a fifth apart: divisors of `extent`, or else sizes that cut it most evenly."""
     sizes = {extent}
     size = 1
     while size < min(extent, most):
-        sizes.add(-(-extent // -(-extent // size)))
-        size += 1 + size // 5
+        nearby = range(size, size + 1 + size // 5)
+        balanced = -(-extent // -(-extent // size))
+        sizes.add(next((divisor for divisor in nearby if extent % divisor == 0), balanced))
+        size = nearby.stop
     return np.array(sorted(sizes))
 
 

@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from itertools import pairwise
 from math import prod
 from operator import itemgetter
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from tilewright.spatial.machine import Integers
 from tilewright.spatial.nodes import NodeError
-from tilewright.spatial.trace import IS_WRITE, Access, Axis, Trace
+from tilewright.spatial.trace import IS_WRITE, Access, Axis, Shape, Trace
 
 MAX_WORDS_VISITED = 1 << 33
 _WINDOW_WORDS = 1 << 24
@@ -68,16 +69,20 @@ def _settle_on_intervals(accesses: Sequence[Access]) -> tuple[int, list[Access]]
     written = _Intervals()
     under_way: list[tuple[int, int, int]] = []
     seen = set()
+    finished_at: dict[tuple[int, Shape], int] = {}
     unsettled = []
     for access in accesses:
         start, pattern, time = access.lowest, access.pattern, access.time
         while under_way and under_way[0][0] < time:
             written.add(*heappop(under_way)[1:])
         end = start + pattern.span
-        # An operand that moves in step with an earlier one reaches each word after it.
-        if written.covers(start, end) or (start, pattern.axes) in seen:
+        if written.covers(start, end):
+            continue
+        # An earlier operand gets to each word first if it moves in step, or has been through the same words.
+        if (start, pattern.axes) in seen or finished_at.get((start, pattern.shape), _NEVER) < time:
             continue
         seen.add((start, pattern.axes))
+        finished_at.setdefault((start, pattern.shape), time + pattern.duration)
         unsettled.append(access)
         if IS_WRITE[access.component] and not pattern.has_gaps:
             heappush(under_way, (time + pattern.duration, start, end))
@@ -118,29 +123,38 @@ class _Touches:
 
     def within(self, start: int, end: int) -> Iterator[tuple[Integers, Integers]]:
         """Batches of (word less `start`, time) for the words from `start` up to `end`."""
+        size, (least, most) = end - start, self.words[[0, -1]].tolist()
         pending = [(-start, 0, self.axes)]
         while pending:
             shift, delay, axes = pending.pop()
             extents = [axis.stride * (axis.length - 1) for axis in axes]
-            lowest, highest = shift + int(self.words[0]), shift + int(self.words[-1]) + sum(extents)
-            if highest < 0 or lowest >= end - start:
-                continue
-            if any(extents) and len(self.words) * prod(axis.length for axis in axes) > _BATCH_WORDS:
+            lowest, highest = shift + least, shift + most + sum(extents)
+            if any(extents):
                 index = extents.index(max(extents))
-                axis = axes[index]
-                half = axis.length // 2
-                for first, length in ((half, axis.length - half), (0, half)):
-                    part = (*axes[:index], axis._replace(length=length), *axes[index + 1 :])
-                    pending.append((shift + first * axis.stride, delay + first * axis.delay, part))
-                continue
-            words, times = self.words + shift, self.times + delay
-            for axis in axes:
-                steps = np.arange(axis.length)[:, None]
-                words, times = (steps * axis.stride + words).ravel(), (steps * axis.delay + times).ravel()
-            if lowest < 0 or highest >= end - start:
-                inside = (words >= 0) & (words < end - start)
+                stride, length, step_delay = axes[index]
+                # The steps of the widest axis that reach the window.
+                first = max(0, length - 1 - highest // stride)
+                last = min(length, -((lowest - size) // stride))
+                too_many = len(self.words) * prod(axis.length for axis in axes) > _BATCH_WORDS
+                if too_many or (first, last) != (0, length):
+                    cuts = (first, (first + last) // 2, last) if last - first == length else (first, last)
+                    for low, high in pairwise(cuts):
+                        if low < high:
+                            part = (*axes[:index], Axis(stride, high - low, step_delay), *axes[index + 1 :])
+                            pending.append((shift + low * stride, delay + low * step_delay, part))
+                    continue
+            words, times = self._expand(shift, delay, axes)
+            if lowest < 0 or highest >= size:
+                inside = (words >= 0) & (words < size)
                 words, times = words[inside], times[inside]
             yield words, times
+
+    def _expand(self, shift: int, delay: int, axes: Sequence[Axis]) -> tuple[Integers, Integers]:
+        words, times = self.words + shift, self.times + delay
+        for axis in axes:
+            steps = np.arange(axis.length)[:, None]
+            words, times = (steps * axis.stride + words).ravel(), (steps * axis.delay + times).ravel()
+        return words, times
 
 
 def _earliest_along(times: Integers, axis: Axis) -> Integers:

@@ -82,14 +82,14 @@ class _Product:
         if product.k * product.n > CAPACITY_WORDS:
             raise product.too_large(0)
         if _MOST_INSTRUCTIONS_PER_TERM * max(m, 1) * max(k, 1) * max(n, 1) > MAX_INSTRUCTIONS:
-            raise TooLargeError(f"{product.name} has over 2^57 multiply-adds, more than a program may hold")
+            raise TooLargeError("The product has 2^57 multiply-adds or more, too many for one program.")
         return product
 
     def too_large(self, working_words: int) -> TooLargeError:
         working = f" and {working_words:,} more to work in" if working_words else ""
         return TooLargeError(
-            f"{self.name} needs {self.k * self.n:,} words for its smaller operand{working}, "
-            f"and the chip has {CAPACITY_WORDS:,}"
+            f"The product needs {self.k * self.n:,} words for its smaller operand{working}, "
+            f"and the chip has {CAPACITY_WORDS:,}."
         )
 
     def load_resident(self) -> Loop:

@@ -186,6 +186,8 @@ class _BodyParser:
 
     def _parse_instruction(self, entry: dict[str, Any]) -> Instruction:
         op = entry.get("op")
+        if op == "set" and (literal := self._plain_literal(entry)):
+            return literal
         if not isinstance(op, str) or op not in self._ops:
             if "op" not in entry:
                 raise _MalformedError("", "has neither the key 'op' nor the key 'loop'. Add one.")
@@ -205,6 +207,22 @@ class _BodyParser:
             raise _expected("src", f"a list of {SOURCE_COUNTS[op]} operands for {op}", sources)
         src = tuple(self._parse_operand(source, f"src[{index}]") for index, source in enumerate(sources))
         return Instruction(op, dst, src, None, predicate)
+
+    def _plain_literal(self, entry: dict[str, Any]) -> Instruction | None:
+        """A short cut for a sound `set` of a fixed word, as most nodes of most programs are."""
+        dst, bits = entry.get("dst"), entry.get("imm")
+        if type(dst) is dict and len(entry) == len(dst) == 3 and dst.get("coefficients") == {}:
+            region, offset = dst.get("region"), dst.get("offset")
+            if (
+                type(region) is str
+                and region in self._regions
+                and type(offset) is int
+                and 0 <= offset <= MAX_INTEGER
+                and type(bits) is int
+                and 0 <= bits <= _MAX_LITERAL
+            ):
+                return Instruction("set", Operand(region, offset), (), bits)
+        return None
 
     def _parse_operand(self, entry: Any, path: str) -> Operand:
         try:

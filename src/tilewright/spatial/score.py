@@ -1,6 +1,5 @@
 """A program's score, field for field as upstream's scorer gives it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
@@ -100,7 +99,7 @@ def score_ledger(program: Program, ledger: Ledger) -> Score:
     """The score of a program that has been priced already."""
     profile = make_profile(program, ledger)
     words, received, sent = program.words, program.input_words, program.output_words
-    logical = dict(_count_ops(program.body))
+    logical = _count_ops(program.body)
     executed = logical | {"copy": logical.get("copy", 0) + received + sent}
     held = machine.words_per_tile(words)
     stages = machine.FIRST_CELL[: len(held)]
@@ -137,15 +136,15 @@ def score_ledger(program: Program, ledger: Ledger) -> Score:
     )
 
 
-def _count_ops(body: Sequence[Node]) -> Counter[str]:
+def _count_ops(body: Sequence[Node]) -> dict[str, int]:
     """Executions of each opcode, in order of first appearance."""
-    counts: Counter[str] = Counter()
+    counts: dict[str, int] = {}
     for node in body:
         if isinstance(node, Loop):
             for op, count in _count_ops(node.body).items():
-                counts[op] += node.count * count
+                counts[op] = counts.get(op, 0) + node.count * count
         else:
-            counts[node.op] += 1
+            counts[node.op] = counts.get(node.op, 0) + 1
     return counts
 
 

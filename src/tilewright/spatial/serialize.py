@@ -58,22 +58,19 @@ def _indented_body(body: Sequence[Node], margin: str) -> str:
     items = []
     for node in body:
         if isinstance(node, Loop):
-            text = (
-                f'"loop": {quote(node.variable)},{inner}"start": {node.start},{inner}"count": {node.count},'
-                f'{inner}"body": {_indented_body(node.body, inner)}'
+            items.append(
+                f'{{{inner}"loop": {quote(node.variable)},{inner}"start": {node.start},'
+                f'{inner}"count": {node.count},{inner}"body": {_indented_body(node.body, inner)}{outer}}}'
             )
+            continue
+        op, destination, sources, literal, predicate = node
+        dst = f'{inner}"dst": {_indented_operand(destination, inner)},' if destination else ""
+        if literal is not None:
+            items.append(f'{{{inner}"op": "set",{dst}{inner}"imm": {literal}{outer}}}')
         else:
-            text = f'"op": "{node.op}"'
-            if node.dst is not None:
-                text += f',{inner}"dst": {_indented_operand(node.dst, inner)}'
-            if node.imm is not None:
-                text += f',{inner}"imm": {node.imm}'
-            else:
-                sources = [_indented_operand(source, inner + "  ") for source in node.src]
-                text += f',{inner}"src": {_enclose("[]", sources, inner)}'
-            if node.predicate is not None:
-                text += f',{inner}"predicate": "{node.predicate}"'
-        items.append(f"{{{inner}{text}{outer}}}")
+            src = _enclose("[]", [_indented_operand(source, inner + "  ") for source in sources], inner)
+            test = f',{inner}"predicate": "{predicate}"' if predicate else ""
+            items.append(f'{{{inner}"op": "{op}",{dst}{inner}"src": {src}{test}{outer}}}')
     return _enclose("[]", items, margin)
 
 
@@ -97,13 +94,13 @@ def _sorted_body(body: Sequence[Node]) -> str:
                 f'"loop":{quote(node.variable)},"start":{node.start}}}'
             )
             continue
-        dst = "" if node.dst is None else f'"dst":{_sorted_operand(node.dst)},'
-        if node.imm is not None:
-            items.append(f'{{{dst}"imm":{node.imm},"op":"{node.op}"}}')
+        op, destination, sources, literal, predicate = node
+        dst = f'"dst":{_sorted_operand(destination)},' if destination else ""
+        if literal is not None:
+            items.append(f'{{{dst}"imm":{literal},"op":"set"}}')
         else:
-            predicate = "" if node.predicate is None else f'"predicate":"{node.predicate}",'
-            sources = ",".join(map(_sorted_operand, node.src))
-            items.append(f'{{{dst}"op":"{node.op}",{predicate}"src":[{sources}]}}')
+            test = f'"predicate":"{predicate}",' if predicate else ""
+            items.append(f'{{{dst}"op":"{op}",{test}"src":[{",".join(map(_sorted_operand, sources))}]}}')
     return f"[{','.join(items)}]"
 
 

@@ -74,27 +74,47 @@ class _Tracer:
     def visit(self, body: Sequence[Node], enclosing: tuple[Loop, ...], time: int, nest: int) -> None:
         patterns: dict[tuple[tuple[str, int], ...], Pattern] = {}
 
-        def record(instruction: Instruction, operand: Operand, component: int) -> None:
+        def record(instruction: Instruction, operand: Operand, component: int, run: int = 1) -> None:
             region, offset, coefficients = operand
-            pattern = patterns.get(coefficients)
-            if pattern is None:
+            if run > 1:
+                # No variable of a program has an empty name.
+                pattern = _find_pattern({"": 1}, (*enclosing, Loop("", 0, run, (instruction,))))
+            elif coefficients in patterns:
+                pattern = patterns[coefficients]
+            else:
                 pattern = patterns[coefficients] = _find_pattern(dict(coefficients), enclosing)
             lowest = offset + pattern.shift
             if lowest < 0 or lowest + pattern.span > self._words[region]:
                 raise _out_of_bounds(instruction, operand, lowest, pattern, self._words[region])
             self.trace[region].append(Access(lowest, pattern, time, component, nest, instruction, operand))
 
-        for node in body:
+        index = 0
+        while index < len(body):
+            node, run = body[index], 1
             if isinstance(node, Loop):
                 if node.instructions:
                     self.visit(node.body, (*enclosing, node), time, nest)
                 time += node.instructions
-                continue
-            for source in node.src:
-                record(node, source, OUTPUT_SOURCES if node.op == "send" else READS)
-            if node.dst is not None:
-                record(node, node.dst, INPUT_DESTINATIONS if node.op == "recv" else WRITES)
-            time += 1
+            else:
+                op, destination, sources, _, _ = node
+                for source in sources:
+                    record(node, source, OUTPUT_SOURCES if op == "send" else READS)
+                if destination is not None:
+                    if op == "set" and not destination.coefficients:
+                        run = self._count_literals(body, index, destination)
+                    record(node, destination, INPUT_DESTINATIONS if op == "recv" else WRITES, run)
+                time += run
+            index += run
+
+    def _count_literals(self, body: Sequence[Node], index: int, first: Operand) -> int:
+        """How many nodes from `index` set consecutive words. Such tables are most of a typical text."""
+        region, offset, _ = first
+        most = min(len(body) - index, self._words[region] - offset)
+        for run in range(1, most):
+            node = body[index + run]
+            if isinstance(node, Loop) or node.op != "set" or node.dst != (region, offset + run, ()):
+                return run
+        return max(most, 1)
 
 
 def _out_of_bounds(
