@@ -13,8 +13,7 @@ from tilewright.schemas import load_schema
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files(here):
     for name in ("config", "tiles", "other"):
         Path(name).mkdir()
     for name in (

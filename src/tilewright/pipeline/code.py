@@ -16,14 +16,18 @@ _IMPORT = re.compile(
 
 @cache
 def code_digest(module: str) -> str:
-    """Covers the module, all of Tilewright that it imports, and the runner that calls it."""
+    return digest_value(modules_of(module))
+
+
+def modules_of(module: str) -> dict[str, str]:
+    """The digests of the module, of all of Tilewright that it imports, and of the runner that calls it."""
     reached: dict[str, str] = {}
     pending = [module, "tilewright.pipeline.runner"]
     while pending:
         if (name := pending.pop()) not in reached and (found := _scan(name)):
             reached[name], imported = found
             pending += imported
-    return digest_value(reached)
+    return reached
 
 
 @cache

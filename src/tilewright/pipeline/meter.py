@@ -2,9 +2,9 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from tilewright.progress import Progress
 
@@ -23,13 +23,13 @@ def meter(
     """
     redraw = say is None and sys.stderr.isatty()
     interval = _REDRAW_SECONDS if redraw else LINE_SECONDS
-    started = shown = time.monotonic()
+    started = shown = monotonic()
     showing = threading.Lock()
 
     def advance(done: int, total: int) -> None:
         nonlocal shown
         with showing:
-            now = time.monotonic()
+            now = monotonic()
             if now - shown < interval or not 0 < done < total:
                 return
             shown = now

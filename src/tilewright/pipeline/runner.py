@@ -38,6 +38,7 @@ def run_stage(
         threads=threads,
         shard=shard,
         interactive=interactive,
+        inputs=task.input_digests,
         task=task,
     )
     _run(step, task.job.step_module(stage))

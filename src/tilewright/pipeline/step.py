@@ -177,7 +177,6 @@ class JobStep(Step):
         """Call after reading a user's file: it must still be what the run was planned for."""
         if self.workspace.digests.of_input(self.input_path(key)) != self.task.input_digests[key]:
             raise _changed_meanwhile(self.input_path(key))
-        self.inputs[key] = self.task.input_digests[key]
 
     def begin(self) -> None:
         super().begin()

@@ -54,9 +54,7 @@ def _repeated_keys(root: yaml.Node | None, origin: str) -> Iterator[str]:
     pending: list[tuple[yaml.Node | None, tuple[str, ...]]] = [(root, ())]
     for visited, (node, keys) in enumerate(pending):
         if visited + len(pending) > 2 * MAX_CONFIG_NODES or len(keys) > MAX_CONFIG_DEPTH:
-            raise TilewrightError(
-                f"{origin}: is nested too deeply, or its aliases expand too far. Flatten it."
-            )
+            raise TilewrightError(f"{origin}: is nested too deeply, or its aliases expand too far. Trim it.")
         if isinstance(node, yaml.SequenceNode):
             pending.extend((item, (*keys, str(index))) for index, item in enumerate(node.value))
         elif isinstance(node, yaml.MappingNode):

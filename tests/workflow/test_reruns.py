@@ -1,0 +1,171 @@
+import os
+import shutil
+import sys
+
+import numpy as np
+from support.projects import CHECKOUT, Project, random_matrix
+
+PRODUCT = {"left": "a.npy", "right": "b.npy", "until": "replay"}
+BUFFERS = {"buffers": "buffers.csv"}
+WHOLE_PRODUCT = {"p/manifest", "p/gemm", "p/replay"}
+
+
+def overwrite_keeping_times(path, array):
+    before = path.stat()
+    np.save(path, array)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+
+
+def blocks_computed(project, job):
+    return project.read(f"{job}/logs/gemm.metrics.json")["blocks_computed"]
+
+
+def test_new_content_reruns_its_own_job_and_old_content_costs_no_block(project):
+    first, second, right = np.load(project / "a.npy"), random_matrix(5, 40, 40), np.load(project / "b.npy")
+    project.configure(p=PRODUCT, m=BUFFERS)
+    project.run()
+    original = project.artifacts()
+
+    overwrite_keeping_times(project / "a.npy", second)
+    assert project.run() == WHOLE_PRODUCT
+    assert np.array_equal(project.product("p"), second @ right)
+    assert blocks_computed(project, "p") == 1
+
+    overwrite_keeping_times(project / "a.npy", first)
+    assert project.run() == WHOLE_PRODUCT
+    assert blocks_computed(project, "p") == 0
+    assert project.artifacts() == original
+
+
+def test_exchanged_inputs_and_values_rerun_even_without_snakemakes_memory(project):
+    def learner(width, epochs):
+        return {"mlp": {"optimizer": "sgd", "width": width, "epochs": epochs}, "until": "score"}
+
+    project.configure(p=PRODUCT, net=learner(4, 8))
+    project.run()
+    project.configure(p=PRODUCT | {"left": "b.npy", "right": "a.npy"}, net=learner(8, 4))
+    shutil.rmtree(project / ".snakemake")
+    for receipt in project.folder.glob("results/**/*.receipt.json"):
+        os.utime(receipt, (4e9, 4e9))
+    assert project.run() == WHOLE_PRODUCT | {"net/manifest", "net/score"}
+    assert np.array_equal(project.product("p"), np.load(project / "b.npy") @ np.load(project / "a.npy"))
+    assert project.read("net/score.json")["configuration"]["width"] == 8
+
+
+def test_what_changes_no_content_reruns_nothing(project):
+    np.save(project / "b.npy", random_matrix(6, 40, 10_000))  # Past the size up to which Snakemake hashes.
+    project.configure(p=PRODUCT | {"shards": 2}, m=BUFFERS)
+    project.run(env={"PYTHONHASHSEED": "1"})
+
+    for path in (project / "b.npy", project / "buffers.csv", project / "results/p/product.npy"):
+        path.touch()
+    (project / "a.npy").rename(project / "renamed.npy")
+    reordered = dict(reversed((PRODUCT | {"left": "renamed.npy", "shards": 2, "memory": "0.5GiB"}).items()))
+    project.configure(m=BUFFERS, p=reordered)
+    project.folder = project.folder.rename(project.folder.with_name("moved"))
+    for options in (["--dry-run"], []):
+        project.run(*options, env={"PYTHONHASHSEED": "2"})
+        assert "Nothing to be done" in project.output
+    shutil.rmtree(project / ".snakemake")
+    project.run()
+    assert "Nothing to be done" in project.output
+
+
+def test_jobs_come_change_and_go_alone(project):
+    project.configure(p=PRODUCT, m=BUFFERS)
+    project.run()
+    project.configure(p=PRODUCT, m=BUFFERS | {"capacity": 100}, new=BUFFERS)
+    assert project.run() == {"m/allocate", "new/manifest", "new/allocate"}
+    assert not (project / "results/m/placed.csv").exists()
+    project.configure(renamed=PRODUCT, new=BUFFERS)
+    assert project.run() == {"renamed/manifest", "renamed/gemm", "renamed/replay"}
+    assert blocks_computed(project, "renamed") == 0
+    project.configure(new=BUFFERS)
+    assert project.run() == set()
+    assert list(project.summary()) == ["new"]
+
+
+def test_changed_code_reruns_the_stages_that_use_it(project, tmp_path):
+    for name in ("src", "workflow", "profiles"):
+        shutil.copytree(CHECKOUT / name, tmp_path / "copy" / name)
+    shutil.copy(CHECKOUT / "Snakefile", tmp_path / "copy")
+    project.configure(p=PRODUCT, m=BUFFERS)
+    project.run()
+
+    project.command = [sys.executable, "-m", "snakemake", "--snakefile", tmp_path / "copy/Snakefile"]
+    reinstalled = {"PYTHONPATH": str(tmp_path / "copy/src")}
+    assert project.run(env=reinstalled) == set()
+    with (tmp_path / "copy/src/tilewright/replay/verdict.py").open("a") as source:
+        source.write("EDITED = True\n")
+    assert project.run(env=reinstalled) == {"p/replay"}
+
+
+def test_deleted_and_edited_artifacts_are_restored(project):
+    project.configure(p=PRODUCT, m=BUFFERS, n=BUFFERS)
+    project.run()
+    original = project.artifacts()
+
+    overwrite_keeping_times(project / "results/p/product.npy", random_matrix(7, 40, 40))
+    (project / "results/m/placed.csv").unlink()
+    (project / "results/n/manifest.receipt.json").write_bytes(original["n/manifest.receipt.json"] + b" ")
+    shutil.rmtree(project / "results/store")
+    damaged = project.artifacts()
+    project.run("--dry-run")
+    assert "rule replay" in project.output
+    assert project.artifacts() == damaged
+    assert project.run() == {"p/replay", "m/allocate", "n/manifest", "n/allocate"}
+    assert project.artifacts() == original
+
+    (project / "results/summary.csv").write_text("edited")
+    assert project.run() == set()
+    assert project.artifacts() == original
+
+
+def test_one_bad_job_leaves_no_old_result_and_stops_no_other(project):
+    project.configure(p=PRODUCT)
+    project.run()
+    np.save(project / "a.npy", np.ones((3, 5), int))
+    project.configure(p=PRODUCT, m=BUFFERS)
+    project.run(ok=False)
+
+    rows = project.summary()
+    assert (rows["m"]["status"], rows["p"]["status"], rows["p"]["stage"]) == ("ok", "failed", "manifest")
+    assert "a.npy is 3×5 and b.npy is 40×40" in rows["p"]["reason"]
+    assert rows["p"]["reason"] in project.output
+    assert rows["p"]["output_root"] is None
+    assert [path.name for path in (project / "results/p").iterdir()] == ["logs"]
+
+    np.save(project / "a.npy", np.ones((3, 40), int))
+    assert project.run() == WHOLE_PRODUCT
+    assert project.summary()["p"]["status"] == "ok"
+
+
+def test_sweeps_and_globs(project):
+    (project / "tiles").mkdir()
+    for name in ("one.csv", "it's two.csv"):
+        shutil.copy(project / "buffers.csv", project / "tiles" / name)
+    learner = {"mlp": {"optimizer": "sgd", "epochs": 1}, "until": "score", "sweep": {"mlp.width": [2, 3]}}
+    project.configure(chip={"buffers": "tiles/*.csv"}, net=learner)
+    project.run()
+    assert list(project.summary()) == ["chip-it_s two", "chip-one", "net-mlp.width=2", "net-mlp.width=3"]
+    lines = (project / "results/summary.csv").read_text().splitlines()
+    assert lines[0].startswith("job,mlp.width,kind,")
+    assert lines[4].startswith("net-mlp.width=3,3,mlp,ok,")
+
+
+def test_artifacts_do_not_depend_on_folder_cores_or_shards(project, tmp_path):
+    job = {
+        "left": {"fill": "sequence", "shape": [1500, 700]},
+        "right": {"fill": "sequence", "shape": [700, 1500]},
+    }
+    job |= {"memory": "16MiB", "until": "replay"}
+    project.configure(p=job)
+    project.run()
+    other = Project(tmp_path / "other")
+    other.configure(p=job | {"shards": 3})
+    assert other.run("--cores", "1") > {"p/gemm.0", "p/gemm.2", "p/replay.0", "p/replay.2"}
+    assert other.artifacts() == project.artifacts()
+    computed = [other.read(f"p/logs/gemm.{shard}.metrics.json")["blocks_computed"] for shard in range(3)]
+    assert sum(computed) == blocks_computed(project, "p") > 1
+    assert blocks_computed(other, "p") == 0

@@ -1,0 +1,56 @@
+import os
+import shutil
+
+import pytest
+from support.projects import CHECKOUT, Project
+
+# The test cluster has no accounting, and nobody else to be polite to.
+TEST_CLUSTER = [
+    *("--profile", CHECKOUT / "profiles/slurm", "--max-threads", "1"),
+    *("--slurm-no-account", "--slurm-status-command", "squeue"),
+    *("--slurm-init-seconds-before-status-checks", "1", "--seconds-between-status-checks", "1"),
+]
+
+
+@pytest.fixture
+def on_slurm(project):
+    if not (shutil.which("slurmctld") and os.geteuid() == 0):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root and Debian's slurm-wlm")
+    cluster = Project(project.folder.with_name("on the cluster"))
+    shutil.copytree(project.folder, cluster.folder, dirs_exist_ok=True)
+    cluster.command = [CHECKOUT / "scripts/with-slurm", *cluster.command, *TEST_CLUSTER]
+    return cluster
+
+
+def test_a_cluster_gives_the_bytes_of_a_local_run(project, on_slurm):
+    product = {
+        "left": {"fill": "sequence", "shape": [1500, 700]},
+        "right": {"fill": "sequence", "shape": [700, 1500]},
+    }
+    product |= {"memory": "16MiB", "until": "replay"}
+    others = {
+        "program": {"program": "sum-of-squares.json", "tape": "tape.npy"},
+        "tile": {"buffers": "tile*.json", "sweep": {"capacity": [957440]}},
+    }
+    for place, shards in ((project, 1), (on_slurm, 2)):
+        shutil.copy(CHECKOUT / "config/tile-92.json", place / "tile 92.json")
+        place.configure(product=product | {"shards": shards}, **others)
+        place.run()
+    assert on_slurm.output.count("has been submitted with SLURM jobid") == 9
+    assert on_slurm.artifacts() == project.artifacts()
+
+
+def test_a_job_that_slurm_kills_is_retried_and_resumes(on_slurm):
+    square = {"fill": "sequence", "shape": [6000, 6000]}
+    on_slurm.configure(p={"left": square, "right": square, "memory": "16MiB", "until": "gemm"})
+    # Slurm's shortest time limit is a minute. Cancelling sends the same signals without the wait.
+    (on_slurm / "kill-once").write_text("""
+        (until ls results/store/checkpoints/*/*.block &> /dev/null; do sleep 0.05; done; scancel --me) &
+        exec "$@"
+    """)
+    on_slurm.command[1:1] = ["bash", "kill-once"]
+    on_slurm.run()
+    assert on_slurm.output.count("has been submitted with SLURM jobid") == 2
+    metrics = on_slurm.read("p/logs/gemm.metrics.json")
+    assert metrics["blocks_reused"] > 0
+    assert metrics["blocks_computed"] > 0
