@@ -8,6 +8,9 @@ from tilewright.errors import TilewrightError
 from tilewright.files import MIB, format_bytes
 from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest
 
+FRAME_ELEMENTS = 1 << 16  # A checkpoint is compressed in frames of at most so many values.
+KEY_BYTES = 256  # What is kept in memory about each block.
+
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
@@ -16,6 +19,11 @@ def ceil_div(dividend: int, divisor: int) -> int:
 def cut(whole: range, size: int) -> Iterator[range]:
     """Consecutive parts of `size`, the last of which may be shorter."""
     return (whole[start : start + size] for start in range(0, len(whole), size))
+
+
+def frame_rows(product_columns: int) -> int:
+    """So many that the frames side by side in a band make up a short run of the whole product."""
+    return max(1, FRAME_ELEMENTS // product_columns)
 
 
 def budget_too_small(memory: int, least: int, alternatives: str = "") -> TilewrightError:
@@ -91,10 +99,10 @@ class Tiling:
         )
 
     @property
-    def buffer_bytes(self) -> int:
-        return ELEMENT_BYTES * sum(self.buffer_elements)
+    def memory_bytes(self) -> int:
+        return ELEMENT_BYTES * sum(self.buffer_elements) + KEY_BYTES * self.block_count
 
-    def block_reads(self, left: Manifest, right: Manifest) -> tuple[int, int]:
+    def _block_reads(self, left: Manifest, right: Manifest) -> tuple[int, int]:
         """The most bytes of left and of right chunks that one block reads."""
         left_panels = ceil_div(self.block_depth, self.left_panel_depth)
         left_step = gcd(self.left_panel_depth, self.block_depth)
@@ -106,7 +114,7 @@ class Tiling:
         """The most chunk bytes that one process reads. A panel that is still in memory is not read again."""
         bands, _, _ = self.counts
         _, depth, columns = self.shape
-        left_bytes, right_bytes = self.block_reads(left, right)
+        left_bytes, right_bytes = self._block_reads(left, right)
         left_reads = bands if self.left_panel_depth == depth else self.block_count
         right_is_whole = (self.right_panel_depth, self.right_panel_columns) == (depth, columns)
         return left_bytes * left_reads + right_bytes * (1 if right_is_whole else self.block_count)

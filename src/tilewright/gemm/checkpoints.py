@@ -7,9 +7,9 @@ digest of the key, the frame's number and its data, and that data: int32 values 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from io import FileIO
 from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import zstandard
@@ -17,15 +17,12 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.files import KIB
-from tilewright.gemm.blocks import Block, cut
+from tilewright.gemm.blocks import FRAME_ELEMENTS, Block, cut, frame_rows
 from tilewright.gemm.panels import chunks_under
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
 from tilewright.tensors.disk import open_regular, publish, sweep_files
 from tilewright.tensors.store import Store, Tensor
-
-FRAME_ELEMENTS = 64 * KIB
 
 _VERSION_LINE = b"tilewright.checkpoint/1\n"
 _FRAME_HEAD = struct.Struct("<I32s")
@@ -53,11 +50,6 @@ def checkpoint_keys(plan: Plan, left: Tensor, right: Tensor) -> list[str]:
         ).hexdigest()
         for block in plan.tiling.blocks()
     ]
-
-
-def frame_rows(product_columns: int) -> int:
-    """So many that the frames side by side in a band make up a short run of the whole product."""
-    return max(1, FRAME_ELEMENTS // product_columns)
 
 
 def checkpoint_path(store: Store, key: str) -> Path:
@@ -130,7 +122,7 @@ class Checkpoint:
             for columns in cut(range(len(self.block.columns)), FRAME_ELEMENTS):
                 yield rows, columns
 
-    def _read_frame(self, file: FileIO, number: int) -> bytes | None:
+    def _read_frame(self, file: BinaryIO, number: int) -> bytes | None:
         head = file.read(_FRAME_HEAD.size)
         if len(head) < _FRAME_HEAD.size:
             return None

@@ -9,8 +9,8 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from tilewright.gemm.blocks import Block, cut
-from tilewright.gemm.checkpoints import FRAME_ELEMENTS, Checkpoint, checkpoint_keys, frame_rows
+from tilewright.gemm.blocks import FRAME_ELEMENTS, Block, cut, frame_rows
+from tilewright.gemm.checkpoints import Checkpoint, checkpoint_keys
 from tilewright.gemm.kernel.multiply import Multiplier
 from tilewright.gemm.panels import PanelReader
 from tilewright.gemm.plan import Plan

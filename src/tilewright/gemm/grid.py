@@ -5,8 +5,9 @@ The costs are fixed estimates in picoseconds, never measurements, so that a plan
 
 from collections.abc import Iterator
 from itertools import count
+from math import inf, prod
 
-from tilewright.gemm.blocks import Tiling, ceil_div
+from tilewright.gemm.blocks import KEY_BYTES, Tiling, ceil_div, frame_rows
 from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest
 
 _MULTIPLY_ADD = 22
@@ -15,6 +16,7 @@ _ELEMENT_PACKED = 700
 _ELEMENT_UPDATED = 700
 _ELEMENT_CHECKPOINTED = 12_000
 _PANEL = 60_000_000
+_FRAME = 40_000_000
 _BLOCK = 3_000_000_000
 _LONGEST_BLOCK = 4_000_000_000_000
 
@@ -22,66 +24,72 @@ _LONGEST_BLOCK = 4_000_000_000_000
 _BANDS = 8
 _EFFICIENT_ROWS = 512
 _ALIGNMENT = 64
+# A right panel this deep gains nothing from growing out of the cache, unless it is then the only one.
+_DEEP_PANEL = 2048
+_CACHED_PANEL_ELEMENTS = 1 << 20
 
 
-def choose_tiling(left: Manifest, right: Manifest, buffer_bytes: int) -> Tiling:
-    """The best tiling whose buffers take `buffer_bytes` at most."""
-    (rows, depth), columns = left.shape, right.shape[1]
-    room = buffer_bytes // ELEMENT_BYTES
+def choose_tiling(left: Manifest, right: Manifest, memory: int) -> Tiling | None:
+    """The best tiling whose `memory_bytes` are `memory` at most."""
+    rows, _, columns = shape = (*left.shape, right.shape[1])
     tallest = min(rows, max(_EFFICIENT_ROWS, _aligned(ceil_div(rows, _BANDS))))
-    # Each slice of depth stores a whole set of sums: allow twice the inputs' size on disk.
-    most_slices = min(depth, max(1, 2 * depth * (rows + columns) // (rows * columns)))
-    best: tuple[tuple[int, int], Tiling] | None = None
+    best_cost, best = inf, None
     for block_columns in _sizes(columns, columns):
         for block_rows in _sizes(rows, tallest):
-            if best and best[0] < (
-                _LONGEST_BLOCK,
-                _least_cost((rows, depth, columns), block_rows, block_columns),
-            ):
+            if best_cost <= _least_cost(shape, block_rows, block_columns):
                 break
-            for slices in _doubling(most_slices):
-                block = block_rows, ceil_div(depth, slices), block_columns
-                tilings = list(_panel_choices((rows, depth, columns), block, room))
-                if not tilings:
-                    break
-                ranked = min(
-                    ((_rank(tiling, left, right), tiling) for tiling in tilings), key=lambda pair: pair[0]
-                )
-                best = ranked if best is None or ranked[0] < best[0] else best
-                if ranked[0][0] == _LONGEST_BLOCK:
-                    break
-    assert best, "a 1×1 block fits any budget"
-    return best[1]
+            for cost, tiling in _priced_tilings(left, right, block_rows, block_columns, memory):
+                if cost < best_cost:
+                    best_cost, best = cost, tiling
+    return best
 
 
-def _panel_choices(shape: tuple[int, int, int], block: tuple[int, int, int], room: int) -> Iterator[Tiling]:
+def _priced_tilings(
+    left: Manifest, right: Manifest, block_rows: int, block_columns: int, memory: int
+) -> Iterator[tuple[int, Tiling]]:
+    """Blocks span the whole depth unless that makes them too long. Overlong ones cost more in proportion."""
+    rows, depth, columns = shape = (*left.shape, right.shape[1])
+    # Each slice of depth stores a whole set of sums: allow them twice the inputs' size on disk.
+    most_slices = min(depth, max(1, 2 * depth * (rows + columns) // (rows * columns)))
+    for slices in _doubling(most_slices):
+        shortest = 0
+        for tiling in _panel_choices(shape, (block_rows, ceil_div(depth, slices), block_columns), memory):
+            cost = _cost(tiling, left, right)
+            block_cost = cost // tiling.block_count
+            shortest = min(shortest or block_cost, block_cost)
+            yield cost * max(block_cost, _LONGEST_BLOCK) // _LONGEST_BLOCK, tiling
+        if shortest <= _LONGEST_BLOCK:
+            return
+
+
+def _panel_choices(shape: tuple[int, int, int], block: tuple[int, int, int], memory: int) -> Iterator[Tiling]:
     """For each depth of right panel, the deepest left panel that fits beside it."""
     rows, depth, columns = block
-    room -= rows * columns
+    room = (memory - KEY_BYTES * prod(map(ceil_div, shape, block))) // ELEMENT_BYTES - rows * columns
     for right_depth in _doubling(depth):
         if right_depth * (rows + columns) > room:
             return
+        if _DEEP_PANEL < right_depth < depth and right_depth * columns > _CACHED_PANEL_ELEMENTS:
+            continue
         fitting = (room - right_depth * columns) // rows
         left_depth = depth if fitting >= depth else fitting // right_depth * right_depth
         even_depth = ceil_div(ceil_div(depth, ceil_div(depth, left_depth)), right_depth) * right_depth
         yield Tiling(shape, *block, min(depth, even_depth), right_depth, columns)
 
 
-def _rank(tiling: Tiling, left: Manifest, right: Manifest) -> tuple[int, int]:
-    """First by how far a block is too long, then by the cost of the whole product."""
+def _cost(tiling: Tiling, left: Manifest, right: Manifest) -> int:
     rows, _, columns = tiling.shape
     bands, slices, strips = tiling.counts
     panels = slices * ceil_div(tiling.block_depth, tiling.right_panel_depth)
-    cost = (
+    return (
         _least_cost(tiling.shape, tiling.block_rows, tiling.block_columns)
         + _BYTE_READ * tiling.read_bound(left, right)
         + _ELEMENT_UPDATED * rows * columns * panels
         + _ELEMENT_CHECKPOINTED * rows * columns * (slices - 1)
         + _PANEL * bands * strips * panels
         + _BLOCK * bands * strips * (slices - 1)
-        + _BYTE_READ * tiling.buffer_bytes  # Memory costs time when it is first touched.
+        + _BYTE_READ * tiling.memory_bytes  # Memory costs time when it is first touched.
     )
-    return max(cost // tiling.block_count, _LONGEST_BLOCK), cost
 
 
 def _least_cost(shape: tuple[int, int, int], block_rows: int, block_columns: int) -> int:
@@ -92,6 +100,7 @@ def _least_cost(shape: tuple[int, int, int], block_rows: int, block_columns: int
         _MULTIPLY_ADD * rows * depth * columns
         + _ELEMENT_PACKED * depth * (rows * strips + columns * bands)
         + _ELEMENT_CHECKPOINTED * rows * columns
+        + _FRAME * strips * ceil_div(rows, frame_rows(columns))
         + _BLOCK * bands * strips
     )
 

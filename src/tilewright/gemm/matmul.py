@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
 from tilewright.gemm.kernel.multiply import Matrix, Multiplier
+from tilewright.gemm.kernel.workspace import USEFUL_WORKSPACE_BYTES
 from tilewright.native.threads import Team, available_cores
 from tilewright.tensors.values import INT32_MAX, INT32_MIN, element_place, to_int32, unfit_value
 
-_WORKSPACE_BYTES = 5 * MIB // 2
 _COPIED_SIDE = 128
 
 
@@ -43,7 +42,7 @@ def _product(left: Matrix, right: Matrix, threads: int) -> Matrix:
         return _with_contiguous_rows(_product(right.T, left.T, threads).T)
     output = np.zeros((len(left), right.shape[1]), np.int32)
     with Team(threads) as team:
-        workspaces = [np.empty(_WORKSPACE_BYTES, np.uint8) for _ in range(threads)]
+        workspaces = [np.empty(USEFUL_WORKSPACE_BYTES, np.uint8) for _ in range(threads)]
         Multiplier(team, workspaces).add_product(
             _with_contiguous_rows(left), _with_contiguous_rows(right), output
         )
@@ -78,9 +77,10 @@ def _with_contiguous_rows(matrix: Matrix) -> Matrix:
     if _has_contiguous_rows(matrix):
         return matrix
     copy = np.empty(matrix.shape, np.int32)
-    width, height = (max(_COPIED_SIDE, _COPIED_SIDE**2 // max(1, other)) for other in matrix.shape)
-    for row in range(0, len(copy), height):
-        for column in range(0, copy.shape[1], width):
+    rows, columns = matrix.shape
+    height, width = (max(_COPIED_SIDE, _COPIED_SIDE**2 // max(1, other)) for other in (columns, rows))
+    for row in range(0, rows, height):
+        for column in range(0, columns, width):
             square = np.s_[row : row + height, column : column + width]
             copy[square] = matrix[square]
     return copy

@@ -4,27 +4,27 @@ A plan depends on shapes, chunk sizes and settings alone. All lanes work on one 
 its buffers, so the blocks are the same for any number of cores.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.files import MIB
-from tilewright.gemm.blocks import Tiling, budget_too_small, ceil_div
+from tilewright.gemm.blocks import KEY_BYTES, Tiling, budget_too_small, ceil_div
 from tilewright.gemm.certificate import product_shape
 from tilewright.gemm.grid import choose_tiling
 from tilewright.gemm.image import derive_image
+from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, USEFUL_WORKSPACE_BYTES
 from tilewright.tensors.manifest import ELEMENT_BYTES
 from tilewright.tensors.store import Tensor
 
 LEAST_GRID_MEMORY = 16 * MIB
-MAX_WORKSPACE_BYTES = 5 * MIB // 2  # For one lane; more is no faster.
 
 _MAX_LANES = 64
-_MEMORY_PER_LANE = 16 * MIB
+_BUDGET_PER_WORKSPACE = 16  # Lanes take an eighth of the budget; the rest makes blocks larger.
 _LANE_RESERVE = MIB  # A stack, a compressor and a compressed frame.
 _RESERVE = MIB  # The interpreter's own objects, and the frames of assembly.
-_BYTES_PER_CHUNK = 64  # Its digest, while the manifest is in memory.
-_BYTES_PER_BLOCK = 256  # Its key.
+_BYTES_PER_CHUNK = 40  # Its digest, while the manifest is in memory.
 _MAX_STRIPED_PANEL = 16 * MIB
 
 
@@ -84,41 +84,52 @@ def make_plan(
     """
     product_shape(left, right)
     if schedule == "grid":
-        return _grid_plan(left, right, memory)
+        if plan := _grid_plan(left, right, memory):
+            return plan
+        raise budget_too_small(memory, _least_grid_memory(left, right))
     if schedule != "striped":
         raise TilewrightError(f"`schedule` is {schedule!r}. Give `grid` or `striped`.")
     image = derive_image(left, right, memory, io_bytes, lanes)
     pieces = image["schedule"]["piece_count"]
     if pieces < lanes and not admitted:
         raise TilewrightError(
-            f"{left.shape[0]} rows on {lanes} lanes make only {pieces} pieces, and other readers of the image "
-            f"may refuse an idle lane. Set `lanes: {pieces}`."
+            f"{left.shape[0]} rows on {lanes} lanes make only {pieces} pieces, and other readers of the "
+            f"image may refuse an idle lane. Set `lanes: {pieces}`."
         )
     return _striped_plan(left, right, image)
 
 
-def _grid_plan(left: Tensor, right: Tensor, memory: int) -> Plan:
-    lane_bytes = _least_workspace(left, right) + _LANE_RESERVE
-    fixed = _fixed_bytes(left, right, MIB)
-    # At least a quarter of the budget is left for the buffers.
-    least = max(LEAST_GRID_MEMORY, ceil_div(4 * (fixed + 2 * lane_bytes), 3))
-    if memory < least:
-        raise budget_too_small(memory, least)
-    lanes = max(2, min(_MAX_LANES, memory // _MEMORY_PER_LANE, (memory - fixed) // (4 * lane_bytes)))
-    room = memory - fixed - lanes * lane_bytes
-    tiling = choose_tiling(left, right, room - room // 16)
-    peak = fixed + lanes * lane_bytes + tiling.buffer_bytes + _BYTES_PER_BLOCK * tiling.block_count
-    if peak > memory:  # Only terabytes under a few MiB have so many keys.
-        raise budget_too_small(memory, _least_workable(left, right, 2 * memory))
-    workspace = lanes * _least_workspace(left, right)
-    extra = max(0, min(memory - peak, lanes * MAX_WORKSPACE_BYTES - workspace))
+def _grid_plan(left: Tensor, right: Tensor, memory: int) -> Plan | None:
+    """None when the budget is too small. Past the floor, that takes hundreds of gigabytes of data."""
+    workspace = _least_workspace(left, right)
+    lanes = max(2, min(_MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
+    fixed = _fixed_bytes(left, right, MIB) + lanes * (workspace + _LANE_RESERVE)
+    tiling = choose_tiling(left, right, memory - fixed) if memory >= LEAST_GRID_MEMORY else None
+    if tiling is None:
+        return None
+    peak = fixed + tiling.memory_bytes
+    spare = max(0, min(memory - peak, lanes * (USEFUL_WORKSPACE_BYTES - workspace)))
     return Plan(
-        "grid", memory, tiling, lanes, workspace + extra, MIB, peak + extra, tiling.read_bound(left, right)
+        schedule="grid",
+        memory=memory,
+        tiling=tiling,
+        max_lanes=lanes,
+        workspace_bytes=lanes * workspace + spare,
+        output_chunk_bytes=MIB,
+        certified_peak_bytes=peak + spare,
+        bytes_read_bound=tiling.read_bound(left, right),
     )
 
 
-def _least_workable(left: Tensor, right: Tensor, memory: int) -> int:
-    return _grid_plan(left, right, memory).memory
+def _least_grid_memory(left: Tensor, right: Tensor) -> int:
+    def is_enough(memory: int) -> bool:
+        return _grid_plan(left, right, memory) is not None
+
+    enough = LEAST_GRID_MEMORY
+    while not is_enough(enough):
+        enough *= 2
+    budgets = range(max(LEAST_GRID_MEMORY, enough // 2), enough + 1, MIB)
+    return budgets[bisect_left(budgets, True, key=is_enough)]
 
 
 def _striped_plan(left: Tensor, right: Tensor, image: dict[str, Any]) -> Plan:
@@ -127,7 +138,7 @@ def _striped_plan(left: Tensor, right: Tensor, image: dict[str, Any]) -> Plan:
     _, depth, columns = shape = product_shape(left, right)
     rows, io_bytes = certificate["rows_per_piece"], certificate["max_io_bytes"]
     peak = certificate["certified_managed_peak_bytes"]
-    room = peak - _fixed_bytes(left, right, io_bytes) - _BYTES_PER_BLOCK * certificate["piece_count"]
+    room = peak - _fixed_bytes(left, right, io_bytes) - KEY_BYTES * certificate["piece_count"]
     room -= ELEMENT_BYTES * rows * (depth + columns)
     lane_bytes = _least_workspace(left, right) + _LANE_RESERVE
     lanes = min(certificate["lanes"], (room - ELEMENT_BYTES) // lane_bytes)
@@ -151,7 +162,7 @@ def _striped_plan(left: Tensor, right: Tensor, image: dict[str, Any]) -> Plan:
 
 
 def _least_workspace(left: Tensor, right: Tensor) -> int:
-    return max(MIB, left.chunk_bytes, right.chunk_bytes)
+    return max(LEAST_WORKSPACE_BYTES, left.chunk_bytes, right.chunk_bytes)
 
 
 def _fixed_bytes(left: Tensor, right: Tensor, output_chunk_bytes: int) -> int:

@@ -15,6 +15,7 @@ class VectorUnit:
     registers: int
     register_class: str | None = None  # the inline assembly constraint of such a register
     pair_multiply: str | None = None  # the intrinsic that multiplies int16 lanes and adds neighbours
+    prefers_pairs: bool = True  # whether 16-bit operands are worth packing in pairs
     target: Target | None = None  # the host, unless a test forces another
 
     def load(self, function: Function) -> Callable[..., None]:
@@ -26,8 +27,8 @@ class VectorUnit:
 AVX512 = VectorUnit("AVX-512", 16, 32, "v", "llvm.x86.avx512.pmaddw.d.512")
 AVX2 = VectorUnit("AVX2", 8, 16, "x", "llvm.x86.avx2.pmadd.wd")
 SSE2 = VectorUnit("SSE2", 4, 16, "x", "llvm.x86.sse2.pmadd.wd")
-NEON = VectorUnit("NEON", 4, 32, "w")
-PORTABLE = VectorUnit("portable", 4, 16)
+NEON = VectorUnit("NEON", 4, 32, "w", prefers_pairs=False)
+PORTABLE = VectorUnit("portable", 4, 16, prefers_pairs=False)
 
 
 def unit_of(target: Target) -> VectorUnit:

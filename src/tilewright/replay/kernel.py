@@ -33,6 +33,11 @@ class Subtractor:
 
 @cache
 def _compiled(unit: VectorUnit) -> Callable[..., None]:
+    return unit.load(subtract_product(unit))
+
+
+def subtract_product(unit: VectorUnit) -> Function:
+    """Copies a slab of left rows and a strip of right columns so that both stay in cache, and sums."""
     code, lanes = Function("subtract_product"), unit.lanes
     residue, left, right, slab = code.pointers("residue left right slab")
     residue_pitch, left_pitch, right_pitch = code.integers("residue_pitch left_pitch right_pitch")
@@ -60,7 +65,7 @@ def _compiled(unit: VectorUnit) -> Callable[..., None]:
                         place.store(
                             place.load(lanes, mask) - (sums + (below * width + offset)).load(lanes), mask
                         )
-    return unit.load(code)
+    return code
 
 
 def _copy(code: Function, source: Pointer, target: Pointer, count: Value, lanes: int) -> None:

@@ -51,6 +51,10 @@ class NormMeter:
 
 @cache
 def _compiled(unit: VectorUnit, of_rows: bool) -> Callable[..., None]:
+    return unit.load(measure_norms(unit, of_rows))
+
+
+def measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
     code, lanes = Function("measure_norms"), unit.lanes
     [panel] = code.pointers("panel")
     largest, *totals = code.pointers("largest magnitudes squares", I64)
@@ -72,7 +76,7 @@ def _compiled(unit: VectorUnit, of_rows: bool) -> Callable[..., None]:
             for total, partial in zip(totals, along, strict=True):
                 (total + row).store(_capped((total + row).load() + _capped_sum(partial.value)))
     largest.store(largest.load().max(peak.value.reduce("umax").convert("zext", I64)))
-    return unit.load(code)
+    return code
 
 
 def _capped(value: Value) -> Value:

@@ -11,7 +11,7 @@ from tilewright.tensors.store import Tensor
 
 _RESERVE = MIB
 _LANE_RESERVE = SLAB_BYTES + MIB // 4
-_BYTES_PER_CHUNK = 64
+_BYTES_PER_CHUNK = 40
 _LEAST_LANE_ROOM = 4 * MIB
 _LEAST_LANE_VOLUME = 1 << 22
 _LARGEST_BUFFERS = 256 * MIB  # For one lane; more is no faster.
@@ -75,7 +75,8 @@ def choose_tile(left: Tensor, right: Tensor, share: Rectangle, room: int) -> Til
             right, depth, size.columns
         )
         updating = right_panels * (2 * size.rows * size.columns + 32768)
-        return -(-height // size.rows) * -(-width // size.columns) * (reading + updating)
+        first_touch = (4 * (size.rows + size.right_depth) + BYTES_PER_LINE) * size.columns
+        return -(-height // size.rows) * -(-width // size.columns) * (reading + updating) + first_touch
 
     return min(choices, key=bytes_moved, default=None)
 

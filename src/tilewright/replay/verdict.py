@@ -77,8 +77,7 @@ class Verdict:
 
     def as_json(self) -> dict[str, Any]:
         """The form in which a shard hands over its verdict."""
-        fields = {name: _as_lists(value) for name, value in asdict(self).items()}
-        return {"format": "tilewright.verdict/1", **fields}
+        return {name: _as_lists(value) for name, value in asdict(self).items()}
 
     @staticmethod
     def from_json(document: dict[str, Any]) -> "Verdict":

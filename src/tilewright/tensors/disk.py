@@ -11,23 +11,28 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tilewright.errors import TilewrightError
-from tilewright.files import atomic_write, format_bytes
+from tilewright.files import KIB, atomic_write, format_bytes
+
+_COMPARED_BYTES = 64 * KIB
 
 
-def open_regular(path: Path) -> io.FileIO:
-    """Open a stored file, unbuffered. A link, a pipe or a folder in its place raises OSError."""
+def open_regular(path: Path) -> io.BufferedReader:
+    """Open a stored file. A link, a pipe or a folder in its place raises OSError."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise OSError(errno.EINVAL, "Not a regular file")
-    return io.FileIO(descriptor)
+    return os.fdopen(descriptor, "rb")
 
 
-def read_fully(file: io.FileIO, buffer: memoryview) -> bool:
-    """Fill `buffer`, and say whether the file had that many bytes left."""
-    while buffer and (count := file.readinto(buffer)):
-        buffer = buffer[count:]
-    return not buffer
+def holds_exactly(file: BinaryIO, parts: Iterable[bytes | memoryview]) -> bool:
+    """Whether the rest of a file is these parts, and no more."""
+    for part in parts:
+        for start in range(0, len(part), _COMPARED_BYTES):
+            expected = bytes(part[start : start + _COMPARED_BYTES])
+            if file.read(len(expected)) != expected:
+                return False
+    return not file.read(1)
 
 
 @contextmanager

@@ -3,20 +3,24 @@
 import json
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 from blake3 import blake3
 
-from tilewright.files import MIB
+from tilewright.files import KIB, MIB
+from tilewright.tensors.disk import holds_exactly
 
 ELEMENT_BYTES = 4
 MAX_CHUNK_BYTES = 16 * MIB
 
 _CHUNK_DOMAIN = b"rarecomp-mfenx/tensor-chunk/v1\0"
 _ROOT_DOMAIN = b"rarecomp-mfenx/chunked-tensor-manifest/v1\0"
+_DIGEST_BYTES = 32
+_HEAD_BYTES = 512
+_READ_BYTES = 64 * KIB
 _GEOMETRY = re.compile(rb'"shape":\[(\d{1,18}),(\d{1,18})\].{,80}"chunk_bytes":(\d{1,8}),')
 _CHUNK_DIGEST = re.compile(rb'"digest":"([0-9a-f]{64})"')
 
@@ -34,13 +38,35 @@ def matrix_type(rows: int, columns: int) -> dict[str, Any]:
     return {"element": "i32", "shape": [rows, columns]}
 
 
+class Digests(Sequence[str]):
+    """Hexadecimal digests, held in 32 bytes each so that a terabyte's worth fits a small budget."""
+
+    def __init__(self, digests: Iterable[str]) -> None:
+        self._packed = bytearray()
+        for digest in digests:
+            self._packed += bytes.fromhex(digest)
+
+    def __len__(self) -> int:
+        return len(self._packed) // _DIGEST_BYTES
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        start = range(len(self))[index] * _DIGEST_BYTES
+        return self._packed[start : start + _DIGEST_BYTES].hex()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Digests) and self._packed == other._packed
+
+    def __hash__(self) -> int:
+        return hash(bytes(self._packed))
+
+
 @dataclass(frozen=True)
 class Manifest:
     """A matrix's shape, and the digests of the equal-sized chunks that hold its rows end to end."""
 
     shape: tuple[int, int]
     chunk_bytes: int
-    chunk_digests: tuple[str, ...]
+    chunk_digests: Sequence[str]
 
     @property
     def byte_length(self) -> int:
@@ -65,13 +91,10 @@ class Manifest:
 
     def encode(self) -> bytes:
         """The one valid content of the manifest's file."""
-        encoded = bytearray()
-        for part in self._encoded_parts():
-            encoded += part
-        return bytes(encoded)
+        return b"".join(self.encoded_parts())
 
-    def _encoded_parts(self) -> Iterator[bytes]:
-        # Written chunk by chunk: a tree of JSON objects would take several times the memory.
+    def encoded_parts(self) -> Iterator[bytes]:
+        """The same, a chunk's entry at a time."""
         head = {
             "schema_version": 1,
             "ty": matrix_type(*self.shape),
@@ -86,13 +109,23 @@ class Manifest:
         yield f'],"content_root":"{self.root}"}}'.encode()
 
 
-def decode_manifest(data: bytes) -> Manifest | None:
-    """The manifest whose file is exactly `data`, if any: it is derived again from its free choices."""
-    if not (geometry := _GEOMETRY.search(data)):
+def read_manifest(file: BinaryIO) -> Manifest | None:
+    """The manifest whose file is exactly this one, if any: it is derived again from its free choices."""
+    if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))):
         return None
     rows, columns, chunk_bytes = map(int, geometry.groups())
-    digests = tuple(match[1].decode() for match in _CHUNK_DIGEST.finditer(data))
-    manifest = Manifest((rows, columns), chunk_bytes, digests)
-    if not 1 <= chunk_bytes <= MAX_CHUNK_BYTES or len(digests) != -(-manifest.byte_length // chunk_bytes):
+    file.seek(0)
+    manifest = Manifest((rows, columns), chunk_bytes, Digests(_digests_in(file)))
+    if not 1 <= chunk_bytes <= MAX_CHUNK_BYTES:
         return None
-    return manifest if manifest.encode() == data else None
+    if len(manifest.chunk_digests) != -(-manifest.byte_length // chunk_bytes):
+        return None
+    file.seek(0)
+    return manifest if holds_exactly(file, manifest.encoded_parts()) else None
+
+
+def _digests_in(file: BinaryIO) -> Iterator[str]:
+    unfinished = b""
+    while text := file.read(_READ_BYTES):
+        entries, _, unfinished = (unfinished[-_HEAD_BYTES:] + text).rpartition(b"}")
+        yield from (digest.decode() for digest in _CHUNK_DIGEST.findall(entries))

@@ -1,8 +1,7 @@
 """The content-addressed store of matrices. No byte leaves it without its digest having been checked."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.files import KIB, MIB
-from tilewright.tensors.disk import open_regular, publish, read_fully, sweep_files
-from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest, chunk_digest, decode_manifest
+from tilewright.files import MIB
+from tilewright.tensors.disk import holds_exactly, open_regular, publish, sweep_files
+from tilewright.tensors.manifest import ELEMENT_BYTES, Digests, Manifest, chunk_digest, read_manifest
 
 _DIGEST = re.compile("[0-9a-f]{64}")
-_COMPARED_BYTES = 64 * KIB
 
 
 class DamagedTensorError(TilewrightError):
@@ -41,7 +39,7 @@ class Tensor(Manifest):
         chunk = buffer[: self.chunk_length(index)]
         try:
             with open_regular(path) as file:
-                whole = os.fstat(file.fileno()).st_size == len(chunk) and read_fully(file, chunk)
+                whole = file.readinto(chunk) == len(chunk) and not file.read(1)
         except OSError as error:
             raise DamagedTensorError(self.root, path, f"cannot be read ({error.strerror})") from None
         if not whole:
@@ -82,26 +80,15 @@ class Store:
         A piece may have any length, and its buffer may be reused once the next is asked for.
         """
         rows, columns = map(int, shape)
-        digests = []
-        length = 0
-        for chunk in _cut_into_chunks(pieces, chunk_bytes):
-            digests.append(self.put_chunk(chunk))
-            length += len(chunk)
-        if length != ELEMENT_BYTES * rows * columns:
-            raise ValueError(f"{length // ELEMENT_BYTES} elements were given for {rows}×{columns}")
-        return self.commit((rows, columns), chunk_bytes, digests)
-
-    def put_chunk(self, chunk: memoryview) -> str:
-        """Store one chunk's bytes and return their digest."""
-        digest = chunk_digest(chunk)
-        _ensure_content(self.chunk_path(digest), chunk)
-        return digest
-
-    def commit(self, shape: tuple[int, int], chunk_bytes: int, digests: Iterable[str]) -> Tensor:
-        """Publish the manifest of a matrix whose chunks are all stored."""
-        tensor = Tensor(shape, chunk_bytes, tuple(digests), self)
-        _ensure_content(self.manifest_path(tensor.root), memoryview(tensor.encode()))
+        chunks = _cut_into_chunks(pieces, ELEMENT_BYTES * rows * columns, chunk_bytes)
+        tensor = Tensor((rows, columns), chunk_bytes, Digests(map(self._put_chunk, chunks)), self)
+        _ensure_content(self.manifest_path(tensor.root), tensor.encoded_parts)
         return tensor
+
+    def _put_chunk(self, chunk: memoryview) -> str:
+        digest = chunk_digest(chunk)
+        _ensure_content(self.chunk_path(digest), lambda: [chunk])
+        return digest
 
     def open(self, root: str) -> Tensor:
         """The tensor with this manifest root. Its chunks are checked as they are read."""
@@ -110,7 +97,7 @@ class Store:
         path = self.manifest_path(root)
         try:
             with open_regular(path) as file:
-                manifest = decode_manifest(file.readall())
+                manifest = read_manifest(file)
         except OSError as error:
             raise DamagedTensorError(root, path, f"cannot be read ({error.strerror})") from None
         if manifest is None or manifest.root != root:
@@ -127,14 +114,15 @@ class Store:
         return sweep_files(folders, lambda path: path.stem in needed, dry_run)
 
 
-def _cut_into_chunks(pieces: Iterable[NDArray[np.int32]], chunk_bytes: int) -> Iterator[memoryview]:
+def _cut_into_chunks(
+    pieces: Iterable[NDArray[np.int32]], length: int, chunk_bytes: int
+) -> Iterator[memoryview]:
     """Whole chunks inside a piece are passed on without a copy."""
     pending = np.empty(chunk_bytes, np.uint8).data
     filled = 0
     for piece in pieces:
-        data = (
-            np.ascontiguousarray(piece.astype("<i4", casting="safe", copy=False)).ravel().view(np.uint8).data
-        )
+        data = piece.astype("<i4", casting="safe", copy=False).ravel().view(np.uint8).data
+        length -= len(data)
         while data:
             part, data = data[: chunk_bytes - filled], data[chunk_bytes - filled :]
             if len(part) == chunk_bytes:
@@ -144,23 +132,16 @@ def _cut_into_chunks(pieces: Iterable[NDArray[np.int32]], chunk_bytes: int) -> I
             filled = (filled + len(part)) % chunk_bytes
             if not filled:
                 yield pending
+    if length:
+        raise ValueError(f"the pieces differ from the shape by {-length // ELEMENT_BYTES} elements")
     if filled:
         yield pending[:filled]
 
 
-def _ensure_content(path: Path, content: memoryview) -> None:
+def _ensure_content(path: Path, parts: Callable[[], Iterable[bytes | memoryview]]) -> None:
+    with suppress(OSError), open_regular(path) as present:
+        if holds_exactly(present, parts()):
+            return
     # Not synced: a file torn by a power cut fails its digest, and is then stored again.
-    if not _has_content(path, content):
-        with publish(path) as file:
-            file.write(content)
-
-
-def _has_content(path: Path, content: memoryview) -> bool:
-    try:
-        with open_regular(path) as file:
-            for start in range(0, len(content), _COMPARED_BYTES):
-                if file.read(_COMPARED_BYTES) != content[start : start + _COMPARED_BYTES].tobytes():
-                    return False
-            return not file.read(1)
-    except OSError:
-        return False
+    with publish(path) as file:
+        file.writelines(parts())

@@ -26,7 +26,7 @@ _LINE_WORDS = 16
 
 
 class Multiplier:
-    """Adds products to matrices, using no memory but one workspace of 512 KiB or more for each lane."""
+    """Adds products to matrices, using no memory but one workspace for each lane."""
 
     def __init__(
         self, team: Team, workspaces: list[NDArray[np.uint8]], unit: VectorUnit | None = None
@@ -88,7 +88,8 @@ class Multiplier:
 
     def _add_packed(self, left: Matrix, right: Matrix, output: Matrix, workspace: Matrix) -> None:
         shape = len(left), len(right), right.shape[1]
-        bits = self._magnitude_bits(left, right) if min(output.shape) >= _MIN_NARROW_SIDE else 31
+        may_be_narrow = self._unit.prefers_pairs and min(output.shape) >= _MIN_NARROW_SIDE
+        bits = self._magnitude_bits(left, right) if may_be_narrow else 31
         narrow = bits <= _NARROW_BITS
         # Each level of Strassen's method adds a bit to the packed sums.
         levels = min(strassen_levels(*shape, narrow), _NARROW_BITS - bits if narrow else MAX_LEVELS)

@@ -21,7 +21,7 @@ from tilewright.native.vectors import VectorUnit
 _LINE_WORDS = 16
 _RIGHT_BLOCK_BYTES = 256 * KIB  # Half of a small level-2 cache.
 _UNROLLED_STEPS = 4
-_PREFETCHED_ROWS = 8
+_PREFETCHED_ROWS = 6
 _DEPTH = 512
 
 _Tile = list[list[Variable]]
@@ -154,7 +154,7 @@ class _Generator:
             pair_products = Variable(code.zeros(lanes))
 
             def pack(k: Value, loads: list[tuple[Value | int, Value | None]]) -> None:
-                sums = self.summed(self.left, values + k, loads, self.left.pitch * 2)
+                sums = self.summed(self.left, values + k, loads, self.left.pitch)
                 for vector, (offset, _) in zip(sums, loads, strict=True):
                     if layout.narrow:
                         (packed.of(I16) + k + offset).store(vector.convert("trunc", I16))
