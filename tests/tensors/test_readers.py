@@ -251,6 +251,7 @@ def test_rows_longer_than_a_fragment(read, delimiter, cell):
         ("#N/A,2\n1,2\n", "row 0, column 0"),
         ("1,2,x\n4,5,6\n", "could be a header or data"),
         ("1,2\nTotal,3\n", "line 2"),
+        ("a,b,c\n1,2,\n3,4,\n", "the column 'c' has no value"),
         ("", "holds no numbers"),
         ("a,b\n", "no row of numbers"),
         (pickle.dumps(VALUES), "pickles are never loaded"),

@@ -19,6 +19,7 @@ from tilewright.tensors.readers.table_layout import (
     detect_layout,
     is_blank,
     is_comment,
+    is_label,
     split_cells,
 )
 from tilewright.text import detect_encoding
@@ -133,9 +134,13 @@ class _RowParser:
                 values.append(parse_cell(cell, self._source.decimal, point_may_group=point_may_group))
         except CellError as error:
             column = first_column + len(values)
-            names_rows = column == 0 and cell.strip()[:1].isalpha() and not self._layout.has_index
+            hint = ""
+            if column == 0 and is_label(cell) and not self._layout.has_index:
+                hint = " If the first column names the rows, set `index: true`."
+            elif self.rows == 0 and any(character.isalpha() for character in cell):
+                hint = " If this line is a title, set `skip_rows`."
             raise TilewrightError(
                 f"{self._source.name}, line {self._line}, row {self.rows}, column {column} (counted from 0): "
-                f"{error}{' If the first column names the rows, set `index: true`.' if names_rows else ''}"
+                f"{error}{hint}"
             ) from None
         return values

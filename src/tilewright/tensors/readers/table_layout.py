@@ -35,6 +35,10 @@ def split_cells(text: str, delimiter: str) -> list[str]:
     return text.split(None if delimiter == WHITESPACE else delimiter)
 
 
+def is_label(cell: str) -> bool:
+    return not _VALUE.fullmatch(cell.strip())
+
+
 def is_blank(text: str) -> bool:
     return not text.strip(f'{_DELIMITERS} "\n\xa0\x1a')
 
@@ -59,6 +63,13 @@ def detect_layout(sample: list[Line], source: MatrixSource) -> Layout:
             f"{source.name}: has no row of numbers up to line {rows[-1][0]}. "
             "If a long title comes first, set `skip_rows`."
         )
+    if skipped:
+        (number, names), cells = rows[skipped - 1], split_cells(sample[skipped][1], delimiter)
+        if len(rows[skipped][1]) < len(names) <= len(cells):
+            raise TilewrightError(
+                f"{source.name}, line {number}: the column {names[-1][:40]!r} has no value in the first row. "
+                "Fill it in, or remove the column."
+            )
     notes = [f"line {number} was skipped as a title or header" for number, _ in rows[:skipped]]
     if source.header is None and not skipped and _counts_from(rows[0][1], 0):
         notes.append(f"line {rows[0][0]} was read as data; if it numbers the columns, set `header: true`")
@@ -95,7 +106,7 @@ def _count_headings(rows: list[tuple[int, list[str]]], source: MatrixSource) -> 
         return 0
     width = len(rows[-1][1])
     for position, (number, cells) in enumerate(rows):
-        labels = [not _VALUE.fullmatch(cell) for cell in cells]
+        labels = list(map(is_label, cells))
         named = [label for label, cell in zip(labels, cells, strict=True) if cell]
         if all(named) or (labels[0] and len(cells) < width - 1) or (labels[0] and len(cells) > width):
             continue
