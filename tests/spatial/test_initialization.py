@@ -6,7 +6,7 @@ from support import spatial_oracle as oracle
 from support.spatial_programs import clear, loop, op, program, put, random_body, random_operand, send, word
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial import initialization
+from tilewright.spatial import initialization, touches
 from tilewright.spatial.api import load_program
 
 
@@ -30,8 +30,9 @@ def sizes(request, monkeypatch):
     """Cramped sizes make small programs cross the edges of windows and batches."""
     if request.param == "cramped":
         monkeypatch.setattr(initialization, "_WINDOW_WORDS", 7)
-        monkeypatch.setattr(initialization, "_FOLD_WORDS", 9)
-        monkeypatch.setattr(initialization, "_BATCH_WORDS", 4)
+        monkeypatch.setattr(touches, "_FOLD_WORDS", 9)
+        monkeypatch.setattr(touches, "_BATCH_WORDS", 4)
+        monkeypatch.setattr(initialization, "_MOST_INTERVALS", 2)
 
 
 def bodies(body, loops=()):
@@ -107,6 +108,39 @@ def test_hard_patterns_at_a_million_words(pattern):
     assert valid.words - 1 <= valid.initialized_words <= valid.words
     with pytest.raises(TilewrightError, match="before anything has written it"):
         load_program(pattern(1_000_000, 1))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_first_touch_is_found(sizes, seed):
+    random = Random(seed)
+    counts = {name: random.randint(2, 7) for name in "ijkl"[: random.randint(2, 4)]}
+    strides = {name: random.choice([-1, 1]) * random.choice([1, 1, 2, 3, 4, 6, 30]) for name in counts}
+    node = put(word("x", 1000, **strides))
+    for name, count in counts.items():
+        node = loop(name, count, *[put(word("other"))] * random.randint(0, 2), node)
+    document = program({"x": 2000, "other": 1}, node)
+    expected, found = {}, {}
+    for time, (_, _, _, (region, index)) in enumerate(oracle.expand(document["body"])):
+        if region == "x":
+            expected.setdefault(index, time)
+    [access] = load_program(document).trace["x"]
+    for part in touches.first_touches(access):
+        for start in (0, 1000):
+            for words, times in part.within(start, start + 1000):
+                for index, time in zip(start + words, times, strict=True):
+                    found[index] = min(time, found.get(index, time))
+    assert found == expected
+
+
+def test_a_long_window_over_arriving_words_is_not_expanded():
+    def streaming(slip):
+        window = loop("j", 10**6, send(word("x", slip, i=1, j=1)))
+        arrivals = loop("i", 10**6, op("recv", word("x", 10**6 - 1, i=1)), window)
+        return program({"x": 2 * 10**6}, clear("x", 10**6 - 1), arrivals)
+
+    assert load_program(streaming(0)).initialized_words == 2 * 10**6 - 1
+    with pytest.raises(TilewrightError, match="reads word 1000000 "):
+        load_program(streaming(1))
 
 
 def test_overlapping_writes_are_not_expanded():

@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 from tilewright.spatial.machine import CELL_FJ, FIRST_CELL, TILE_CELLS, TILE_START, Integers, tile_of
 from tilewright.spatial.trace import Shape
 
+# The position that each tile's cheapest cell has, or would have if it were not a stage.
+_CELL_ZERO = TILE_START[:-1] - FIRST_CELL
+
 _BATCH_PIECES = 1 << 14
 _SWEEP_TILES = 64
 _LONGEST_SWEPT_STRIDE = 1 << 20
@@ -80,6 +83,10 @@ def follow_runs(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterat
             origin, index = np.divmod(origin, count)
             start += step * index
         start += starts[origin]
+        if length == 1:
+            tile, weight = tile_of(start), weights[origin]
+            yield Pieces(origin, tile, weight, weight * CELL_FJ[start - _CELL_ZERO[tile]])
+            continue
         first_tile = tile_of(start)
         tiles = tile_of(start + stride * (length - 1)) - first_tile + 1
         run = np.repeat(np.arange(len(start)), tiles)
@@ -87,7 +94,7 @@ def follow_runs(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterat
         origin, start = origin[run], start[run]
         entered = np.maximum(-((start - TILE_START[tile]) // stride), 0)
         accesses = np.minimum(-((start - TILE_START[tile + 1]) // stride), length) - entered
-        cell = start + stride * entered - TILE_START[tile] + FIRST_CELL[tile]
+        cell = start + stride * entered - _CELL_ZERO[tile]
         cell_fj = behind[cell + stride * accesses] - behind[cell]
         yield Pieces(origin, tile, weights[origin] * accesses, weights[origin] * cell_fj)
 

@@ -41,7 +41,8 @@ class Section:
             return
         matrix = matrix.T if self.transposed else matrix
         rows, columns = matrix.shape
-        height, width = min(self.block[0], rows), min(self.block[1], columns)
+        height = min(self.block[0], rows)
+        width = columns if height == 1 else min(self.block[1], columns)
         whole_rows, whole_columns = rows - rows % height, columns - columns % width
         # A few dozen rows at least, so that a transposition uses whole cache lines.
         step = height * -(-max(32, _CHUNK_WORDS // columns) // height)
