@@ -1,4 +1,4 @@
-"""Time the workflow's own costs beside plain peers: ingesting, a run with nothing to do, and many small jobs."""
+"""Time the workflow's own costs beside plain peers: ingesting, nothing to do, and many small jobs."""
 
 import argparse
 import json

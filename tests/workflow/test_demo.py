@@ -1,4 +1,5 @@
 import hashlib
+import shutil
 import subprocess
 import sys
 
@@ -68,7 +69,8 @@ def test_snakemakes_own_options(project, tmp_path):
     assert not (project / "results").exists()
 
     elsewhere = Project(tmp_path / "elsewhere")
-    elsewhere.run("--directory", project.folder)
+    shutil.copy(project / "config/config.yaml", elsewhere / "mine.yaml")
+    elsewhere.run("--directory", project.folder, "--configfile", "mine.yaml")
     assert project.summary()["gram"]["verified"]
     project.run("--dag")
     assert "digraph" in project.output
@@ -82,10 +84,16 @@ def test_import_as_a_module(project):
     (project / "Snakefile").write_text(f"""
 module tilewright:
     snakefile: {str(CHECKOUT / "Snakefile")!r}
-    config: {{"jobs": {{"model": {{"buffers": "buffers.csv"}}}}}}
+    config: {{"jobs": {{"model": {{"buffers": "buffers.csv"}}}}, "samples": 3}}
     prefix: "inner"
 
 use rule * from tilewright as tilewright_*
+
+onstart:
+    tilewright.onstart()
+
+onerror:
+    tilewright.onerror()
 """)
     project.command = [sys.executable, "-m", "snakemake"]
     project.run()
@@ -96,6 +104,9 @@ use rule * from tilewright as tilewright_*
     placed.write_text("edited")
     project.run()
     assert placed.read_bytes() == original
+    (project / "buffers.csv").write_text("broken")
+    project.run(ok=False)
+    assert "model failed at allocate" in project.output
     assert not (project / "results").exists()
 
 

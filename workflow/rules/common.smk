@@ -25,11 +25,15 @@ def prefixed(path):
     return Path(workflow.modifier.path_modifier.replace_prefix(path))
 
 
+def configured_jobs():
+    if workflow.modifier.is_main_snakefile():
+        return load_jobs(config, map(Path, workflow.overwrite_configfiles or []))
+    # A module may be handed the whole config of the workflow that imports it.
+    return load_jobs({key: config[key] for key in config if key == "jobs"})
+
+
 with plain_errors():
-    planner = Planner(
-        load_jobs(config, map(Path, workflow.overwrite_configfiles or [])),
-        Workspace(prefixed("results"), prefixed(STATE)),
-    )
+    planner = Planner(configured_jobs(), Workspace(prefixed("results"), prefixed(STATE)))
 
 
 wildcard_constraints:

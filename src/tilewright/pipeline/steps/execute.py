@@ -42,7 +42,9 @@ def _run_product(step: JobStep) -> dict[str, Any]:
     tape = with_repairs(step, lambda: product_tape(program, _load(step, "left"), _load(step, "right")))
     output = execute(program, tape).output
     _compare(
-        product_from_output(program, output), np.load(step.artifact("product.npy")), "the verified product"
+        product_from_output(program, output),
+        np.load(step.artifact("product.npy"), mmap_mode="r"),
+        "the verified product",
     )
     return {"compared_with": "product", "input_words": len(tape), "output_words": len(output)}
 
