@@ -20,21 +20,23 @@ ITEM = record(
     "weight",  # the least room it takes
     "need",  # while a failure is analysed: the floor that the failure depends on, or 0
     "involved",  # whether any failure has depended on it
+    "solved_at",  # its address when its part was last placed in full, or NIL
     "last_rise",
     "first_watcher",
     *("zone_start", "zone_end", "piece_start", "piece_end", "first", "end"),
+    *("reach_first", "reach_end"),  # its sections together with those of its rivals
     floats=("preference", "activity"),
 )
 # A floor rose from `old`, by a rule or, with rule NIL, by the placement of that level.
 RISE = record("item", "old", "rule", "level", "previous")
-LEVEL = record("item", "trail_start")
+LEVEL = record("item", "trail_start", "part_first", "part_end")
 # An item's floor is at least `floor`.
 BOUND = record("item", "floor")
 # If all its premises hold, so does its own bound. It is looked at when the premise it watches comes true.
 RULE = record("item", "floor", "premise_start", "premise_end", "watched_floor", "next_watcher", "last_used")
 COUNTERS = record(
     *("level", "rises", "propagated", "rules", "premises", "failures", "restarts", "next_restart"),
-    *("random", "work"),
+    *("focus", "random", "work"),
     floats=("bump",),
 )
 
@@ -57,6 +59,8 @@ class State(NamedTuple):
     # For each section, the weight and the lowest floor of its unplaced items.
     loads: Integers
     skyline: Integers
+    # For each section, how many unplaced items reach into it from the section before.
+    links: Integers
 
 
 @jit
@@ -112,13 +116,20 @@ def undo_rise(counters: Record, trail: Records, items: Records) -> Record:
 
 
 @jit
+def set_placed(links: Integers, item: Record, placed: int) -> None:
+    item.placed = placed
+    for section in range(item.reach_first + 1, item.reach_end):
+        links[section] += -1 if placed else 1
+
+
+@jit
 def backtrack(state: State, level: int) -> None:
     counters, trail, items = state.counters[0], state.trail, state.items
     while counters.level > level:
         latest = state.levels[counters.level]
         while counters.rises > latest.trail_start:
             undo_rise(counters, trail, items)
-        items[latest.item].placed = False
+        set_placed(state.links, items[latest.item], np.int64(False))
         counters.level -= 1
     counters.propagated = min(counters.propagated, counters.rises)
 
@@ -129,7 +140,7 @@ def place(state: State, index: int) -> None:
     counters, items, zones, trail = state.counters[0], state.items, state.zones, state.trail
     counters.level += 1
     state.levels[counters.level].item, state.levels[counters.level].trail_start = index, counters.rises
-    items[index].placed = True
+    set_placed(state.links, items[index], np.int64(True))
     for other, relation in enumerate(state.relation[index]):
         item = items[other]
         if relation != UNRELATED and not item.placed:

@@ -52,6 +52,7 @@ def _blame(state: State, last: int, piece: Record) -> None:
     for other in range(piece.first, piece.end):
         if loads[other] > loads[section]:
             section = other
+    state.counters[0].focus = section
     # The lowest address above which the load is too much: the lower, the more is learnt.
     left, address = loads[section], 0
     for number in range(len(memory) - 1, -1, -1):

@@ -7,7 +7,16 @@ from numpy.typing import NDArray
 
 from tilewright.allocator.budget import MILLISECOND, Budget
 from tilewright.allocator.compiled import floors
-from tilewright.allocator.compiled.arrays import Arrays, Record, call, outline, ranking, to_arrays
+from tilewright.allocator.compiled.arrays import (
+    Arrays,
+    Integers,
+    Record,
+    Records,
+    call,
+    outline,
+    ranking,
+    to_arrays,
+)
 from tilewright.allocator.compiled.floors import NIL, State, backtrack, place
 from tilewright.allocator.compiled.learning import forget, learn, propagate
 from tilewright.allocator.compiled.overload import find_overload
@@ -19,7 +28,7 @@ _UNDECIDED, _PLACED, _IMPOSSIBLE = range(3)
 _SLICE = 50 * MILLISECOND
 _MAX_RULES = 4000
 _MAX_PREMISES = 1 << 20
-T = np.array([100, 1.02, 0.1, 0.5, 1, 1, 1.0])
+T = np.array([100, 1.02, 0.3, 1, 1, 1, 1.0, 0, 100, 0])
 
 
 class Search:
@@ -69,7 +78,8 @@ def _initial_state(model: Model, arrays: Arrays) -> State:
         items[name] = arrays.buffers[name]
     items["first"], items["end"], items["weight"] = boxes.first, boxes.end, boxes.size + -boxes.size % unit
     items["floor"] = arrays.zones["lowest"][items["zone_start"]]
-    items["last_rise"] = items["first_watcher"] = NIL
+    items["last_rise"] = items["first_watcher"] = items["solved_at"] = NIL
+    links = _link_sections(items, arrays)
     by_floor = np.zeros(count, floors.BOUND)
     by_floor["item"] = np.arange(count)
     counters = np.zeros(1, floors.COUNTERS)
@@ -95,7 +105,20 @@ def _initial_state(model: Model, arrays: Arrays) -> State:
         moved=np.empty(count, floors.BOUND),
         loads=np.zeros(arrays.section_count, np.int64),
         skyline=np.zeros(arrays.section_count, np.int64),
+        links=links,
     )
+
+
+def _link_sections(items: Records, arrays: Arrays) -> Integers:
+    first, end = items["first"], np.maximum(items["end"], 1)
+    items["reach_first"], items["reach_end"] = first, end
+    owners = np.repeat(np.arange(len(items)), arrays.buffers["rival_end"] - arrays.buffers["rival_start"])
+    np.minimum.at(items["reach_first"], owners, first[arrays.rivals])
+    np.maximum.at(items["reach_end"], owners, end[arrays.rivals])
+    changes = np.zeros(arrays.section_count + 2, np.int64)
+    np.add.at(changes, items["reach_first"] + 1, 1)
+    np.add.at(changes, items["reach_end"], -1)
+    return changes.cumsum()
 
 
 def _relation(arrays: Arrays) -> NDArray[np.int8]:
@@ -138,22 +161,48 @@ def _search(state: State, work: int, T) -> int:
 
 @jit
 def _choose(state: State, T) -> int:
-    """Of the items with the lowest floor, the most promising. No other item can fit below it."""
-    counters, by_floor = state.counters[0], state.by_floor
+    """In the part being worked on, the most promising of the lowest items. None can fit below it."""
+    counters, by_floor, items = state.counters[0], state.by_floor, state.items
     last = position = len(by_floor) - counters.level - 1
-    best, best_score = 0, -1.0
-    while position >= 0 and by_floor[position].floor == by_floor[last].floor:
-        item = state.items[by_floor[position].item]
-        score = (
-            item.preference
-            + T[3] * (T[1] - 1) * item.activity / counters.bump
-            + _snugness(state.skyline, item, state.memory[-1, 1], T)
-        )
-        if score > best_score:
-            best, best_score = by_floor[position].item, score
+    if counters.focus >= len(state.loads) or state.loads[counters.focus] == 0:
+        counters.focus = items[by_floor[last].item].reach_first
+    first, end = counters.focus, counters.focus + 1
+    while state.links[first]:
+        first -= 1
+    while state.links[end]:
+        end += 1
+    if T[7]:
+        first, end = 0, len(state.links) - 1
+    level = state.levels[counters.level + 1]
+    level.part_first, level.part_end = first, end
+    best, best_score = NIL, -1.0
+    while position >= 0 and (best == NIL or by_floor[position].floor == items[best].floor):
+        item = items[by_floor[position].item]
+        if first <= item.reach_first < end:
+            score = item.preference + T[3] * (T[1] - 1) * item.activity / counters.bump
+            score += _snugness(state.skyline, item, state.memory[-1, 1], T)
+            if item.solved_at == item.floor:
+                score += T[8]
+            if score > best_score:
+                best, best_score = by_floor[position].item, score
         position -= 1
     counters.work += 10 * (last - position)
     return best
+
+
+@jit
+def _remember_solved_parts(state: State) -> None:
+    """A restart throws away finished parts too. Their addresses let it rebuild them without search."""
+    items, open_before = state.items, np.zeros(len(state.links), np.int64)
+    for item in items:
+        if not item.placed:
+            open_before[item.reach_first + 1] += 1
+    for section in range(1, len(open_before)):
+        open_before[section] += open_before[section - 1]
+    for number in range(1, state.counters[0].level + 1):
+        level = state.levels[number]
+        solved = open_before[level.part_first] == open_before[level.part_end]
+        items[level.item].solved_at = items[level.item].floor if solved else NIL
 
 
 @jit
@@ -181,6 +230,7 @@ def _age_activities(state: State, T) -> None:
 def _restart(state: State, T) -> None:
     """Start again with the next preference, slightly shuffled. Rules and activities stay."""
     counters = state.counters[0]
+    _remember_solved_parts(state)
     backtrack(state, np.int64(0))
     preference = state.preferences[counters.restarts % len(state.preferences)]
     for index in range(len(preference)):
