@@ -49,6 +49,7 @@ def test_every_tiny_shape(lower):
         (97, 101, 389),
         (3, 56, 70_001),
         (1, 4099, 1),
+        (42, 7, 2464),
         (1009, 1, 997),
         (13, 20_011, 17),
         (1, 601, 607),
@@ -78,7 +79,7 @@ def test_any_blocking_is_exact_and_costs_what_the_model_counts(seed):
     counted = {
         region.name: (region.words, region.accesses) for region in score_program(program).profile.regions
     }
-    assert counted == region_loads(max(m, n), k, min(m, n), blocking)
+    assert {"sums": (0, 0)} | counted == region_loads(max(m, n), k, min(m, n), blocking)
 
 
 def in_stated_order(matrix, section):
@@ -121,9 +122,9 @@ def test_the_text_does_not_grow_with_the_sizes():
 
 
 def test_only_what_the_chip_cannot_hold_is_too_large():
-    assert lower_product(1, 383_999_746, 1).words == 383_999_750
+    assert lower_product(1, 383_999_747, 1).words == 383_999_750
     assert lower_product(10**6, 1, 10**6).output_words == 10**12
-    for shape in [(1, 383_999_747, 1), (20_000, 20_000, 20_000), (10**30, 10**30, 10**30)]:
+    for shape in [(1, 383_999_748, 1), (20_000, 20_000, 20_000), (10**30, 10**30, 10**30)]:
         with pytest.raises(TooLargeError, match=r"smaller operand.*the chip has 383,999,750"):
             lower_product(*shape)
     with pytest.raises(TooLargeError, match="multiply-adds"):

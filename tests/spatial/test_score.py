@@ -223,7 +223,7 @@ def test_a_large_strided_program_takes_little_memory():
     assert result.components["writes"] == plain.components["writes"]
 
 
-def test_a_program_that_would_take_hours_is_refused():
+def test_a_program_beyond_the_limit_on_work_is_refused():
     words, length = 380_000_000, 1_000_000
     nests = [loop("i", length, loop("j", length, put(word("x", i=1, j=stride)))) for stride in range(2, 379)]
     with pytest.raises(TilewrightError, match="overlapping strides"):

@@ -63,8 +63,13 @@ def region_loads(m: int, k: int, n: int, blocking: Blocking) -> dict[str, tuple[
     rows, depth, columns = blocking.rows, blocking.depth, blocking.columns
     bands, slices, strips = -(-m // rows), -(-k // depth), -(-n // columns)
     products = float(m * k * n)
-    carried = 2.0 * m * n * slices
-    loads = {"scratch": (2, 4 * products - carried), "sums": (rows * columns, carried + 2.0 * m * n)}
+    # A lone sum stays in scratch. Otherwise each is cleared, sent, and fetched and put back once a slice.
+    several = rows * columns > 1
+    sum_accesses = several * 2.0 * m * n * (slices + 1)
+    loads = {
+        "scratch": (2, 4 * products + 2.0 * m * n - sum_accesses),
+        "sums": (several * rows * columns, sum_accesses),
+    }
 
     def stage(name: str, words: Any, copies: Any) -> Any:
         loads[name] = (words, products + copies)
@@ -104,7 +109,7 @@ def _energy(loads: dict[str, tuple[Any, Any]]) -> Any:
         np.stack(np.broadcast_arrays(*side), axis=1) for side in zip(*loads.values(), strict=True)
     )
     words = np.minimum(words, CAPACITY_WORDS)
-    density = accesses / words
+    density = accesses / np.maximum(words, 1)
     order = np.argsort(-density, axis=1, kind="stable")
     ends = np.cumsum(np.take_along_axis(words, order, axis=1), axis=1)
     prices = np.diff(energy_below(np.minimum(ends, CAPACITY_WORDS)), axis=1, prepend=0)

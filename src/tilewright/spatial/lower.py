@@ -32,14 +32,14 @@ def lower_product(m: int, k: int, n: int) -> Program:
         return naive_product(m, k, n)
     blocking = choose_blocking(product.m, k, product.n)
     if blocking is None:
-        raise product.too_large(min(k, product.n) + 3)
+        raise product.too_large()
     return lower_with(blocking, m, k, n)
 
 
 def lower_with(blocking: Blocking, m: int, k: int, n: int) -> Program:
     """As `lower_product`, with a given blocking."""
     product = _Product.of(m, k, n)
-    loads = region_loads(product.m, k, product.n, blocking)
+    loads = {name: load for name, load in region_loads(product.m, k, product.n, blocking).items() if load[0]}
     hottest_first = sorted(loads, key=lambda name: -loads[name][1] / loads[name][0])
     regions = [Region(name, loads[name][0]) for name in hottest_first]
     body = _Schedule(product, blocking).body()
@@ -54,7 +54,7 @@ def naive_product(m: int, k: int, n: int) -> Program:
     product = _Product.of(m, k, n)
     regions = [Region("scratch", 2), Region("streamed", max(k, 1)), Region("resident", max(k * product.n, 1))]
     if sum(region.words for region in regions) > CAPACITY_WORDS:
-        raise product.too_large(k + 2)
+        raise product.too_large()
     multiply = compute("mul", _TERM, at("streamed", k=1), at("resident", j=k, k=1))
     dot = repeat("k", k, multiply, compute("add", _SUM, _SUM, _TERM))
     row = (
@@ -80,15 +80,14 @@ class _Product:
         if min(m, k, n) < 0:
             raise TilewrightError(f"{product.name}: has a negative size. Check the shapes.")
         if product.k * product.n > CAPACITY_WORDS:
-            raise product.too_large(0)
+            raise product.too_large()
         if _MOST_INSTRUCTIONS_PER_TERM * max(m, 1) * max(k, 1) * max(n, 1) > MAX_INSTRUCTIONS:
             raise TooLargeError("The product has 2^57 multiply-adds or more, too many for one program.")
         return product
 
-    def too_large(self, working_words: int) -> TooLargeError:
-        working = f" and {working_words:,} more to work in" if working_words else ""
+    def too_large(self) -> TooLargeError:
         return TooLargeError(
-            f"The product needs {self.k * self.n:,} words for its smaller operand{working}, "
+            f"The product needs {self.k * self.n:,} words for its smaller operand and room to work in, "
             f"and the chip has {CAPACITY_WORDS:,}."
         )
 
@@ -129,8 +128,8 @@ def _dot(total: Operand, left: Operand, right: Operand, depth: int) -> list[Node
         multiply = compute("mul", _TERM, _term(left, index, variable), _term(right, index, variable))
         return [multiply, compute("add", result, source, _TERM)]
 
-    if depth == 1:
-        return multiply_add(0, total, total)
+    if depth == 1 or total == _SUM:
+        return [repeat("k", depth, *multiply_add(0, total, total, "k"))]
     middle = repeat("k", depth - 2, *multiply_add(1, _SUM, _SUM, "k"))
     return [*multiply_add(0, total, _SUM), middle, *multiply_add(depth - 1, _SUM, total)]
 
@@ -145,7 +144,7 @@ class _Schedule:
     def __init__(self, product: _Product, blocking: Blocking) -> None:
         self._product = product
         self._blocking = blocking
-        self._sum = at("sums", i=blocking.columns, j=1)
+        self._sum = at("sums", i=blocking.columns, j=1) if blocking.rows * blocking.columns > 1 else _SUM
 
     def body(self) -> list[Node]:
         bands = _blocks("band", self._product.m, self._blocking.rows, self._band)

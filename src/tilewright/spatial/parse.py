@@ -186,8 +186,10 @@ class _BodyParser:
 
     def _parse_instruction(self, entry: dict[str, Any]) -> Instruction:
         op = entry.get("op")
-        if op == "set" and (literal := self._plain_literal(entry)):
-            return literal
+        if op == "set" and len(entry) == 3 and (word := self._fixed_word(entry.get("dst"))):
+            bits = entry.get("imm")
+            if type(bits) is int and 0 <= bits <= _MAX_LITERAL:
+                return Instruction(op, word, (), bits)
         if not isinstance(op, str) or op not in self._ops:
             if "op" not in entry:
                 raise _MalformedError("", "has neither the key 'op' nor the key 'loop'. Add one.")
@@ -205,26 +207,21 @@ class _BodyParser:
         sources = entry["src"]
         if not isinstance(sources, list) or len(sources) != SOURCE_COUNTS[op]:
             raise _expected("src", f"a list of {SOURCE_COUNTS[op]} operands for {op}", sources)
-        src = tuple(self._parse_operand(source, f"src[{index}]") for index, source in enumerate(sources))
-        return Instruction(op, dst, src, None, predicate)
+        src = [self._parse_operand(source, f"src[{index}]") for index, source in enumerate(sources)]
+        return Instruction(op, dst, tuple(src), None, predicate)
 
-    def _plain_literal(self, entry: dict[str, Any]) -> Instruction | None:
-        """A short cut for a sound `set` of a fixed word, as most nodes of most programs are."""
-        dst, bits = entry.get("dst"), entry.get("imm")
-        if type(dst) is dict and len(entry) == len(dst) == 3 and dst.get("coefficients") == {}:
-            region, offset = dst.get("region"), dst.get("offset")
-            if (
-                type(region) is str
-                and region in self._regions
-                and type(offset) is int
-                and 0 <= offset <= MAX_INTEGER
-                and type(bits) is int
-                and 0 <= bits <= _MAX_LITERAL
-            ):
-                return Instruction("set", Operand(region, offset), (), bits)
+    def _fixed_word(self, entry: Any) -> Operand | None:
+        """A short cut for a sound operand without coefficients, as most in a long program are."""
+        if type(entry) is dict and len(entry) == 3 and entry.get("coefficients") == {}:
+            region, offset = entry.get("region", ""), entry.get("offset")
+            declared = type(region) is str and region in self._regions
+            if declared and type(offset) is int and 0 <= offset <= MAX_INTEGER:
+                return Operand(region, offset)
         return None
 
     def _parse_operand(self, entry: Any, path: str) -> Operand:
+        if word := self._fixed_word(entry):
+            return word
         try:
             _check_keys(entry, _OPERAND_KEYS)
             region, coefficients = entry["region"], entry["coefficients"]

@@ -119,7 +119,7 @@ def _plan(groups: dict[tuple[Shape, int], dict[int, int]], name: str) -> list[_T
     if effort > MAX_EFFORT:
         raise TilewrightError(
             f"{name}: has so many different overlapping strides over so many words that scoring it would "
-            "take hours. Use fewer distinct access patterns on its largest regions."
+            "pass the limit on work. Use fewer distinct access patterns on its largest regions."
         )
     return sweeps + [_Task(follow_runs, shape, entries) for shape, entries in runs.items()]
 
