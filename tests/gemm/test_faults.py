@@ -152,8 +152,8 @@ def test_a_damaged_input_chunk_is_named(job, store, threads):
 def test_replay_catches_a_wrong_kernel(job, store, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(multiply, "_compiled", multiply._compiled.__wrapped__)
-        right_word = packed._Generator.left_word
-        patch.setattr(packed._Generator, "left_word", lambda *place: right_word(*place) ^ 1)
+        true_word = packed._TileCode._left_word
+        patch.setattr(packed._TileCode, "_left_word", lambda *place: true_word(*place) ^ 1)
         wrong = job.run(store)
     verdict = replay(job.left, job.right, wrong.tensor, memory=1 << 24, threads=1)
     assert verdict.mismatch_count == 30 * 50

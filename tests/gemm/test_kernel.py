@@ -107,7 +107,7 @@ def test_avx512_code_compiles_to_512_bit_multiplies(narrow):
         and code[at + 4] == opcode
         for at in range(len(code) - 4)
     )
-    assert wide_multiplies >= 72
+    assert wide_multiplies >= 144
 
 
 @under_qemu

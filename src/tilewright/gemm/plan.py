@@ -25,6 +25,7 @@ _BUDGET_PER_WORKSPACE = 16  # Lanes take an eighth of the budget; the rest makes
 _LANE_RESERVE = MIB  # A stack, a compressor and a compressed frame.
 _RESERVE = MIB  # The interpreter's own objects, and the frames of assembly.
 _BYTES_PER_CHUNK = 40  # Its digest, while the manifest is in memory.
+_LEAST_STRIPED_PANEL = MIB
 _MAX_STRIPED_PANEL = 16 * MIB
 
 
@@ -141,7 +142,7 @@ def _striped_plan(left: Tensor, right: Tensor, image: dict[str, Any]) -> Plan:
     room = peak - _fixed_bytes(left, right, io_bytes) - KEY_BYTES * certificate["piece_count"]
     room -= ELEMENT_BYTES * rows * (depth + columns)
     lane_bytes = _least_workspace(left, right) + _LANE_RESERVE
-    lanes = min(certificate["lanes"], (room - ELEMENT_BYTES) // lane_bytes)
+    lanes = min(certificate["lanes"], (room - _LEAST_STRIPED_PANEL) // lane_bytes)
     panel = min(room - lanes * lane_bytes, _MAX_STRIPED_PANEL) // ELEMENT_BYTES
     tiling = Tiling(
         shape, rows, depth, columns, depth, max(1, min(depth, panel // columns)), min(columns, panel)

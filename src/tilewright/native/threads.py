@@ -51,7 +51,10 @@ class Team:
             self._errors.append(error)
             wait(others)
         if self._errors:
-            raise self._errors[0]
+            try:
+                raise self._errors[0]
+            finally:
+                self._errors.clear()  # Or a cycle would keep the failed work's buffers alive during a retry.
 
     def stop_if_failed(self) -> None:
         """For a long task to call now and then."""

@@ -3,4 +3,4 @@
 from tilewright.files import MIB
 
 LEAST_WORKSPACE_BYTES = MIB
-USEFUL_WORKSPACE_BYTES = 5 * MIB // 2  # More is no faster.
+USEFUL_WORKSPACE_BYTES = 9 * MIB // 2  # More is no faster.
