@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import TilewrightError
 
 if TYPE_CHECKING:
-    from tilewright.allocator.api import allocate
     from tilewright.gemm.matmul import matmul
+    from tilewright.placement import allocate
     from tilewright.spatial.api import score
 
 __all__ = ["TilewrightError", "allocate", "matmul", "score"]
 
 # Every rule is a fresh process, so none should pay for the imports of another.
-_HOMES = {"allocate": "allocator.api", "matmul": "gemm.matmul", "score": "spatial.api"}
+_HOMES = {"allocate": "placement", "matmul": "gemm.matmul", "score": "spatial.api"}
 
 
 def __getattr__(name: str) -> Any:

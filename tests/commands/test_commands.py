@@ -135,3 +135,13 @@ def test_init_overwrites_nothing():
     Path("config/config.yaml").write_text("mine")
     assert "exists already" in call("init", code=2)
     assert Path("config/config.yaml").read_text() == "mine"
+
+
+def test_allocate_orders_a_programs_regions():
+    run_all(job={"program": "sum-of-squares.json"})
+    result = call("allocate", "sum-of-squares.json", "-o", "placed.json.gz", "--json")
+    assert result == read("job/allocation.json")
+    assert Path("placed.json.gz").read_bytes() == Path("results/job/placed.json.gz").read_bytes()
+    placement = tilewright.allocate(json.loads(Path("sum-of-squares.json").read_bytes()))
+    assert (placement.status, placement.addresses) == ("placed", result["addresses"])
+    assert "whole chip" in call("allocate", "sum-of-squares.json", "--capacity", 5, code=2)

@@ -1,8 +1,10 @@
 """Commands for tile dumps and buffer CSVs."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +14,9 @@ from tilewright.pipeline.config.sizes import parse_size
 from tilewright.pipeline.meter import meter
 
 _MOST_VIOLATIONS = 50
+
+# allocation.json, the same in sentences, and what makes the placed file if there is one.
+_Answer = tuple[dict[str, Any], list[str], Callable[[], bytes] | None]
 
 Buffers = Annotated[Path, typer.Argument(help="A tile dump (JSON) or a MiniMalloc CSV.")]
 Capacity = Annotated[
@@ -31,23 +36,48 @@ def allocate(
     """Give each buffer an address, or explain why they cannot all fit.
 
     A CSV without a capacity is packed as low as can be found. Every verdict exits 0.
+    Given a spatial program, order its regions for least energy.
     """
-    from tilewright.allocator.api import solve
-    from tilewright.allocator.formats import read_buffers
+    from tilewright.placement import is_program
 
     check_output(output, buffers)
-    file = read_buffers(buffers, None if capacity is None else parse_size(capacity))
-    with meter("allocate", time_limit, None) as progress:
-        allocation = solve(file.problem, time_limit, progress)
-    lines = allocation.describe()
-    if output is not None and allocation.addresses is not None:
-        write_bytes(output, file.placed_bytes(allocation.addresses))
+    size = None if capacity is None else parse_size(capacity)
+    document, lines, placed = (
+        _place_regions(buffers, size) if is_program(buffers) else _place_buffers(buffers, size, time_limit)
+    )
+    if output is not None and placed is not None:
+        write_bytes(output, placed())
         lines.append(f"Wrote {output}.")
     elif output is not None:
         lines.append(f"{output} was not written.")
-    elif allocation.addresses:
+    elif placed is not None:
         lines.append("For the addresses, add --output FILE or --json.")
-    show(allocation.document(), lines, as_json)
+    show(document, lines, as_json)
+
+
+def _place_buffers(path: Path, capacity: int | None, time_limit: float) -> _Answer:
+    from tilewright.allocator.api import solve
+    from tilewright.allocator.formats import read_buffers
+
+    file = read_buffers(path, capacity)
+    with meter("allocate", time_limit, None) as progress:
+        allocation = solve(file.problem, time_limit, progress)
+    placed = None if allocation.addresses is None else partial(file.placed_bytes, allocation.addresses)
+    return allocation.document(), allocation.describe(), placed
+
+
+def _place_regions(path: Path, capacity: int | None) -> _Answer:
+    from tilewright.placement import place_program
+    from tilewright.spatial.api import program_bytes
+
+    placement = place_program(path, capacity)
+    before, after = placement.energy_before_fj, placement.energy_after_fj
+    lines = [
+        f"Placed {len(placement.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
+        f"That saves {(before - after) / (before or 1):.2%}.",
+        f"No placement of these instructions costs less than {placement.energy_bound_fj:,} fJ.",
+    ]
+    return placement.document(), lines, partial(program_bytes, placement.program)
 
 
 def check(

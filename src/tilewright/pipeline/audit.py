@@ -15,8 +15,8 @@ from tilewright.pipeline.layout import ARTIFACTS, REPORT_FILES, STORE, receipt_n
 from tilewright.pipeline.receipts import Receipt, load_receipt
 from tilewright.schemas import validate
 from tilewright.tensors.manifest import Manifest, chunk_digest
-from tilewright.tensors.npy import npy_pieces
-from tilewright.tensors.readers.binary import read_npy
+from tilewright.tensors.npy import npy_pieces, read_npy_header
+from tilewright.tensors.readers.source import matrix_shape
 from tilewright.text import read_json
 
 
@@ -137,7 +137,7 @@ def _check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
 def _root_of(path: Path, chunk_bytes: int) -> str | None:
     """The manifest root of a `.npy` file, if it is laid out as replay writes it."""
     with suppress(TilewrightError), path.open("rb") as file:
-        shape = read_npy(file, str(path)).shape
+        shape = matrix_shape(read_npy_header(file, str(path))[0], str(path))
         header = b"".join(npy_pieces(shape, "<i4", []))
         file.seek(0)
         if file.read(len(header)) == header and path.stat().st_size == len(header) + 4 * shape[0] * shape[1]:

@@ -1,7 +1,5 @@
 """Whole arrays from `.npy`, `.npz` and IDX files, within a limit and without pickles."""
 
-import io
-import warnings
 import zipfile
 from collections.abc import Sequence
 from math import prod
@@ -13,9 +11,9 @@ from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.files import GIB, MIB, format_bytes, open_input
+from tilewright.tensors.npy import read_npy_header
 
 MAX_ARRAY_BYTES = 4 * GIB
-_MAX_HEADER_BYTES = 10_000
 _IDX_BYTES_MAGIC = b"\0\0\x08"
 
 
@@ -62,21 +60,7 @@ def _read_idx(stream: IO[bytes], name: str) -> NDArray[Any]:
 
 
 def _read_npy(stream: IO[bytes], name: str) -> NDArray[Any]:
-    magic = stream.read(8)
-    if not magic.startswith(np.lib.format.MAGIC_PREFIX):
-        raise TilewrightError(f"{name}: is not a .npy or IDX file. Save the array with numpy.save.")
-    first_version = magic[6:7] == b"\1"
-    length = stream.read(2 if first_version else 4)
-    header = io.BytesIO(length + stream.read(min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES)))
-    parse = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            shape, column_major, dtype = parse(header)
-    except Exception:  # The header is a Python literal, which can be wrong in many ways.
-        raise TilewrightError(f"{name}: the .npy header is damaged. Save the array again.") from None
-    if dtype.kind not in "biuf":
-        held = "pickled objects, which are never loaded" if dtype.hasobject else f"values of type {dtype}"
-        raise TilewrightError(f"{name}: holds {held}. Save an array of numbers.")
+    shape, column_major, dtype = read_npy_header(stream, name)
     return (
         _read_values(stream, name, shape[::-1], dtype).T
         if column_major

@@ -1,6 +1,6 @@
 """Placement: the order of a program's regions, which is the only control that the format gives."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from tilewright.spatial.ordering import find_order
@@ -10,30 +10,29 @@ from tilewright.spatial.program import Program
 from tilewright.spatial.score import Score, score_ledger
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Placement:
-    """The placed program and its score. `addresses` follow the original's regions and count words from 1."""
+    """The fields of allocation.json, then the placed program and its score.
 
-    program: Program = field(repr=False)
-    score: Score
-    addresses: tuple[int, ...]
+    `addresses` follow the original's regions and count words from 1. Regions lie end to end, so the height
+    always meets its bound.
+    """
+
+    status: str = "placed"
+    addresses: list[int]
+    height: int
+    lower_bound: int
+    timed_out: bool = False
     energy_before_fj: int
+    energy_after_fj: int
+    saving_fj: int
+    energy_bound_fj: int
+    program: Program = field(repr=False)
+    score: Score = field(repr=False)
 
     def document(self) -> dict[str, Any]:
-        """allocation.json. Regions lie end to end, so the height always meets its bound."""
-        height = self.program.words + 1
-        return {
-            "format": "tilewright.program-allocation/1",
-            "status": "placed",
-            "addresses": list(self.addresses),
-            "height": height,
-            "lower_bound": height,
-            "timed_out": False,
-            "energy_before_fj": self.energy_before_fj,
-            "energy_after_fj": self.score.energy_fj,
-            "saving_fj": self.energy_before_fj - self.score.energy_fj,
-            "energy_bound_fj": self.score.profile.lower_bound_fj,
-        }
+        members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
+        return {"format": "tilewright.program-allocation/1", **members}
 
 
 def place(program: Program) -> Placement:
@@ -46,7 +45,17 @@ def place(program: Program) -> Placement:
         if reordered_ledger.energy_fj < energy_before:
             placed, ledger = reordered, reordered_ledger
     positions = placed.positions()
-    addresses = tuple(positions[region.name] + 1 for region in program.regions)
-    placement = Placement(placed, score_ledger(placed, ledger), addresses, energy_before)
+    score = score_ledger(placed, ledger)
+    placement = Placement(
+        addresses=[positions[region.name] + 1 for region in program.regions],
+        height=placed.words + 1,
+        lower_bound=placed.words + 1,
+        energy_before_fj=energy_before,
+        energy_after_fj=score.energy_fj,
+        saving_fj=energy_before - score.energy_fj,
+        energy_bound_fj=score.profile.lower_bound_fj,
+        program=placed,
+        score=score,
+    )
     check_placement(program, placed, placement.document())
     return placement

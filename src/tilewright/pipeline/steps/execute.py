@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tilewright.errors import VerificationError
 from tilewright.pipeline.matrices import open_input, with_repairs
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import load_program
+from tilewright.spatial.api import Program, load_program
 from tilewright.spatial.execute import execute
 from tilewright.spatial.lower import product_from_output, product_tape
 from tilewright.spatial.tape import count_correct, read_labels, read_tape
@@ -40,7 +40,7 @@ def _reason_to_skip(step: JobStep) -> str | None:
 def _run_product(step: JobStep) -> dict[str, Any]:
     program = load_program(step.artifact("placed.json.gz"))
     tape = with_repairs(step, lambda: product_tape(program, _load(step, "left"), _load(step, "right")))
-    output = execute(program, tape).output
+    output = _output_of(step, program, tape)
     _compare(
         product_from_output(program, output),
         np.load(step.artifact("product.npy"), mmap_mode="r"),
@@ -50,12 +50,10 @@ def _run_product(step: JobStep) -> dict[str, Any]:
 
 
 def _run_on_tape(step: JobStep) -> dict[str, Any]:
-    tape, name = step.read_input("tape", read_tape), str(step.input_path("tape"))
+    tape = step.read_input("tape", read_tape)
     labels = step.read_input("labels", read_labels) if "labels" in step.job.inputs else None
-    output = execute(load_program(step.artifact("placed.json.gz")), tape, name).output
-    _compare(
-        output, execute(load_program(step.artifact("program.json.gz")), tape, name).output, "the original"
-    )
+    output = _output_of(step, load_program(step.artifact("placed.json.gz")), tape)
+    _compare(output, _output_of(step, load_program(step.artifact("program.json.gz")), tape), "the original")
     found = {"compared_with": "original", "input_words": len(tape), "output_words": len(output)}
     if labels is not None:
         found |= {
@@ -64,6 +62,12 @@ def _run_on_tape(step: JobStep) -> dict[str, Any]:
         }
     step.write_pieces("output.npy", npy_pieces(output.shape, "<u4", [output]))
     return found
+
+
+def _output_of(step: JobStep, program: Program, tape: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    name = str(step.input_path("tape")) if "tape" in step.job.inputs else "the operands"
+    with step.progress(program.instruction_count / 1e6, "million instructions") as progress:
+        return execute(program, tape, name, progress=progress).output
 
 
 def _load(step: JobStep, key: str) -> NDArray[np.int32]:

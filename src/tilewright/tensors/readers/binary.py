@@ -1,10 +1,10 @@
 """Binary arrays: raw, `.npy`, `.npz` and `.safetensors`."""
 
 import io
-import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from lzma import LZMAError
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.files import MIB
+from tilewright.tensors.npy import read_npy_header
 from tilewright.tensors.readers.source import PIECE_ELEMENTS, Matrix, MatrixSource, Pieces, matrix_shape
-from tilewright.tensors.values import check_dtype, element_place, first_unfit, is_taken_modulo, unfit_value
+from tilewright.tensors.values import element_place, first_unfit, is_taken_modulo, unfit_value
 from tilewright.text import parse_json
 
-MAX_NPY_HEADER_BYTES = 10_000
 MAX_SAFETENSORS_HEADER_BYTES = 16 * MIB
 
 _SAFETENSORS_TYPES = {
@@ -37,22 +37,7 @@ def read_raw(stream: io.BufferedIOBase, source: MatrixSource) -> Matrix:
 
 
 def read_npy(stream: io.BufferedIOBase, name: str) -> Matrix:
-    try:
-        version = np.lib.format.read_magic(stream)
-        length = stream.read(2 if version == (1, 0) else 4)
-        text = stream.read(min(int.from_bytes(length, "little"), MAX_NPY_HEADER_BYTES))
-        parse = (
-            np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        )
-        with warnings.catch_warnings(action="ignore"):
-            shape, column_major, dtype = parse(io.BytesIO(length + text))
-    except Exception:  # NumPy evaluates the header as a Python literal, which can fail in many ways.
-        raise TilewrightError(f"{name}: the .npy header is damaged. Save the array again.") from None
-    if dtype.hasobject:
-        raise TilewrightError(
-            f"{name}: holds pickled objects, which are never loaded. Save an integer array."
-        )
-    check_dtype(dtype, name)
+    shape, column_major, dtype = read_npy_header(stream, name)
     return _read_elements(stream, name, dtype, matrix_shape(shape, name), column_major=column_major)
 
 
@@ -74,7 +59,7 @@ def open_npz(source: MatrixSource) -> Iterator[Matrix]:
             try:
                 assert isinstance(member, io.BufferedIOBase)
                 yield read_npy(member, f"{source.name}, array {chosen!r}")
-            except zipfile.BadZipFile:
+            except (zipfile.BadZipFile, LZMAError):
                 raise TilewrightError(damaged) from None
 
 

@@ -1,0 +1,46 @@
+"""`tilewright.allocate`: one call for buffers and for the regions of a program."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilewright.allocator.api import allocate as allocate_buffers
+from tilewright.allocator.formats import Source
+from tilewright.errors import TilewrightError
+from tilewright.text import read_text
+
+if TYPE_CHECKING:
+    from tilewright.allocator.result import Allocation
+    from tilewright.spatial.place import Placement
+
+_PROGRAM_FORMAT = "sutro-serial-spatial"
+
+
+def allocate(source: Source, capacity: int | None = None, time_limit: float = 20) -> "Allocation | Placement":
+    """Give each buffer an address, or explain why they cannot all have one.
+
+    `source` is the path of a tile dump or a buffer CSV, a parsed dump, or a list of rows with the CSV's
+    column names. For a dump, `capacity` replaces the end of the last range; a CSV without one is packed
+    as low as can be found. `time_limit` is in seconds and covers search and explanation. Given a spatial
+    program, it orders the regions for least energy. The result has the fields of allocation.json.
+    """
+    if is_program(source):
+        return place_program(source, capacity)
+    return allocate_buffers(source, capacity, time_limit)
+
+
+def is_program(source: Source) -> bool:
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113 (never raises)
+        return bool(re.search(rf'"format"\s*:\s*"{_PROGRAM_FORMAT}', read_text(Path(source))))
+    return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMAT)
+
+
+def place_program(source: Any, capacity: object) -> "Placement":
+    from tilewright.spatial.api import load_program
+    from tilewright.spatial.place import place
+
+    if capacity is not None:
+        raise TilewrightError("capacity: a program's memory is the whole chip. Leave the capacity out.")
+    return place(load_program(source))
