@@ -12,7 +12,7 @@ from tilewright.allocator.formats import Placement, Source, read_buffers, read_p
 from tilewright.allocator.greedy import first_pass, improve
 from tilewright.allocator.model import Model, round_up
 from tilewright.allocator.numerals import show
-from tilewright.allocator.portfolio import minimize, repair
+from tilewright.allocator.portfolio import lower, minimize
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.result import Allocation, Repairs
 from tilewright.allocator.verdict import Impossible, Verdict
@@ -21,6 +21,8 @@ from tilewright.progress import Progress, no_progress
 
 # Work with no natural end gets this share of the time limit, so that it ends the same way on most machines.
 _WORK_PER_SECOND = 0.4 * SECOND
+# The step under way and the final check cannot be cut short.
+_SECONDS_TO_FINISH_PER_BUFFER = 12e-6
 
 
 def allocate(source: Source, capacity: int | None = None, time_limit: float = 20) -> Allocation:
@@ -51,7 +53,7 @@ def solve(problem: Problem, time_limit: float, progress: Progress = no_progress)
     """
     if isinstance(time_limit, bool) or not isinstance(time_limit, Real) or not 0 <= time_limit < math.inf:
         raise TilewrightError(f"time_limit: {show(time_limit)} is not a duration. Give seconds, from 0 up.")
-    clock = Clock(float(time_limit), progress)
+    clock = Clock(float(time_limit), progress, reserve=_SECONDS_TO_FINISH_PER_BUFFER * len(problem.buffers))
     return replace(_solve(problem, clock), timed_out=clock.timed_out)
 
 
@@ -68,16 +70,23 @@ def _solve(problem: Problem, clock: Clock) -> Allocation:
         best = first_pass(unbounded, Budget(Clock(math.inf)))
     assert best is not None
     if capacity is None:
-        bound, best = minimize(unbounded, bound, improve(unbounded, best, bound, budget), budget)
+        best = improve(unbounded, best, bound, budget)
+        bound = minimize(unbounded, bound, best, budget)
         return _placed(answer, problem, best, bound)
+    # The verdict itself may take all the time there is.
     best = improve(unbounded, best, max(capacity, bound), Budget(clock))
-    verdict = _fit(problem, best, clock)
+    verdict: Verdict = best
+    if problem.height(best) > capacity:
+        count = find_count(Model(problem))
+        verdict = (
+            Impossible(count.buffers, count) if count else lower(unbounded, best, capacity, Budget(clock))
+        )
     if isinstance(verdict, list):
         return _placed(answer, problem, verdict, bound)
     if verdict is None:
         return _undecided(replace(answer, lower_bound=bound), problem.height(best), clock)
     bound = max(bound, round_up(capacity + 1, unbounded.grain))
-    bound, best = minimize(unbounded, bound, best, budget.part(budget.left / 2))
+    bound = minimize(unbounded, bound, best, budget.part(budget.left / 2))
     least = problem.height(best)
     verified(problem.with_capacity(least), best)
     if bound == least:
@@ -85,15 +94,6 @@ def _solve(problem: Problem, clock: Clock) -> Allocation:
     else:
         answer = replace(answer, lower_bound=bound, shortfall_bounds=[bound - capacity, least - capacity])
     return _with_proof(answer, problem, verdict, least, budget)
-
-
-def _fit(problem: Problem, best: list[int], clock: Clock) -> Verdict:
-    """The verdict itself may take all the time there is."""
-    if problem.height(best) <= problem.ranges[-1][1]:
-        return best
-    if count := find_count(Model(problem)):
-        return Impossible(count.buffers, count)
-    return repair(problem, best, Budget(clock))
 
 
 def _placed(answer: Allocation, problem: Problem, addresses: list[int], bound: int) -> Allocation:

@@ -13,12 +13,12 @@ MILLISECOND = SECOND // 1000
 
 
 class Clock:
-    """The time limit. `timed_out` is set only once it has stopped some work."""
+    """The time limit, less a `reserve`. `timed_out` is set only once it has stopped some work."""
 
-    def __init__(self, seconds: float, progress: Progress = no_progress) -> None:
+    def __init__(self, seconds: float, progress: Progress = no_progress, reserve: float = 0.0) -> None:
         self.seconds = seconds
         self.timed_out = False
-        self._deadline = time.monotonic() + seconds
+        self._deadline = time.monotonic() + seconds - reserve
         self._progress = progress
 
     def seconds_left(self) -> float:

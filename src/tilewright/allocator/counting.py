@@ -43,6 +43,14 @@ def find_count(model: Model) -> Count | None:
     return _colliding_pins(model) or simplest
 
 
+def large_enough_to_drop(model: Model, suspects: list[int]) -> list[int]:
+    """Those suspects whose absence would cure every excess of bytes that counting finds."""
+    for count in _busiest_steps(model) if all(model.zones) else ():
+        if count.alignment == 1 and (excess := count.needed_bytes - count.available_bytes) > 0:
+            suspects = [index for index in suspects if bytes_held(model, index, count.step) >= excess]
+    return suspects
+
+
 def bytes_held(model: Model, index: int, step: int) -> int:
     """The least that a buffer holds at a step, wherever it lies."""
     for piece in model.pieces[index]:

@@ -11,8 +11,8 @@ from tilewright.allocator.budget import MILLISECOND, SECOND, Budget
 from tilewright.allocator.model import Model, Zone
 from tilewright.allocator.verdict import Impossible, Verdict
 
-# CP-SAT counts its work in "deterministic seconds", each of which takes several real ones on this model.
-_WORK_PER_DETERMINISTIC_SECOND = 5 * SECOND
+# CP-SAT counts its work in "deterministic seconds", each of which takes many real ones on this model.
+_WORK_PER_DETERMINISTIC_SECOND = 15 * SECOND
 _WORK_PER_BUFFER = MILLISECOND // 4
 _MAX_ENTRIES = 100_000
 
@@ -27,7 +27,7 @@ class _Choice:
     highest: int
 
 
-def suits_cpsat(model: Model) -> bool:
+def _is_small(model: Model) -> bool:
     """Whether the program is small enough to be built and presolved in a fraction of a second."""
     lifetimes = [(piece.lower, piece.upper) for pieces in model.pieces for piece in pieces]
     entries = accumulate(map(len, _crowds(lifetimes)), initial=10 * len(model.problem.conflicts))
@@ -35,6 +35,8 @@ def suits_cpsat(model: Model) -> bool:
 
 
 def solve_with_cpsat(model: Model, budget: Budget) -> Verdict:
+    if not _is_small(model):
+        return None
     program = cp_model.CpModel()
     choices = [_choices(program, model, index) for index in range(len(model))]
     _keep_apart(program, model, choices)
@@ -64,7 +66,7 @@ def _choices(program: cp_model.CpModel, model: Model, index: int) -> list[_Choic
     grain = model.grain
     groups = defaultdict(list)
     for zone in model.zones[index]:
-        groups[zone.alignment, zone.size, index in model.rivals and zone.element].append(zone)
+        groups[zone.alignment, zone.size, index in model.problem.rivals and zone.element].append(zone)
     choices = []
     for (alignment, _, _), zones in groups.items():
         step = max(alignment, grain)
@@ -105,7 +107,7 @@ def _crowds(lifetimes: list[tuple[int, int]]) -> Iterator[list[int]]:
 
 def _separate_elements(program: cp_model.CpModel, model: Model, choices: list[list[_Choice]]) -> None:
     rounded = defaultdict(list)
-    for index in model.rivals:
+    for index in model.problem.rivals:
         for choice in choices[index]:
             element, size = choice.zone.element // model.grain, choice.zone.size // model.grain
             if size:

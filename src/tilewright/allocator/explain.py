@@ -2,7 +2,7 @@
 
 from tilewright.allocator.budget import MILLISECOND, Budget
 from tilewright.allocator.checker import check_addresses, count_is_valid
-from tilewright.allocator.counting import bytes_held
+from tilewright.allocator.counting import bytes_held, large_enough_to_drop
 from tilewright.allocator.model import Model, stretches
 from tilewright.allocator.portfolio import decide
 from tilewright.allocator.problem import Problem
@@ -54,6 +54,8 @@ def single_drops(problem: Problem, suspects: list[int], budget: Budget) -> tuple
     """The suspects without which the rest fits, and those for which that stays undecided."""
     everyone = list(range(len(problem.buffers)))
     enough: list[int] = []
+    if not budget.exhausted():
+        suspects = large_enough_to_drop(Model(problem), suspects)
     undecided = sorted(suspects, key=lambda index: -problem.buffers[index].size)
     effort = _FIRST_TRY
     while undecided and not budget.exhausted():

@@ -34,7 +34,7 @@ def first_fit(model: Model, order: list[int]) -> list[int]:
     held: list[tuple[int, int, int, int]] = []
     elements: dict[int, Span] = {}
     for index in order:
-        rivals = [elements[rival] for rival in model.rivals.get(index, ()) if rival in elements]
+        rivals = [elements[rival] for rival in model.problem.rivals.get(index, ()) if rival in elements]
         # For each thing in the way: where this buffer must end by, or else start from.
         obstacles = [
             (start + tail, end - head)

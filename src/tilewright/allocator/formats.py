@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from tilewright.allocator.buffer_csv import parse_buffer_csv
 from tilewright.allocator.csv_table import Table, table_from_rows, table_from_text
@@ -46,9 +46,8 @@ def read_buffers(source: Source, capacity: int | None = None) -> BufferFile:
 
 def read_placement(placement: Placement, problem: Problem) -> list[set[Span]]:
     """The spans that a placed file, an allocation or a list of addresses gives to each buffer."""
-    if isinstance(placement, Iterable) and not isinstance(placement, str | bytes | Mapping):
-        placement = list(placement)
-    data, name = _load(placement, "the placement")
+    is_listed = isinstance(placement, Iterable) and not isinstance(placement, str | bytes | Mapping)
+    data, name = _load([*cast(Iterable[Any], placement)] if is_listed else placement, "the placement")
     if isinstance(data, Mapping) and "addresses" in data:
         data = data["addresses"]
         if not isinstance(data, list | tuple):

@@ -6,7 +6,7 @@ The checker reads the rules for itself and uses nothing from here.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd, lcm
+from math import gcd, inf, lcm
 from typing import NamedTuple
 
 from tilewright.allocator.problem import Buffer, Problem, Span
@@ -72,13 +72,22 @@ class Model:
         return [tuple(_pieces(buffer)) for buffer in self.problem.buffers]
 
     @cached_property
-    def rivals(self) -> dict[int, list[int]]:
-        """The buffers with which each may not share an element."""
-        rivals: dict[int, list[int]] = {}
-        for one, other in self.problem.conflicts:
-            rivals.setdefault(one, []).append(other)
-            rivals.setdefault(other, []).append(one)
-        return rivals
+    def parts(self) -> list[list[int]]:
+        """Sets of buffers that neither meet nor conflict with those of any other set."""
+        buffers, rivals = self.problem.buffers, self.problem.rivals
+        parts: list[list[int]] = []
+        horizon = -inf
+        for index in sorted(range(len(buffers)), key=lambda index: buffers[index].lower):
+            if buffers[index].lower >= horizon:
+                parts.append([])
+            parts[-1].append(index)
+            horizon = max(horizon, buffers[index].upper)
+            for rival in rivals.get(index, ()):
+                horizon = max(horizon, buffers[rival].lower + 1)
+        return [sorted(part) for part in parts]
+
+    def subset(self, indices: list[int]) -> "Model":
+        return self if len(indices) == len(self) else Model(self.problem.subset(indices))
 
     @cached_property
     def grain(self) -> int:

@@ -1,6 +1,7 @@
 """Deciding whether buffers fit, and how low: cheap answers first, then the solvers in turn."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 
 from tilewright.allocator.budget import MILLISECOND, Budget
 from tilewright.allocator.counting import find_count
@@ -10,10 +11,12 @@ from tilewright.allocator.problem import Problem
 from tilewright.allocator.verdict import Impossible, Verdict
 
 # A step of the search costs time in proportion to the buffers, so larger parts are searched by their core.
-_MAX_DIRECT = 1500
+_MAX_WITHOUT_CORE = 1500
 _MAX_SEARCHED = 4000
+# Beside a search that covers every rule, CP-SAT pays its way only on small problems.
+_MAX_SHARED_WITH_CPSAT = 64
 _FIRST_EFFORT = 300 * MILLISECOND
-_SETUP_PER_BUFFER = 20_000
+_SETUP_PER_BUFFER = 15_000
 _MISSES_PER_ROUND = 3
 
 
@@ -22,31 +25,27 @@ def decide(problem: Problem, budget: Budget) -> Verdict:
     budget.spend(_SETUP_PER_BUFFER * len(problem.buffers))
     if count := find_count(Model(problem)):
         return Impossible(count.buffers, count)
-    unbounded = Model(problem.with_capacity(None))
-    if budget.clock.expired() or (best := first_pass(unbounded, budget)) is None:
+    model, capacity = Model(problem.with_capacity(None)), problem.ranges[-1][1]
+    if budget.clock.expired() or (best := first_pass(model, budget)) is None:
         return None
-    return repair(problem, improve(unbounded, best, problem.ranges[-1][1], budget), budget)
+    return lower(model, improve(model, best, capacity, budget), capacity, budget)
 
 
-def repair(problem: Problem, addresses: list[int], budget: Budget, limit: int = _MAX_DIRECT) -> Verdict:
-    """Search again in each independent part in which a valid placement passes the capacity."""
-    addresses, capacity = list(addresses), problem.ranges[-1][1]
-    budget.spend(_SETUP_PER_BUFFER // 10 * len(addresses))
-    for indices in _parts(problem):
-        if all(addresses[index] + problem.size_at(index, addresses[index]) <= capacity for index in indices):
-            continue
-        if budget.exhausted():
-            return None
-        verdict = _solve_part(problem.subset(indices), budget, limit)
-        if not isinstance(verdict, list):
-            return verdict and verdict.renumbered(indices)
-        for index, address in zip(indices, verdict, strict=True):
-            addresses[index] = address
-    return addresses
+def lower(model: Model, addresses: list[int], capacity: int, budget: Budget) -> Verdict:
+    """Bring a placement in endless memory under `capacity`, searching only the parts that pass it.
+
+    `addresses` stays valid and keeps each part that was lowered, even if a later one fails.
+    """
+    budget.spend(_SETUP_PER_BUFFER // 20 * len(model))
+    size_at = model.problem.size_at
+    too_high = [
+        part for part in model.parts if any(addresses[i] + size_at(i, addresses[i]) > capacity for i in part)
+    ]
+    return _part_by_part(model, too_high, addresses, partial(_solve_part, capacity=capacity), budget)
 
 
-def minimize(model: Model, bound: int, best: list[int], budget: Budget) -> tuple[int, list[int]]:
-    """Close the gap between a proved `bound` and the height of `best`, from both sides.
+def minimize(model: Model, bound: int, best: list[int], budget: Budget) -> int:
+    """Lower the placement `best` toward a proved `bound` on its height, and give the best bound proved.
 
     Each round tries the bound itself and then bisects, with twice the effort of the round before.
     """
@@ -57,10 +56,9 @@ def minimize(model: Model, bound: int, best: list[int], budget: Budget) -> tuple
         target = untried = bound
         misses, last_shaved = 0, None
         while untried < height and misses < _MISSES_PER_ROUND and not budget.exhausted():
-            verdict = repair(problem.with_capacity(target), best, budget.part(effort))
-            if isinstance(verdict, list):
-                best, height = verdict, problem.height(verdict)
-            else:
+            verdict = lower(model, best, target, budget.part(effort))
+            height = problem.height(best)
+            if not isinstance(verdict, list):
                 untried = round_up(target + 1, grain)
                 misses += verdict is None
             target = max(round_down((untried + height - 1) // 2, grain), untried)
@@ -70,63 +68,64 @@ def minimize(model: Model, bound: int, best: list[int], budget: Budget) -> tuple
                 if last_shaved != height:
                     target, last_shaved = height - 1, height
         effort *= 2
-    return bound, best
+    return bound
 
 
-def _parts(problem: Problem) -> Iterator[list[int]]:
-    """Sets of buffers that neither meet nor conflict with those of any other set."""
-    buffers = problem.buffers
-    order = sorted(range(len(buffers)), key=lambda index: buffers[index].lower)
-    reach = [buffer.upper for buffer in buffers]
-    for one, other in problem.conflicts:
-        reach[one] = max(reach[one], buffers[other].lower + 1)
-        reach[other] = max(reach[other], buffers[one].lower + 1)
-    part: list[int] = []
-    horizon = 0
-    for index in order:
-        if part and buffers[index].lower >= horizon:
-            yield sorted(part)
-            part = []
-        horizon = max(horizon, reach[index]) if part else reach[index]
-        part.append(index)
-    yield sorted(part)
+def _part_by_part(
+    model: Model,
+    parts: list[list[int]],
+    addresses: list[int],
+    solve: Callable[[Model, Budget], Verdict],
+    budget: Budget,
+) -> Verdict:
+    for indices in parts:
+        verdict = None if budget.exhausted() else solve(model.subset(indices), budget)
+        if not isinstance(verdict, list):
+            return verdict and verdict.renumbered(indices)
+        for index, address in zip(indices, verdict, strict=True):
+            addresses[index] = address
+    return addresses
 
 
-def _solve_part(problem: Problem, budget: Budget, limit: int) -> Verdict:
-    budget.spend(_SETUP_PER_BUFFER * len(problem.buffers))
-    model = Model(problem)
-    if count := find_count(model):
-        return Impossible(count.buffers, count)
-    if len(model) <= limit:
-        return _take_turns(model, budget)
-    if limit == _MAX_SEARCHED or budget.exhausted():
-        return None
+def _solve_part(model: Model, budget: Budget, capacity: int) -> Verdict:
+    if len(model) <= _MAX_WITHOUT_CORE:
+        return _take_turns(Model(model.problem.with_capacity(capacity)), budget)
     with budget.clock.paused():
         from tilewright.allocator.compiled.large import solve_by_core
 
-    def solve_core(core: Problem) -> Verdict:
-        return repair(core, [core.ranges[-1][1] + 1] * len(core.buffers), budget, _MAX_SEARCHED)
+    def solve_core(core: Model) -> Verdict:
+        return _part_by_part(core, core.parts, [0] * len(core), _take_turns, budget)
 
-    return solve_by_core(problem, Model(problem.with_capacity(None)), solve_core, budget)
+    return solve_by_core(model, capacity, solve_core, budget)
 
 
 def _take_turns(model: Model, budget: Budget) -> Verdict:
-    """Our search finds placements far sooner; CP-SAT is better at some proofs and knows every rule."""
+    """Our search is much the quicker, but CP-SAT knows every rule and is better at some proofs."""
+    budget.spend(MILLISECOND + 2 * _SETUP_PER_BUFFER * len(model))
+    if count := find_count(model):
+        return Impossible(count.buffers, count)
+    if len(model) > _MAX_SEARCHED:
+        return None
     with budget.clock.paused():
         from tilewright.allocator.compiled.search import Search
 
-    search = Search(model)
-    effort = _FIRST_EFFORT
+    search, effort = Search(model), _FIRST_EFFORT
     while not budget.exhausted():
-        if (verdict := search.run(budget.part(effort))) is not None or budget.exhausted():
+        if (verdict := search.run(budget.part(effort))) is not None:
             return verdict
-        with budget.clock.paused():
-            from tilewright.allocator.cpsat import solve_with_cpsat, suits_cpsat
-        if suits_cpsat(model):
-            turn = budget.left if search.finished else effort if model.problem.tile else effort / 4
-            if (verdict := solve_with_cpsat(model, budget.part(turn))) is not None:
-                return verdict
         if search.finished:
-            break
-        effort *= 4
+            return _ask_cpsat(model, budget)
+        wanted = len(model) <= _MAX_SHARED_WITH_CPSAT or not search.exact
+        if wanted and (verdict := _ask_cpsat(model, budget.part(effort))) is not None:
+            return verdict
+        effort *= 3
     return None
+
+
+def _ask_cpsat(model: Model, budget: Budget) -> Verdict:
+    if budget.exhausted():
+        return None
+    with budget.clock.paused():
+        from tilewright.allocator.cpsat import solve_with_cpsat
+
+    return solve_with_cpsat(model, budget)

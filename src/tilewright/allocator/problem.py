@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 # Leaves room to add two addresses in compiled 64-bit code.
@@ -70,6 +71,15 @@ class Problem:
         top = self.ranges[-1][1]
         return None if top == ADDRESS_LIMIT else top
 
+    @cached_property
+    def rivals(self) -> dict[int, list[int]]:
+        """For each buffer that has a conflict, the buffers on the other side."""
+        rivals: dict[int, list[int]] = {}
+        for one, other in self.conflicts:
+            rivals.setdefault(one, []).append(other)
+            rivals.setdefault(other, []).append(one)
+        return rivals
+
     def size_at(self, index: int, address: int) -> int:
         """The bytes that a buffer takes when it starts at `address`."""
         buffer = self.buffers[index]
@@ -90,9 +100,10 @@ class Problem:
         """The problem of these buffers alone. `indices` rise."""
         position = {index: new for new, index in enumerate(indices)}
         conflicts = tuple(
-            (position[one], position[other])
-            for one, other in self.conflicts
-            if one in position and other in position
+            (position[index], position[rival])
+            for index in indices
+            for rival in self.rivals.get(index, ())
+            if rival > index and rival in position
         )
         return replace(self, buffers=tuple(self.buffers[index] for index in indices), conflicts=conflicts)
 

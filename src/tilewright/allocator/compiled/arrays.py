@@ -1,15 +1,12 @@
 """A model laid out in arrays for compiled code."""
 
-from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.allocator.budget import Clock
 from tilewright.allocator.model import Model
 
 Integers = NDArray[np.int64]
@@ -56,9 +53,11 @@ def to_arrays(model: Model) -> Arrays:
 
 
 def _lay_out(model: Model) -> Arrays:
-    sizeless = {index for index in model.rivals if not any(zone.size for zone in model.zones[index])}
+    sizeless = {index for index in model.problem.rivals if not any(zone.size for zone in model.zones[index])}
     rivals = [
-        [] if index in sizeless else [rival for rival in model.rivals.get(index, ()) if rival not in sizeless]
+        []
+        if index in sizeless
+        else [rival for rival in model.problem.rivals.get(index, ()) if rival not in sizeless]
         for index in range(len(model))
     ]
     buffers = np.zeros(len(model), BUFFER)
@@ -119,12 +118,3 @@ def ranking(*keys: NDArray[Any]) -> NDArray[np.float64]:
     scores = np.empty(len(keys[0]))
     scores[np.lexsort(keys[::-1])] = np.arange(len(scores)) / len(scores)
     return scores
-
-
-def call(kernel: Callable[..., Any], clock: Clock, *arguments: Any) -> Any:
-    """Run a compiled function. The clock stands still while it is first compiled or loaded."""
-    dispatcher: Any = kernel
-    if not getattr(dispatcher, "signatures", True):
-        with clock.paused():
-            dispatcher.compile(tuple(map(numba.typeof, arguments)))
-    return kernel(*arguments)

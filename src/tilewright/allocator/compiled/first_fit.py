@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.allocator.budget import MILLISECOND, Budget
-from tilewright.allocator.compiled.arrays import Arrays, Integers, Record, Records, call, record
+from tilewright.allocator.compiled.arrays import Arrays, Integers, Record, Records, record
+from tilewright.allocator.compiled.kernels import call, jit_inner
 from tilewright.native.jit import jit
 
 UNPLACED = -1
@@ -19,7 +20,7 @@ _WINDOW = record("first", "end", "block_start", "block_end")
 _BLOCK = record("low", "high", "first", "end")
 # How far the search for one piece's hole has come in one window.
 _CURSOR = record("position", "limit", "first", "end", "head", "tail")
-# A window closes once the pieces that start in it are this many, and an eighth of those it inherits.
+# A window closes once the pieces that start in it are this many, and as many as it inherits.
 _LEAST_STARTS = 32
 _SLICE = 50 * MILLISECOND
 
@@ -57,7 +58,7 @@ def _empty_shelves(arrays: Arrays, addresses: Integers) -> _Shelves:
     windows = []
     first = room = 0
     while first < count:
-        enough = started[first] + max(_LEAST_STARTS, (started[first] - ended[first]) // 8)
+        enough = started[first] + max(_LEAST_STARTS, started[first] - ended[first])
         end = min(int(started.searchsorted(enough)), count)
         windows.append((first, end, room, room))
         room += started[end] - ended[first]
@@ -78,7 +79,7 @@ def _place(arrays: Arrays, shelves: _Shelves, order: Integers, done: int) -> tup
         if shelves.addresses[index] == UNPLACED:
             for number in range(buffer.zone_start, buffer.zone_end):
                 address, steps = _lowest_hole(arrays, shelves, buffer, arrays.zones[number])
-                work += 3 * steps
+                work += 2 * steps
                 if address <= arrays.zones[number].highest:
                     shelves.addresses[index] = address
                     break
@@ -87,7 +88,7 @@ def _place(arrays: Arrays, shelves: _Shelves, order: Integers, done: int) -> tup
     return done, work
 
 
-@jit
+@jit_inner
 def _zone_at(zones: Records, buffer: Record, address: int) -> Record:
     number = buffer.zone_start
     while number + 1 < buffer.zone_end and zones[number].highest < address:
@@ -95,7 +96,7 @@ def _zone_at(zones: Records, buffer: Record, address: int) -> Record:
     return zones[number]
 
 
-@jit
+@jit_inner
 def _lowest_hole(arrays: Arrays, shelves: _Shelves, buffer: Record, zone: Record) -> tuple[int, int]:
     address, size, alignment = zone.lowest, zone.size, zone.alignment
     if size == 0:
@@ -107,23 +108,23 @@ def _lowest_hole(arrays: Arrays, shelves: _Shelves, buffer: Record, zone: Record
         tried = address
         for number in range(count):
             cursor = cursors[number]
-            position, first, end = cursor.position, cursor.first, cursor.end
-            while position < cursor.limit and blocks[position].low < address + size - cursor.tail:
+            position, first, end, head = cursor.position, cursor.first, cursor.end, cursor.head
+            limit, reach = cursor.limit, size - cursor.tail
+            while position < limit and blocks[position].low < address + reach:
                 block = blocks[position]
-                if (block.first < end) & (first < block.end) & (block.high > address + cursor.head):
-                    address = block.high - cursor.head
-                    if alignment > 1:
-                        address += -address % alignment
+                # Multiplying is much quicker than a branch that goes either way.
+                address = max(address, (block.high - head) * ((block.first < end) & (first < block.end)))
                 position += 1
             steps += 1 + position - cursor.position
             cursor.position = position
+        address += -address % alignment
         for number in range(buffer.rival_start, buffer.rival_end):
             address = _clear_of_rival(arrays, shelves.addresses, arrays.rivals[number], zone, address)
         steps += 8 * (buffer.rival_end - buffer.rival_start)
     return address, steps
 
 
-@jit
+@jit_inner
 def _open_cursors(arrays: Arrays, shelves: _Shelves, buffer: Record) -> int:
     count = 0
     for own in range(buffer.piece_start, buffer.piece_end):
@@ -141,7 +142,7 @@ def _open_cursors(arrays: Arrays, shelves: _Shelves, buffer: Record) -> int:
     return count
 
 
-@jit
+@jit_inner
 def _clear_of_rival(arrays: Arrays, addresses: Integers, rival: int, zone: Record, address: int) -> int:
     start = addresses[rival]
     theirs = _zone_at(arrays.zones, arrays.buffers[rival], start)
@@ -155,7 +156,7 @@ def _clear_of_rival(arrays: Arrays, addresses: Integers, rival: int, zone: Recor
     return address
 
 
-@jit
+@jit_inner
 def _occupy(arrays: Arrays, shelves: _Shelves, index: int) -> int:
     buffer, address = arrays.buffers[index], shelves.addresses[index]
     size = _zone_at(arrays.zones, buffer, address).size
@@ -168,7 +169,7 @@ def _occupy(arrays: Arrays, shelves: _Shelves, index: int) -> int:
     return work
 
 
-@jit
+@jit_inner
 def _insert(blocks: Records, window: Record, piece: Record, low: int, high: int) -> int:
     """Add a block in address order, or let a neighbour with the same sections grow. Gives the work."""
     first, end = max(piece.first, window.first), min(piece.end, window.end)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.allocator.compiled.arrays import Integers, Record, Records, record
-from tilewright.native.jit import jit
+from tilewright.allocator.compiled.kernels import jit_inner
 
 NOWHERE = 1 << 62
 NIL = -1
@@ -56,14 +56,14 @@ class State(NamedTuple):
     # The items by falling floor, the placed ones last, and room to sort those that have moved.
     by_floor: Records
     moved: Records
-    # For each section, the weight and the lowest floor of its unplaced items.
+    # For each section, the weight and the lowest floor of its unplaced items. The last is empty.
     loads: Integers
     skyline: Integers
     # For each section, how many unplaced items reach into it from the section before.
     links: Integers
 
 
-@jit
+@jit_inner
 def lowest_legal(zones: Records, item: Record, address: int) -> int:
     """The item's first legal address from `address` up, or NOWHERE."""
     for number in range(item.zone_start, item.zone_end):
@@ -74,7 +74,7 @@ def lowest_legal(zones: Records, item: Record, address: int) -> int:
     return NOWHERE
 
 
-@jit
+@jit_inner
 def top_of(zones: Records, item: Record, relation: int) -> int:
     """Where a buffer with this relation to the item may start, above the item at its floor."""
     number = item.zone_start
@@ -84,7 +84,7 @@ def top_of(zones: Records, item: Record, relation: int) -> int:
     return top + (-top % zones[number].element if relation == ELEMENTS else 0)
 
 
-@jit
+@jit_inner
 def floor_reaching(zones: Records, item: Record, relation: int, address: int) -> int:
     """The weakest floor that makes the item reach `address`: with its top, or its base if UNRELATED."""
     for number in range(item.zone_end - 1, item.zone_start - 1, -1):
@@ -98,7 +98,7 @@ def floor_reaching(zones: Records, item: Record, relation: int, address: int) ->
     return 0
 
 
-@jit
+@jit_inner
 def raise_floor(counters: Record, trail: Records, item: Record, index: int, floor: int, rule: int) -> None:
     rise = trail[counters.rises]
     rise.item, rise.old, rise.previous = index, item.floor, item.last_rise
@@ -107,7 +107,7 @@ def raise_floor(counters: Record, trail: Records, item: Record, index: int, floo
     counters.rises += 1
 
 
-@jit
+@jit_inner
 def undo_rise(counters: Record, trail: Records, items: Records) -> Record:
     counters.rises -= 1
     rise = trail[counters.rises]
@@ -115,35 +115,35 @@ def undo_rise(counters: Record, trail: Records, items: Records) -> Record:
     return rise
 
 
-@jit
-def set_placed(links: Integers, item: Record, placed: int) -> None:
+@jit_inner
+def set_placed(links: Integers, item: Record, placed: bool) -> None:
     item.placed = placed
     for section in range(item.reach_first + 1, item.reach_end):
         links[section] += -1 if placed else 1
 
 
-@jit
+@jit_inner
 def backtrack(state: State, level: int) -> None:
     counters, trail, items = state.counters[0], state.trail, state.items
     while counters.level > level:
         latest = state.levels[counters.level]
         while counters.rises > latest.trail_start:
             undo_rise(counters, trail, items)
-        set_placed(state.links, items[latest.item], np.int64(False))
+        set_placed(state.links, items[latest.item], False)
         counters.level -= 1
     counters.propagated = min(counters.propagated, counters.rises)
 
 
-@jit
+@jit_inner
 def place(state: State, index: int) -> None:
     """Fix an item at its floor, below every unplaced item that it must keep apart from."""
     counters, items, zones, trail = state.counters[0], state.items, state.zones, state.trail
     counters.level += 1
     state.levels[counters.level].item, state.levels[counters.level].trail_start = index, counters.rises
-    set_placed(state.links, items[index], np.int64(True))
+    set_placed(state.links, items[index], True)
     for other, relation in enumerate(state.relation[index]):
         item = items[other]
         if relation != UNRELATED and not item.placed:
             top = top_of(zones, items[index], relation)
             if item.floor < top:
-                raise_floor(counters, trail, item, other, lowest_legal(zones, item, top), np.int64(NIL))
+                raise_floor(counters, trail, item, other, lowest_legal(zones, item, top), NIL)

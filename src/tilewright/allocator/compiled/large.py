@@ -9,7 +9,6 @@ from tilewright.allocator.compiled.arrays import outline, to_arrays
 from tilewright.allocator.compiled.first_fit import UNPLACED, first_fit
 from tilewright.allocator.compiled.skyline import Skyline
 from tilewright.allocator.model import Model
-from tilewright.allocator.problem import Problem
 from tilewright.allocator.verdict import Impossible, Verdict
 
 _FIRST_CORE = 1000
@@ -35,14 +34,12 @@ def skyline_placements(model: Model, budget: Budget) -> Iterator[list[int] | Non
         )
 
 
-def solve_by_core(
-    problem: Problem, unbounded: Model, solve: Callable[[Problem], Verdict], budget: Budget
-) -> Verdict:
+def solve_by_core(model: Model, capacity: int, solve: Callable[[Model], Verdict], budget: Budget) -> Verdict:
     """Search only among the buffers that are large for the room left beside them, and first-fit the rest.
 
     Those that then do not fit join the core. If the core cannot be placed, neither can the whole.
     """
-    arrays, capacity = to_arrays(unbounded), problem.ranges[-1][1]
+    arrays, problem = to_arrays(model), model.problem.with_capacity(capacity)
     boxes = outline(arrays)
     spare = np.maximum(sum(end - start for start, end in problem.ranges) - boxes.crowding, 0)
     by_risk = (-boxes.size / (spare + 1.0)).argsort(kind="stable")
@@ -54,10 +51,10 @@ def solve_by_core(
     while not budget.exhausted():
         in_core[by_risk[:risky]] = True
         core = np.flatnonzero(in_core).tolist()
-        verdict = solve(problem.subset(core))
+        verdict = solve(Model(problem.subset(core)))
         if not isinstance(verdict, list):
             return verdict.renumbered(core) if isinstance(verdict, Impossible) else None
-        fixed = np.full(len(unbounded), UNPLACED)
+        fixed = np.full(len(model), UNPLACED)
         fixed[core] = verdict
         order = np.concatenate([fixed.argsort(kind="stable")[-len(core) :], by_size[~in_core[by_size]]])
         if (addresses := first_fit(arrays, order, budget, fixed)) is None:

@@ -6,8 +6,6 @@ that the failure needed, its own floor rises to the lowest of their tops. That h
 placement, whatever else was decided, and is kept as a rule.
 """
 
-import numpy as np
-
 from tilewright.allocator.compiled.arrays import Record, Records
 from tilewright.allocator.compiled.floors import (
     NIL,
@@ -21,10 +19,10 @@ from tilewright.allocator.compiled.floors import (
     top_of,
     undo_rise,
 )
-from tilewright.native.jit import jit
+from tilewright.allocator.compiled.kernels import jit_inner
 
 
-@jit
+@jit_inner
 def propagate(state: State) -> None:
     """Apply every rule whose premises have come true."""
     counters, items, rules, premises = state.counters[0], state.items, state.rules, state.premises
@@ -51,12 +49,12 @@ def propagate(state: State) -> None:
             counters.work += 5
 
 
-@jit
+@jit_inner
 def _holds(items: Records, bound: Record) -> bool:
     return bool(items[bound.item].floor >= bound.floor)
 
 
-@jit
+@jit_inner
 def learn(state: State) -> bool:
     """Undo the placement to blame for a failure, and learn from it. False if none is to blame."""
     counters, items, zones, pushed = state.counters[0], state.items, state.zones, state.moved
@@ -75,7 +73,7 @@ def learn(state: State) -> bool:
             culprit.need, floor_reaching(zones, culprit, relations[other], pushed[number].floor)
         )
     floor = lowest_legal(zones, culprit, top)
-    top = floor_reaching(zones, culprit, np.int8(UNRELATED), floor)
+    top = floor_reaching(zones, culprit, UNRELATED, floor)
     for number in range(count):
         other = pushed[number].item
         items[other].need = floor_reaching(zones, items[other], relations[other], top)
@@ -85,7 +83,7 @@ def learn(state: State) -> bool:
     return True
 
 
-@jit
+@jit_inner
 def _trace_back(state: State) -> int:
     """Undo the latest level, replacing each need that a rule met by that rule's premises.
 
@@ -113,7 +111,7 @@ def _trace_back(state: State) -> int:
     return count
 
 
-@jit
+@jit_inner
 def _add_rule(state: State, index: int, floor: int) -> int:
     """Make the needs into the premises of a rule. Gives the level from which they have all held."""
     counters, items, trail = state.counters[0], state.items, state.trail
@@ -144,7 +142,7 @@ def _add_rule(state: State, index: int, floor: int) -> int:
     return int(trail[latest].level)
 
 
-@jit
+@jit_inner
 def forget(state: State) -> None:
     """With nothing placed: keep only the rules that were used lately, in at most half their room."""
     counters, items, rules, premises = state.counters[0], state.items, state.rules, state.premises

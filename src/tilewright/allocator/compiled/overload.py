@@ -4,10 +4,10 @@ import numpy as np
 
 from tilewright.allocator.compiled.arrays import Integers, Record, Records
 from tilewright.allocator.compiled.floors import NIL, NOWHERE, UNRELATED, State, floor_reaching
-from tilewright.native.jit import jit
+from tilewright.allocator.compiled.kernels import jit_inner
 
 
-@jit
+@jit_inner
 def find_overload(state: State) -> bool:
     """Bring `loads` and `skyline` up to date. On failure, set the `need` of the items to blame."""
     counters, items, pieces = state.counters[0], state.items, state.pieces
@@ -37,7 +37,7 @@ def find_overload(state: State) -> bool:
     return False
 
 
-@jit
+@jit_inner
 def _room_above(memory: Integers, address: int) -> int:
     room = 0
     for number in range(len(memory)):
@@ -45,7 +45,7 @@ def _room_above(memory: Integers, address: int) -> int:
     return room
 
 
-@jit
+@jit_inner
 def _blame(state: State, last: int, piece: Record) -> None:
     items, pieces, loads, memory = state.items, state.pieces, state.loads, state.memory
     section = piece.first
@@ -64,11 +64,11 @@ def _blame(state: State, last: int, piece: Record) -> None:
         item = items[state.by_floor[position].item]
         for number in range(item.piece_start, item.piece_end):
             if pieces[number].first <= section < pieces[number].end:
-                item.need = floor_reaching(state.zones, item, np.int8(UNRELATED), address)
+                item.need = floor_reaching(state.zones, item, UNRELATED, address)
                 item.involved = True
 
 
-@jit
+@jit_inner
 def _sort_by_floor(items: Records, by_floor: Records, moved: Records) -> None:
     """Take out the entries that have changed, which are few or alike, sort them and merge them back."""
     kept = count = 0

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.allocator.budget import Budget
-from tilewright.allocator.compiled.arrays import Arrays, Integers, Outline, Records, call, ranking, record
+from tilewright.allocator.compiled.arrays import Arrays, Integers, Outline, Records, ranking, record
+from tilewright.allocator.compiled.kernels import call, jit_inner
 from tilewright.native.jit import jit
 
 _NONE = (1 << 63) - 1
@@ -100,7 +101,7 @@ def _pack(
             _gather(tree, node)
 
 
-@jit
+@jit_inner
 def _gather(tree: Records, number: int) -> None:
     node, left, right = tree[number], tree[2 * number], tree[2 * number + 1]
     node.best_rank = min(left.best_rank, right.best_rank)
@@ -108,7 +109,7 @@ def _gather(tree: Records, number: int) -> None:
     node.earliest_end = min(left.earliest_end, right.earliest_end)
 
 
-@jit
+@jit_inner
 def _best_within(tree: Records, stack: Integers, start: int, stop: int) -> int:
     """The leaf of the best box within sections `[start, stop)`, or 0."""
     best, best_rank = 0, _NONE
@@ -128,14 +129,14 @@ def _best_within(tree: Records, stack: Integers, start: int, stop: int) -> int:
     return best
 
 
-@jit
+@jit_inner
 def _set_ledge(ledges: Records, lowest: Integers, start: int, stop: int, height: int) -> None:
     if start < stop:
         ledges[start].height, ledges[start].end, ledges[stop].previous = height, stop, start
         _enter(lowest, start, height)
 
 
-@jit
+@jit_inner
 def _enter(lowest: Integers, start: int, height: int) -> None:
     node = len(lowest) // 2 + start
     lowest[node] = height
@@ -144,7 +145,7 @@ def _enter(lowest: Integers, start: int, height: int) -> None:
         lowest[node] = min(lowest[2 * node], lowest[2 * node + 1])
 
 
-@jit
+@jit_inner
 def _lowest_ledge(ledges: Records, lowest: Integers) -> int:
     """The leftmost of the lowest ledges, joined with those level with it on its right."""
     node = 1
@@ -153,7 +154,7 @@ def _lowest_ledge(ledges: Records, lowest: Integers) -> int:
     start = node - len(lowest) // 2
     ledge = ledges[start]
     while ledges[ledge.end].height == ledge.height:
-        _enter(lowest, ledge.end, np.int64(_NONE))
+        _enter(lowest, ledge.end, _NONE)
         ledge.end = ledges[ledge.end].end
         ledges[ledge.end].previous = start
     return start
