@@ -24,6 +24,7 @@ from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.native.emit import Function, Variable
 from tilewright.native.llvm import Target
+from tilewright.native.threads import Team
 from tilewright.native.vectors import host_unit
 from tilewright.replay.verify import replay
 from tilewright.tensors.store import Store
@@ -100,7 +101,7 @@ def check(condition, name):
         raise SystemExit(f"{name} gave a wrong product.")
 
 
-def multiply_peak():
+def multiply_peak(threads=1):
     """GOP/s if every cycle issued all the int32 vector multiplies that it can, and additions were free."""
     unit, chains, steps = host_unit(), 12, 1 << 22
     code = Function("multiply_peak")
@@ -112,10 +113,12 @@ def multiply_peak():
             product.value *= factor
     for chain, product in enumerate(products):
         (values + chain * unit.lanes).store(product.value)
-    run, array = unit.load(code), random_matrix(chains, unit.lanes)
-    return (
-        2e-9 * chains * unit.lanes * steps / min(timed(lambda: run(array.ctypes.data))[0] for _ in range(20))
-    )
+    run, array = unit.load(code), random_matrix(threads, chains * unit.lanes)
+    with Team(threads) as team:
+        seconds = min(
+            timed(lambda: team.run(lambda _, row: run(row.ctypes.data), array))[0] for _ in range(20)
+        )
+    return 2e-9 * array.size * steps / seconds
 
 
 @contextmanager
@@ -180,7 +183,8 @@ def two_threads(shapes, runs):
         a, b = operands(shape)
         rates = race(a, b, {"Two threads": lambda a=a, b=b: tilewright.matmul(a, b, threads=2)}, runs)
         rows.append({"M×K×N": name_of(shape), **rates, "÷ one thread": rates["Two threads"] / rates[OURS]})
-    print_table("Two threads, GOP/s", rows)
+    scaling = multiply_peak(2) / multiply_peak(1)
+    print_table(f"Two threads, where a bare multiply loop gains {scaling:.2f} times, GOP/s", rows)
 
 
 def stages(shapes, matmul_rate, scratch):

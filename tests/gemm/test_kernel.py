@@ -39,7 +39,7 @@ def check(unit, left, right):
     start = random_matrix(7, len(left) + 1, right.shape[1] + 3)
     expected, found = start.copy(), before_guard_page(start)
     expected[1:, 3:] += true_product(left, right)
-    workspace = before_guard_page(np.full(LEAST_WORKSPACE_BYTES, 0xA5, np.uint8))
+    workspace = before_guard_page(np.full(LEAST_WORKSPACE_BYTES // 4, -12345, np.int32))
     multiplier = multiply.Multiplier(Team(1), [workspace], forced_unit(unit))
     multiplier.add_product(before_guard_page(left), before_guard_page(right), found[1:, 3:])
     assert np.array_equal(found, expected), (left.shape, right.shape)
@@ -49,14 +49,21 @@ def check(unit, left, right):
 def test_ragged_shapes(unit):
     sizes = random.Random(1)
     for seed in range(60):
-        shape = [sizes.choice([sizes.randint(1, 6), sizes.randint(5, 130)]) for _ in range(3)]
+        shape = [sizes.choice([sizes.randint(1, 10), sizes.randint(5, 130)]) for _ in range(3)]
         check(unit, *operands(shape, seed=seed))
 
 
 @every_unit
 @pytest.mark.parametrize("bits", [31, 15])
 def test_shapes_that_take_several_cache_blocks(unit, bits):
-    for shape in [(500, 65, 50), (49, 2051, 301), (50, 3, 2500), (3, 5, 9000), (5, 70_000, 3)]:
+    for shape in [
+        (500, 65, 50),
+        (49, 2051, 301),
+        (50, 3, 2500),
+        (3, 5, 9000),
+        (5, 70_000, 3),
+        (9, 70_000, 1),
+    ]:
         check(unit, *operands(shape, bits))
 
 
@@ -124,7 +131,7 @@ def test_neon_packed_product(tmp_path, levels):
 
 
 @under_qemu
-@pytest.mark.parametrize("few", [1, 2, 3, 4])
+@pytest.mark.parametrize("few", [1, 3, 6])
 def test_neon_skinny_products(tmp_path, few):
     left, right = operands((few, 23, 19))
     output = np.zeros((few, 19), np.int32)

@@ -181,6 +181,6 @@ def test_neon_under_an_emulator(tmp_path):
     emulated_arm.emulate(subtract_product(NEON), tmp_path)(residue, a, b, slab, 21, 261, 21, 13, 261, 21)
     assert (residue == 1).all()
     for of_rows, lines in ((True, a), (False, a.T)):
-        totals = np.zeros((3, len(lines)), np.int64)
+        totals = np.zeros((3, len(lines) + NEON.lanes), np.int64)
         emulated_arm.emulate(measure_norms(NEON, of_rows), tmp_path)(a, *totals, 13, 261, 261)
         assert tuple(totals.max(axis=1)) == true_norms(lines)

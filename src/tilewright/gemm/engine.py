@@ -9,9 +9,10 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from tilewright.gemm.blocks import FRAME_ELEMENTS, Block, cut, frame_rows
+from tilewright.gemm.blocks import FRAME_ELEMENTS, Block, ceil_div, cut, frame_rows
 from tilewright.gemm.checkpoints import Checkpoint, checkpoint_keys
 from tilewright.gemm.kernel.multiply import Multiplier
+from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.gemm.panels import PanelReader
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
@@ -120,10 +121,13 @@ class _BlockWorker:
         self._tiling = plan.tiling
         left_elements, right_elements, output_elements = plan.tiling.buffer_elements
         # Lanes read and multiply by turns, so one workspace serves both.
-        scratch = [np.empty(plan.workspace_bytes // team.size, np.uint8) for _ in range(team.size)]
+        scratch = [
+            aligned_empty(ceil_div(plan.workspace_bytes // team.size, ELEMENT_BYTES))
+            for _ in range(team.size)
+        ]
         self._left = PanelReader(left, left_elements, team, scratch)
         self._right = PanelReader(right, right_elements, team, scratch)
-        self._sums = np.empty(output_elements, np.int32)
+        self._sums = aligned_empty(output_elements)
         self._multiplier = Multiplier(team, scratch)
 
     @property
@@ -134,7 +138,7 @@ class _BlockWorker:
         """The block's values, valid until the next call."""
         tiling = self._tiling
         sums = self._sums[: len(block.rows) * len(block.columns)].reshape(len(block.rows), -1)
-        sums.fill(0)
+        self._multiplier.clear(sums)
         for left_depth in cut(block.depth, tiling.left_panel_depth):
             left = self._left.read(block.rows, left_depth)
             for depth in cut(left_depth, tiling.right_panel_depth):

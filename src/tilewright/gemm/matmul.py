@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.gemm.kernel.multiply import Matrix, Multiplier
-from tilewright.gemm.kernel.workspace import USEFUL_WORKSPACE_BYTES
+from tilewright.gemm.kernel.multiply import Matrix, Multiplier, useful_lanes
+from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, USEFUL_WORKSPACE_BYTES, aligned_empty
 from tilewright.native.threads import Team, available_cores
 from tilewright.tensors.values import INT32_MAX, INT32_MIN, element_place, to_int32, unfit_value
 
@@ -40,10 +40,14 @@ def _product(left: Matrix, right: Matrix, threads: int) -> Matrix:
     copied_if_transposed = sum(matrix.size for matrix in (left, right) if not _has_contiguous_rows(matrix.T))
     if copied_if_transposed + len(left) * right.shape[1] < copied:
         return _with_contiguous_rows(_product(right.T, left.T, threads).T)
-    output = np.zeros((len(left), right.shape[1]), np.int32)
-    with Team(threads) as team:
-        workspaces = [np.empty(USEFUL_WORKSPACE_BYTES, np.uint8) for _ in range(threads)]
-        Multiplier(team, workspaces).add_product(
+    output = aligned_empty(len(left) * right.shape[1]).reshape(len(left), right.shape[1])
+    # A small product would spend longer on getting a large workspace than on its arithmetic.
+    workspace_bytes = (
+        LEAST_WORKSPACE_BYTES if left.nbytes < LEAST_WORKSPACE_BYTES // 2 else USEFUL_WORKSPACE_BYTES
+    )
+    with Team(useful_lanes(left.size * right.shape[1], threads)) as team:
+        workspaces = [aligned_empty(workspace_bytes // 4) for _ in range(team.size)]
+        Multiplier(team, workspaces).multiply(
             _with_contiguous_rows(left), _with_contiguous_rows(right), output
         )
     return output

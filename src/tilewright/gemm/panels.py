@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.native.threads import Team
 from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest
 from tilewright.tensors.store import Tensor
@@ -25,13 +26,13 @@ def chunks_under(matrix: Manifest, rows: range, columns: range) -> Sequence[int]
 class PanelReader:
     """Holds one panel of a matrix, and the last chunk read, with which the next panel often begins."""
 
-    def __init__(self, tensor: Tensor, elements: int, team: Team, scratch: list[_Bytes]) -> None:
+    def __init__(self, tensor: Tensor, elements: int, team: Team, scratch: list[NDArray[np.int32]]) -> None:
         """`scratch` has room for a chunk for each lane. It is used only during a `read`."""
         self.bytes_read = 0
         self._tensor = tensor
         self._team = team
-        self._scratch = scratch
-        self._buffer = np.empty(elements, np.int32)
+        self._scratch = [words.view(np.uint8) for words in scratch]
+        self._buffer = aligned_empty(elements)
         self._held: tuple[range, range] | None = None
         self._kept = np.empty(tensor.chunk_bytes, np.uint8)
         self._kept_index = -1

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from tilewright.native.emit import Function, module_text
 from tilewright.native.llvm import Target, load_cached
@@ -39,5 +40,6 @@ def unit_of(target: Target) -> VectorUnit:
     return NEON if target.triple.startswith(("aarch64", "arm64")) else PORTABLE
 
 
+@cache
 def host_unit() -> VectorUnit:
     return unit_of(Target.host())

@@ -37,8 +37,9 @@ class NormMeter:
     """Sums along some rows, or down some columns, as their panels go by."""
 
     def __init__(self, lines: int, of_rows: bool, unit: VectorUnit | None = None) -> None:
-        self._measure = _compiled(unit or host_unit(), of_rows)
-        self._sums = np.zeros((2, lines), np.int64)
+        unit = unit or host_unit()
+        self._measure = _compiled(unit, of_rows)
+        self._sums = np.zeros((2, lines + unit.lanes), np.int64)  # Whole vectors are stored, for speed.
         self._magnitude = np.zeros(1, np.int64)
 
     def add(self, panel: NDArray[np.int32]) -> None:
@@ -71,7 +72,7 @@ def measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
                 if of_rows:
                     partial.value = _capped(partial.value + term)
                 else:
-                    (total + column).store(_capped((total + column).load(lanes, mask) + term), mask)
+                    (total + column).store(_capped((total + column).load(lanes) + term))
         if of_rows:
             for total, partial in zip(totals, along, strict=True):
                 (total + row).store(_capped((total + row).load() + _capped_sum(partial.value)))

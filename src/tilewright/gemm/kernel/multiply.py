@@ -9,8 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.gemm.kernel.packed import packed_product
-from tilewright.gemm.kernel.strassen import MAX_LEVELS, term_tables
-from tilewright.gemm.kernel.streaming import MAX_SKINNY, few_columns_product, few_rows_product, magnitude_scan
+from tilewright.gemm.kernel.strassen import MAX_LEVELS, strassen_levels, term_tables
+from tilewright.gemm.kernel.streaming import (
+    MAX_FEW_COLUMNS,
+    MAX_FEW_ROWS,
+    few_columns_product,
+    few_rows_product,
+    magnitude_scan,
+)
+from tilewright.gemm.kernel.workspace import LINE_WORDS
 from tilewright.native.emit import Function
 from tilewright.native.threads import Team
 from tilewright.native.vectors import VectorUnit, host_unit
@@ -21,25 +28,36 @@ Matrix = NDArray[np.int32]
 _NARROW_BITS = 15
 _MIN_NARROW_SIDE = 48  # Below this, looking at the values costs more than 16-bit code saves.
 _MIN_VOLUME_PER_LANE = 1 << 22
+_MIN_CLEARED_PER_LANE = 1 << 19
+_TRANSPOSED_WORDS = 1 << 16
 _MAX_VOLUME_PER_TASK = 1 << 37  # Native code cannot be interrupted, so a call lasts seconds at most.
-_LINE_WORDS = 16
 
 
 class Multiplier:
     """Adds products to matrices, using no memory but one workspace for each lane."""
 
-    def __init__(
-        self, team: Team, workspaces: list[NDArray[np.uint8]], unit: VectorUnit | None = None
-    ) -> None:
+    def __init__(self, team: Team, workspaces: list[Matrix], unit: VectorUnit | None = None) -> None:
         self._team = team
-        self._workspaces = [_aligned(workspace) for workspace in workspaces]
+        self._workspaces = workspaces
         self._unit = unit or host_unit()
+
+    def multiply(self, left: Matrix, right: Matrix, output: Matrix) -> None:
+        """output = left·right, modulo 2^32."""
+        self.clear(output)
+        self.add_product(left, right, output)
+
+    def clear(self, output: Matrix) -> None:
+        """In parallel, because fresh memory is slow the first time that it is touched."""
+        lanes = max(1, min(self._team.size, output.size // _MIN_CLEARED_PER_LANE))
+        self._team.run(
+            lambda _, part: output[part].fill(0), _output_parts(len(output), output.shape[1], lanes)
+        )
 
     def add_product(self, left: Matrix, right: Matrix, output: Matrix) -> None:
         """output += left·right, modulo 2^32."""
         (rows, depth), columns = left.shape, right.shape[1]
         volume = rows * depth * columns
-        lanes = max(1, min(self._team.size, volume // _MIN_VOLUME_PER_LANE))
+        lanes = useful_lanes(volume, self._team.size)
         tasks = lanes * -(-volume // (lanes * _MAX_VOLUME_PER_TASK))
         if tasks > 1 and depth > 8 * max(rows, columns) and 4 * output.size <= self._workspaces[0].size:
             self._add_in_slices_of_depth(left, right, output, tasks)
@@ -69,9 +87,9 @@ class Multiplier:
         rows, columns = output.shape
         if not (left.size and right.size):
             return
-        if columns <= MAX_SKINNY:
+        if columns <= MAX_FEW_COLUMNS:
             self._add_few_columns(left, right, output, workspace)
-        elif rows <= MAX_SKINNY:
+        elif rows <= MAX_FEW_ROWS:
             _compiled(few_rows_product, self._unit, rows)(*right.shape, *_locations(left, right, output))
         else:
             self._add_packed(left, right, output, workspace)
@@ -79,11 +97,13 @@ class Multiplier:
     def _add_few_columns(self, left: Matrix, right: Matrix, output: Matrix, workspace: Matrix) -> None:
         depth, columns = right.shape
         product = _compiled(few_columns_product, self._unit, columns)
-        step = min(workspace.size, 1 << 16) // columns
+        step = _TRANSPOSED_WORDS // columns
         for k in range(0, depth, step):
             piece = right[k : k + step]
-            transposed = workspace[: piece.size].reshape(columns, -1)
-            transposed[...] = piece.T
+            transposed = piece.T
+            if not transposed.flags.c_contiguous:
+                transposed = workspace[: piece.size].reshape(columns, -1)
+                transposed[...] = piece.T
             product(len(left), len(piece), *_locations(left[:, k:], transposed, output))
 
     def _add_packed(self, left: Matrix, right: Matrix, output: Matrix, workspace: Matrix) -> None:
@@ -118,8 +138,9 @@ class Multiplier:
         return int(bits[0]).bit_length()
 
 
-def strassen_levels(rows: int, depth: int, columns: int, narrow: bool) -> int:
-    return max(0, min(MAX_LEVELS, (min(rows, depth, columns) // (800 if narrow else 400)).bit_length() - 1))
+def useful_lanes(volume: int, threads: int) -> int:
+    """How many of these threads a product of so many multiply-adds can keep busy."""
+    return max(1, min(threads, volume // _MIN_VOLUME_PER_LANE))
 
 
 @cache
@@ -129,6 +150,8 @@ def _compiled(generate: Callable[..., Function], unit: VectorUnit, *options: Any
 
 def _output_parts(rows: int, columns: int, count: int) -> list[tuple[slice, slice]]:
     """A grid of `count` parts, as square as can be: that repeats the least packing."""
+    if count == 1:
+        return [(slice(None), slice(None))]
     grids = [(bands, count // bands) for bands in range(count, 0, -1) if count % bands == 0]
     bands, strips = min(grids, key=lambda grid: grid[0] * columns + grid[1] * rows)
     return [(band, strip) for band in _slices(rows, bands) for strip in _slices(columns, strips)]
@@ -136,15 +159,8 @@ def _output_parts(rows: int, columns: int, count: int) -> list[tuple[slice, slic
 
 def _slices(size: int, count: int) -> list[slice]:
     """Nearly equal slices that start on cache lines."""
-    cuts = [size * index // count // _LINE_WORDS * _LINE_WORDS for index in range(count)]
+    cuts = [size * index // count // LINE_WORDS * LINE_WORDS for index in range(count)]
     return [slice(start, stop) for start, stop in pairwise([*cuts, size]) if start < stop]
-
-
-def _aligned(workspace: NDArray[np.uint8]) -> Matrix:
-    """The whole cache lines within it."""
-    line = 4 * _LINE_WORDS
-    skipped = -workspace.ctypes.data % line
-    return workspace[skipped:][: (workspace.size - skipped) // line * line].view(np.int32)
 
 
 def _pitch(matrix: Matrix) -> int:

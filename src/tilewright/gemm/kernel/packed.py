@@ -11,7 +11,8 @@ Every step of the inner loop covers two values of k, in one of two ways:
 """
 
 from tilewright.files import KIB
-from tilewright.gemm.kernel.packing import LINE_WORDS, Layout, Operand, pack_left, pack_right
+from tilewright.gemm.kernel.packing import Layout, Operand, pack_left, pack_right
+from tilewright.gemm.kernel.workspace import LINE_WORDS
 from tilewright.native.emit import I16, Function, Pointer, Value, Variable, vector_type
 from tilewright.native.vectors import VectorUnit
 

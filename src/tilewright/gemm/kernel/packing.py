@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.gemm.kernel.strassen import MAX_TERMS
+from tilewright.gemm.kernel.workspace import LINE_WORDS
 from tilewright.native.emit import I16, I32, I64, Function, Pointer, Value, Variable
 from tilewright.native.vectors import VectorUnit
 
-LINE_WORDS = 16
 _LEFT_SPAN = 64
 _PREFETCHED_RIGHT_ROWS = 6
 

@@ -9,6 +9,10 @@ from numpy.typing import NDArray
 MAX_LEVELS = 3
 MAX_TERMS = 1 << MAX_LEVELS
 
+# What moving one element of one term costs, in 32-bit multiply-adds, as measured with AVX2.
+_LEFT_COST, _RIGHT_COST, _OUTPUT_COST = 14, 22, 18
+_DEEPEST_BLOCK = 1024
+
 # A term is (row, column, sign) of a quadrant. Each product is (Σ left terms)·(Σ right terms), and is added
 # to each of its output terms.
 _Terms = list[tuple[int, int, int]]
@@ -21,6 +25,17 @@ _PRODUCTS: list[tuple[_Terms, _Terms, _Terms]] = [
     ([(1, 0, 1), (0, 0, -1)], [(0, 0, 1), (0, 1, 1)], [(1, 1, 1)]),
     ([(0, 1, 1), (1, 1, -1)], [(1, 0, 1), (1, 1, 1)], [(0, 0, 1)]),
 ]
+
+
+def strassen_levels(rows: int, depth: int, columns: int, narrow: bool) -> int:
+    """A level saves an eighth of the arithmetic, but moves 12/7 as many terms for parts half the size."""
+
+    def cost(levels: int) -> float:
+        traffic = (_LEFT_COST / columns + _RIGHT_COST / rows) * 2**levels
+        traffic += _OUTPUT_COST / min(depth / 2**levels, _DEEPEST_BLOCK)
+        return float((7 / 8) ** levels * (1 + (12 / 7) ** levels * traffic * (2 if narrow else 1)))
+
+    return min(range(MAX_LEVELS + 1), key=cost)
 
 
 @cache

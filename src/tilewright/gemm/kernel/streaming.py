@@ -3,8 +3,10 @@
 from tilewright.native.emit import Function, Variable
 from tilewright.native.vectors import VectorUnit
 
-MAX_SKINNY = 4
+MAX_FEW_ROWS = 6
+MAX_FEW_COLUMNS = 8
 _STRIP_COLUMNS = 8192
+_PREFETCHED_WORDS = 128
 
 
 def few_rows_product(unit: VectorUnit, rows: int) -> Function:
@@ -25,6 +27,8 @@ def few_rows_product(unit: VectorUnit, rows: int) -> Function:
                     for row in range(rows)
                 ]
                 for offset, mask in code.spans(width, lanes):
+                    for source in sources:
+                        (source + offset + _PREFETCHED_WORDS).prefetch()
                     vectors = [(source + offset).load(lanes, mask) for source in sources]
                     for row in range(rows):
                         first, *rest = (a * b for a, b in zip(factors[row], vectors, strict=True))
@@ -38,7 +42,7 @@ def few_columns_product(unit: VectorUnit, columns: int) -> Function:
     rows, depth = code.integers("rows depth")
     left, right, output = code.pointers("left right output")
     left_pitch, right_pitch, output_pitch = code.integers("left_pitch right_pitch output_pitch")
-    group = 4 if columns <= 2 else 2
+    group = min(4, 12 // columns)  # The sums must stay in registers.
     grouped = rows // group * group
     for start, stop, step in ((code.constant(0), grouped, group), (grouped, rows, 1)):
         with code.loop(start, stop, step) as row:
@@ -48,7 +52,9 @@ def few_columns_product(unit: VectorUnit, columns: int) -> Function:
                     (right + (right_pitch * column + k)).load(lanes, mask) for column in range(columns)
                 ]
                 for below, totals in enumerate(sums):
-                    values = (left + ((row + below) * left_pitch + k)).load(lanes, mask)
+                    source = left + ((row + below) * left_pitch + k)
+                    (source + _PREFETCHED_WORDS).prefetch()
+                    values = source.load(lanes, mask)
                     for total, vector in zip(totals, vectors, strict=True):
                         total.value += values * vector
             for below, totals in enumerate(sums):
