@@ -134,6 +134,16 @@ def test_a_proof_by_search_names_only_the_guilty():
     assert "search" in result.proof.explanation
 
 
+def test_parts_under_a_buffer_that_lives_throughout():
+    boxes = [
+        (lower + start, upper + start, size) for start in (0, 6, 12) for lower, upper, size in FRAGMENTING
+    ]
+    rows = as_rows([*boxes, (0, 18, 3)])
+    result = allocate(rows, 7)
+    assert (result.shortfall_bytes, result.repairs.drop_one) == (1, [len(boxes)])
+    assert len(result.proof.buffers) <= len(FRAGMENTING) + 1
+
+
 def test_padding_is_counted():
     result = allocate([row | {"alignment": 64} for row in as_rows([(0, 1, 10)] * 30)], 1000)
     assert (result.proof.kind, len(result.proof.buffers)) == ("counting", 17)
@@ -166,7 +176,7 @@ def test_nothing_unchecked_is_returned(monkeypatch):
         patch.setattr(api, "first_pass", lambda model, budget: [0, 0])
         with pytest.raises(VerificationError, match="both hold"):
             allocate(rows)
-    monkeypatch.setattr(explain, "decide", lambda problem, budget: [99])
+    monkeypatch.setattr(explain, "decide", lambda *arguments: [99])
     with pytest.raises(VerificationError, match="not inside"):
         allocate(rows, 7)
 

@@ -68,6 +68,8 @@ def test_a_csv_reads_the_same_however_it_was_saved(saved, content):
         ("id,lower,upper,end,size\n", "'upper' and 'end' repeat"),
         ("z,0,3,4\n" + CLEAN, "line 1: looks like a buffer"),
         (CLEAN + "Total,,,4016\n", "line 5, column lower: '' is empty"),
+        (CLEAN + "Total,3,21,4016\n", "line 5: looks like a row of totals"),
+        ("// tile 7\n" + json.dumps(DUMP), "line 1, column 1: not valid JSON"),
         (CLEAN + "\n" + CLEAN, "line 6, column lower: 'lower' is not a whole number"),
         (CLEAN + "d,0,3,4,096\n", "line 5: has 5 cells"),
         (CLEAN + 'd,0,3,"4,096"\n', "thousands separator"),

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 from tilewright.allocator.budget import SECOND, Budget, Clock
 from tilewright.allocator.checker import Violation, check_spans
@@ -15,7 +16,7 @@ from tilewright.allocator.numerals import show
 from tilewright.allocator.portfolio import lower, minimize
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.result import Allocation, Repairs
-from tilewright.allocator.verdict import Impossible, Verdict
+from tilewright.allocator.verdict import Impossible
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
 
@@ -60,11 +61,10 @@ def solve(problem: Problem, time_limit: float, progress: Progress = no_progress)
 def _solve(problem: Problem, clock: Clock) -> Allocation:
     budget = Budget(clock, clock.seconds * _WORK_PER_SECOND)
     unbounded, capacity = Model(problem.with_capacity(None)), problem.capacity
-    answer = Allocation(status="unknown", buffer_count=len(problem.buffers), capacity=capacity)
     with clock.paused():
         count = find_count(unbounded)
     if count:
-        return _with_proof(answer, problem, Impossible(count.buffers, count), None, budget)
+        return _at_no_capacity(problem, Impossible(count.buffers, count), budget)
     with clock.paused():
         bound = lower_bound(unbounded)
         best = first_pass(unbounded, Budget(Clock(math.inf)))
@@ -72,34 +72,26 @@ def _solve(problem: Problem, clock: Clock) -> Allocation:
     if capacity is None:
         best = improve(unbounded, best, bound, budget)
         bound = minimize(unbounded, bound, best, budget)
-        return _placed(answer, problem, best, bound)
+        return _placed(problem, best, bound)
+    if problem.height(best) > capacity and (count := find_count(Model(problem))):
+        best = improve(unbounded, best, bound, budget.part(budget.left / 4))
+        return _short(problem, Impossible(count.buffers, count), unbounded, best, bound, budget)
     # The verdict itself may take all the time there is.
-    best = improve(unbounded, best, max(capacity, bound), Budget(clock))
-    verdict: Verdict = best
-    if problem.height(best) > capacity:
-        count = find_count(Model(problem))
-        verdict = (
-            Impossible(count.buffers, count) if count else lower(unbounded, best, capacity, Budget(clock))
-        )
-    if isinstance(verdict, list):
-        return _placed(answer, problem, verdict, bound)
-    if verdict is None:
-        return _undecided(replace(answer, lower_bound=bound), problem.height(best), clock)
-    bound = max(bound, round_up(capacity + 1, unbounded.grain))
-    bound = minimize(unbounded, bound, best, budget.part(budget.left / 2))
-    least = problem.height(best)
-    verified(problem.with_capacity(least), best)
-    if bound == least:
-        answer = replace(answer, lower_bound=bound, shortfall_bytes=least - capacity)
-    else:
-        answer = replace(answer, lower_bound=bound, shortfall_bounds=[bound - capacity, least - capacity])
-    return _with_proof(answer, problem, verdict, least, budget)
+    best = improve(unbounded, best, capacity, Budget(clock))
+    verdict = best if problem.height(best) <= capacity else lower(unbounded, best, capacity, Budget(clock))
+    if isinstance(verdict, Impossible):
+        return _short(problem, verdict, unbounded, best, bound, budget)
+    return _undecided(problem, best, bound, clock) if verdict is None else _placed(problem, verdict, bound)
 
 
-def _placed(answer: Allocation, problem: Problem, addresses: list[int], bound: int) -> Allocation:
+def _answer(problem: Problem, **fields: Any) -> Allocation:
+    return Allocation(buffer_count=len(problem.buffers), capacity=problem.capacity, **fields)
+
+
+def _placed(problem: Problem, addresses: list[int], bound: int) -> Allocation:
     height = problem.height(verified(problem, addresses))
-    return replace(
-        answer,
+    return _answer(
+        problem,
         status="placed",
         addresses=addresses,
         height=height,
@@ -108,19 +100,38 @@ def _placed(answer: Allocation, problem: Problem, addresses: list[int], bound: i
     )
 
 
-def _undecided(answer: Allocation, height: int, clock: Clock) -> Allocation:
-    cause = "The time limit ran out" if clock.timed_out else "Too many buffers compete to search among"
+def _undecided(problem: Problem, best: list[int], bound: int, clock: Clock) -> Allocation:
+    cause = "The time limit ran out" if clock.timed_out else "The problem is too large for a complete search"
     reason = (
-        f"{cause}, with no placement within {answer.capacity:,} and no proof that there is none. "
-        f"The lowest placement found has a height of {height:,}."
+        f"{cause}, with no placement within {problem.capacity:,} and no proof that there is none. "
+        f"The lowest placement found has a height of {problem.height(best):,}."
     )
-    return replace(answer, reason=reason)
+    return _answer(problem, status="unknown", lower_bound=bound, reason=reason)
 
 
-def _with_proof(
-    answer: Allocation, problem: Problem, impossible: Impossible, least: int | None, budget: Budget
+def _at_no_capacity(problem: Problem, impossible: Impossible, budget: Budget) -> Allocation:
+    proof = prove(problem, impossible, budget.part(budget.left / 3))
+    repairs = Repairs(None, False, *single_drops(problem, proof.buffers, None, budget))
+    return _answer(problem, status="infeasible", proof=proof, repairs=repairs)
+
+
+def _short(
+    problem: Problem, impossible: Impossible, unbounded: Model, best: list[int], bound: int, budget: Budget
 ) -> Allocation:
-    proof = prove(problem, impossible, budget.part(budget.left / 2))
-    exceeds_chip = problem.tile is not None and least is not None and least > CHIP_TOP
-    repairs = Repairs(least, exceeds_chip, *single_drops(problem, proof.buffers, budget))
-    return replace(answer, status="infeasible", proof=proof, repairs=repairs)
+    """The answer when more memory would do, as the placement `best` shows."""
+    capacity = problem.ranges[-1][1]
+    proof = prove(problem, impossible, budget.part(budget.left / 3))
+    bound = max(bound, round_up(capacity + 1, unbounded.grain))
+    bound = minimize(unbounded, bound, best, budget.part(budget.left * 3 / 4))
+    least = problem.height(best)
+    verified(problem.with_capacity(least), best)
+    exceeds_chip = problem.tile is not None and least > CHIP_TOP
+    return _answer(
+        problem,
+        status="infeasible",
+        lower_bound=bound,
+        shortfall_bytes=least - capacity if least == bound else None,
+        shortfall_bounds=None if least == bound else [bound - capacity, least - capacity],
+        proof=proof,
+        repairs=Repairs(least, exceeds_chip, *single_drops(problem, proof.buffers, best, budget)),
+    )

@@ -12,6 +12,7 @@ from tilewright.allocator.problem import ADDRESS_LIMIT, MAX_BUFFERS, Buffer, Gap
 from tilewright.errors import TilewrightError
 
 _GAP = re.compile(r"(-?[0-9]{1,20})-(-?[0-9]{1,20})(?:@([0-9]{1,20}):([0-9]{1,20}))?")
+_TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,19 @@ def parse_buffer_csv(table: Table, capacity: int | None) -> BufferCsv:
         raise TilewrightError(f"{table.name}: has more than {MAX_BUFFERS:,} buffers. Split it.")
     columns = _columns(table)
     buffers = tuple(_Row(table, columns, index).buffer() for index in range(len(table.rows)))
+    if len(buffers) > 2 and _TOTAL.search(buffers[-1].label) and _sums_the_rest(buffers):
+        raise TilewrightError(
+            f"{table.name}, {table.unit} {table.places[-1]}: looks like a row of totals. "
+            "Delete it, or rename it if it is a buffer."
+        )
     highest_pin = max((buffer.pin or 0 for buffer in buffers), default=0)
     if max(highest_pin, 0) + sum(buffer.size + buffer.alignment for buffer in buffers) >= ADDRESS_LIMIT:
         raise TilewrightError(f"{table.name}: sizes and offsets add up to 2^62 or more. Use larger units.")
     return BufferCsv(Problem(buffers).with_capacity(capacity), table)
+
+
+def _sums_the_rest(buffers: tuple[Buffer, ...]) -> bool:
+    return buffers[-1].size == sum(buffer.size for buffer in buffers[:-1])
 
 
 def _columns(table: Table) -> dict[str, int]:

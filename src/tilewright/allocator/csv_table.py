@@ -23,6 +23,8 @@ REQUIRED = ("id", "lower", "upper", "size")
 _DELIMITERS = ",;\t| "
 _MAX_TITLE_LINES = 100
 _MAX_COLUMNS = 1000
+_MAX_HEADER_LENGTH = 100_000
+_MAX_CELLS = 50_000_000
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _NUMERAL = re.compile(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
 
@@ -40,6 +42,8 @@ class Table:
 
 
 def table_from_text(text: str, name: str) -> Table:
+    if max(text.count("\n"), text.count("\r")) > 4 * MAX_BUFFERS:
+        raise TilewrightError(f"{name}: has more than {4 * MAX_BUFFERS:,} lines. Split it.")
     lines = io.StringIO(text, newline="").readlines()
     header_line, delimiter = _find_header(lines[: _MAX_TITLE_LINES + 1], name)
     for number, line in enumerate(lines[:header_line], 1):
@@ -49,8 +53,9 @@ def table_from_text(text: str, name: str) -> Table:
                 "Move it below the header, or delete it."
             )
     records = _records(lines, header_line, delimiter, name)
-    header = [_column_name(cell) for cell in next(records)[1]]
-    _check_width(header, name)
+    _, names = next(records)
+    _check_size(len(names), len(lines), name)
+    header = [_column_name(cell) for cell in names]
     rows, places = [], []
     for number, cells in islice(records, MAX_BUFFERS + 1):
         if any(cell.strip() for cell in cells[len(header) :]):
@@ -71,7 +76,7 @@ def table_from_rows(rows: Sequence[Any], name: str) -> Table:
                 "Give each buffer as {'id': ..., 'lower': ..., 'upper': ..., 'size': ...}."
             )
     keys = list(dict.fromkeys(key for row in rows for key in row)) if rows else list(REQUIRED)
-    _check_width(keys, name)
+    _check_size(len(keys), len(rows), name)
     try:
         cells = [[_cell(row.get(key)) for key in keys] for row in rows]
     except ValueError:
@@ -90,14 +95,17 @@ def _column_name(cell: str) -> str:
     return name if name in MEANINGS else cell
 
 
-def _check_width(header: list[str], name: str) -> None:
-    if len(header) > _MAX_COLUMNS:
-        raise TilewrightError(f"{name}: has more than {_MAX_COLUMNS} columns. Delete those not needed.")
+def _check_size(columns: int, rows: int, name: str) -> None:
+    if columns > _MAX_COLUMNS or columns * rows > _MAX_CELLS:
+        raise TilewrightError(
+            f"{name}: has more than {_MAX_COLUMNS:,} columns or {_MAX_CELLS:,} cells. "
+            "Delete the columns that are not needed."
+        )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
     try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return next(csv.reader([line[:_MAX_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         return []
 

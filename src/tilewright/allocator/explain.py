@@ -10,7 +10,7 @@ from tilewright.allocator.result import Count, Proof, listing, plural
 from tilewright.allocator.verdict import Impossible, Verdict
 from tilewright.errors import VerificationError
 
-_FIRST_TRY = 50 * MILLISECOND
+_WORK_TO_CHECK_A_BUFFER = 10_000
 
 
 def verified(problem: Problem, addresses: list[int]) -> list[int]:
@@ -25,7 +25,7 @@ def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
     buffers, count = impossible.buffers, impossible.count
     untested = [] if count and _merely_stack(problem, buffers) else list(buffers)
     untested.sort(key=lambda index: problem.buffers[index].size)
-    effort = _FIRST_TRY
+    effort = _first_effort(buffers)
     while untested and not budget.exhausted():
         for index in list(untested):
             if index not in untested or budget.exhausted():
@@ -50,19 +50,21 @@ def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
     return Proof("counting", buffers, irreducible, explanation, count)
 
 
-def single_drops(problem: Problem, suspects: list[int], budget: Budget) -> tuple[list[int], list[int]]:
+def single_drops(
+    problem: Problem, suspects: list[int], near: list[int] | None, budget: Budget
+) -> tuple[list[int], list[int]]:
     """The suspects without which the rest fits, and those for which that stays undecided."""
     everyone = list(range(len(problem.buffers)))
     enough: list[int] = []
     if not budget.exhausted():
         suspects = large_enough_to_drop(Model(problem), suspects)
     undecided = sorted(suspects, key=lambda index: -problem.buffers[index].size)
-    effort = _FIRST_TRY
+    effort = _first_effort(everyone)
     while undecided and not budget.exhausted():
         for index in list(undecided):
             if index not in undecided or budget.exhausted():
                 continue
-            verdict = _decide_without(problem, everyone, index, budget.part(effort))
+            verdict = _decide_without(problem, everyone, index, budget.part(effort), near)
             if isinstance(verdict, Impossible):
                 # A repair must break up every set that cannot be placed.
                 guilty = set(verdict.buffers)
@@ -74,12 +76,20 @@ def single_drops(problem: Problem, suspects: list[int], budget: Budget) -> tuple
     return sorted(enough), sorted(undecided)
 
 
-def _decide_without(problem: Problem, buffers: list[int], dropped: int, budget: Budget) -> Verdict:
+def _first_effort(buffers: list[int]) -> int:
+    """Each candidate gets a little work before any gets more."""
+    return (50 + len(buffers) // 10) * MILLISECOND
+
+
+def _decide_without(
+    problem: Problem, buffers: list[int], dropped: int, budget: Budget, near: list[int] | None = None
+) -> Verdict:
     rest = [index for index in buffers if index != dropped]
     subset = problem.subset(rest)
-    verdict = decide(subset, budget)
+    verdict = decide(subset, budget, near and [near[index] for index in rest])
     if isinstance(verdict, Impossible):
         return verdict.renumbered(rest)
+    budget.spend(_WORK_TO_CHECK_A_BUFFER * len(rest))
     return None if verdict is None else verified(subset, verdict)
 
 

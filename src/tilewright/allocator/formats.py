@@ -80,7 +80,8 @@ def _load(source: Any, role: str) -> tuple[Any, str]:
     if not isinstance(source, str | os.PathLike) or "\0" in (name := os.fsdecode(source)):
         raise TilewrightError(f"{role}: {show(source)} cannot be read. Give a path, a dict or a list.")
     text = read_text(Path(name)).lstrip("\ufeff")
-    return (parse_json(text, name) if _JSON_START.match(text) else table_from_text(text, name)), name
+    is_json = _JSON_START.match(text) or '"requests":' in text
+    return (parse_json(text, name) if is_json else table_from_text(text, name)), name
 
 
 def _parse(data: Any, name: str, capacity: int | None) -> BufferFile:

@@ -1,4 +1,7 @@
-"""Quick placements in a memory without end. They fit a capacity if their height does."""
+"""Quick placements in a memory without end. They fit a capacity if their height does.
+
+Pins must not collide, which counting finds out beforehand.
+"""
 
 from collections.abc import Iterator
 
@@ -7,12 +10,17 @@ from tilewright.allocator.first_fit import first_fit, orders
 from tilewright.allocator.model import Model
 
 # Up to here plain Python is done before compiled code would have loaded.
-_MAX_PLAIN_PIECES = 1000
+_MAX_PLAIN = 1000
 
 
-def first_pass(model: Model, budget: Budget) -> list[int] | None:
-    """First fit by falling size, or None if the budget runs out. Pins must not collide."""
-    return _first_fit(model, next(orders(model)), budget)
+def first_pass(model: Model, budget: Budget, near: list[int] | None = None) -> list[int] | None:
+    """First fit by falling size, or from the bottom of the placement `near`. None if the budget runs out."""
+    if near is None:
+        return _first_fit(model, next(orders(model)), budget)
+    buffers = model.problem.buffers
+    return _first_fit(
+        model, sorted(range(len(model)), key=lambda i: (buffers[i].pin is None, near[i])), budget
+    )
 
 
 def improve(model: Model, best: list[int], enough: int, budget: Budget) -> list[int]:
@@ -25,12 +33,8 @@ def improve(model: Model, best: list[int], enough: int, budget: Budget) -> list[
     return best
 
 
-def _is_small(model: Model) -> bool:
-    return max(len(model), sum(map(len, model.pieces))) <= _MAX_PLAIN_PIECES
-
-
 def _candidates(model: Model, budget: Budget) -> Iterator[list[int] | None]:
-    if not _is_small(model) and model.problem.tile is None:
+    if model.bulk > _MAX_PLAIN and model.problem.tile is None:
         with budget.clock.paused():
             from tilewright.allocator.compiled.large import skyline_placements
         yield from skyline_placements(model, budget)
@@ -42,8 +46,8 @@ def _candidates(model: Model, budget: Budget) -> Iterator[list[int] | None]:
 
 
 def _first_fit(model: Model, order: list[int], budget: Budget) -> list[int] | None:
-    if _is_small(model):
-        budget.spend(len(model) * (10_000 + 60 * len(model)))
+    if model.bulk <= _MAX_PLAIN:
+        budget.spend(model.bulk * (10_000 + 100 * model.bulk))
         return first_fit(model, order)
     with budget.clock.paused():
         from tilewright.allocator.compiled.large import fit_in_order

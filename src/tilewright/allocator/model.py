@@ -72,6 +72,11 @@ class Model:
         return [tuple(_pieces(buffer)) for buffer in self.problem.buffers]
 
     @cached_property
+    def bulk(self) -> int:
+        """The size of the problem to a solver, for which each gap is like a further buffer."""
+        return max(len(self), sum(map(len, self.pieces)))
+
+    @cached_property
     def parts(self) -> list[list[int]]:
         """Sets of buffers that neither meet nor conflict with those of any other set."""
         buffers, rivals = self.problem.buffers, self.problem.rivals

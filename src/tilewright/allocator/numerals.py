@@ -24,6 +24,8 @@ def whole_number(value: Any) -> int:
         if abs(value) > _EXACT_FLOATS:
             raise NotWholeError("is a float too large to be exact. Write it as an integer")
         return int(value)
+    if isinstance(value, str):
+        raise NotWholeError("is text. Write a number, without quotes")
     try:
         number = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
     except TypeError:

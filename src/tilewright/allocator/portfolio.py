@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from tilewright.allocator.base import split_on_base
 from tilewright.allocator.budget import MILLISECOND, Budget
 from tilewright.allocator.counting import find_count
 from tilewright.allocator.greedy import first_pass, improve
@@ -20,13 +21,13 @@ _SETUP_PER_BUFFER = 15_000
 _MISSES_PER_ROUND = 3
 
 
-def decide(problem: Problem, budget: Budget) -> Verdict:
-    """Whether the buffers fit their memory."""
+def decide(problem: Problem, budget: Budget, near: list[int] | None = None) -> Verdict:
+    """Whether the buffers fit their memory. `near` is a placement that almost does."""
     budget.spend(_SETUP_PER_BUFFER * len(problem.buffers))
     if count := find_count(Model(problem)):
         return Impossible(count.buffers, count)
     model, capacity = Model(problem.with_capacity(None)), problem.ranges[-1][1]
-    if budget.clock.expired() or (best := first_pass(model, budget)) is None:
+    if budget.clock.expired() or (best := first_pass(model, budget, near)) is None:
         return None
     return lower(model, improve(model, best, capacity, budget), capacity, budget)
 
@@ -88,6 +89,12 @@ def _part_by_part(
 
 
 def _solve_part(model: Model, budget: Budget, capacity: int) -> Verdict:
+    if split := split_on_base(model):
+        room = capacity - split.thickness
+        if room < 0:
+            return Impossible(split.base)
+        solve = partial(_solve_part, capacity=room)
+        return split.lifted(_part_by_part(split.rest, split.rest.parts, [0] * len(split.rest), solve, budget))
     if len(model) <= _MAX_WITHOUT_CORE:
         return _take_turns(Model(model.problem.with_capacity(capacity)), budget)
     with budget.clock.paused():
@@ -104,7 +111,7 @@ def _take_turns(model: Model, budget: Budget) -> Verdict:
     budget.spend(MILLISECOND + 2 * _SETUP_PER_BUFFER * len(model))
     if count := find_count(model):
         return Impossible(count.buffers, count)
-    if len(model) > _MAX_SEARCHED:
+    if len(model) > _MAX_SEARCHED or model.bulk > 4 * _MAX_SEARCHED:
         return None
     with budget.clock.paused():
         from tilewright.allocator.compiled.search import Search

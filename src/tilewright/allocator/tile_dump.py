@@ -4,6 +4,7 @@ import json
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import lcm
 from typing import Any
 
 from tilewright.allocator.numerals import NotWholeError, show, whole_number
@@ -110,7 +111,11 @@ def parse_tile_dump(document: Mapping[str, Any], name: str, capacity: int | None
     requests = top.member("requests").items()
     roots = [[pair.pair()[0] for pair in request.member("assignments").items()] for request in requests]
     buffers = tuple(_buffer(request, index, len(roots[index])) for index, request in enumerate(requests))
-    problem = Problem(buffers, _ranges(top.member("ranges")), _tile(top), _conflicts(requests, roots))
+    tile = _tile(top)
+    problem = Problem(buffers, _ranges(top.member("ranges")), tile, _conflicts(requests, roots))
+    strided = (buffer.alignment for buffer in buffers if buffer.region1_size is not None)
+    if any(lcm(alignment, size) > _U32_MAX for alignment in strided for size in tile.element_bytes):
+        raise top.error("a request with a stride cannot start on an element in 32 bits. Lower its alignment")
     if capacity is not None:
         if not (start := problem.ranges[-1][0]) <= capacity <= _U32_MAX:
             raise TilewrightError(

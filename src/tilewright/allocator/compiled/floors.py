@@ -18,6 +18,7 @@ ITEM = record(
     "floor",  # its lowest address that is still possible, or NOWHERE
     "placed",
     "weight",  # the least room it takes
+    "headroom",  # the memory above the highest address that it can reach
     "need",  # while a failure is analysed: the floor that the failure depends on, or 0
     "involved",  # whether any failure has depended on it
     "solved_at",  # its address when its part was last placed in full, or NIL
@@ -56,8 +57,9 @@ class State(NamedTuple):
     # The items by falling floor, the placed ones last, and room to sort those that have moved.
     by_floor: Records
     moved: Records
-    # For each section, the weight and the lowest floor of its unplaced items. The last is empty.
+    # For each section, the weight, least headroom and lowest floor of its unplaced items. The last is empty.
     loads: Integers
+    headroom: Integers
     skyline: Integers
     # For each section, how many unplaced items reach into it from the section before.
     links: Integers

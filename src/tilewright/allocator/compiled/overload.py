@@ -11,17 +11,19 @@ from tilewright.allocator.compiled.kernels import jit_inner
 def find_overload(state: State) -> bool:
     """Bring `loads` and `skyline` up to date. On failure, set the `need` of the items to blame."""
     counters, items, pieces = state.counters[0], state.items, state.pieces
-    loads, skyline, memory, by_floor = state.loads, state.skyline, state.memory, state.by_floor
+    loads, headroom, skyline = state.loads, state.headroom, state.skyline
+    memory, by_floor = state.memory, state.by_floor
     _sort_by_floor(items, by_floor, state.moved)
     if by_floor[0].floor == NOWHERE:
         item = items[by_floor[0].item]
         item.need = state.zones[item.zone_end - 1].highest + 1
         return True
     for section in range(len(loads)):
-        loads[section], skyline[section] = 0, NOWHERE
+        loads[section], headroom[section], skyline[section] = 0, NOWHERE, NOWHERE
     for position in range(len(items) - counters.level):
         item = items[by_floor[position].item]
-        floor, weight, room = item.floor, item.weight, _room_above(memory, item.floor)
+        floor, weight, own_headroom = item.floor, item.weight, item.headroom
+        room = _room_above(memory, item.floor)
         for number in range(item.piece_start, item.piece_end):
             piece = pieces[number]
             spare = 0
@@ -29,8 +31,9 @@ def find_overload(state: State) -> bool:
             for column in range(np.uint64(piece.first), np.uint64(piece.end)):
                 loads[column] += weight
                 skyline[column] = floor
-                spare |= room - loads[column]
-            counters.work += 20 + (piece.end - piece.first) // 3
+                headroom[column] = min(headroom[column], own_headroom)
+                spare |= room - loads[column] - headroom[column]
+            counters.work += 20 + (piece.end - piece.first) // 2
             if spare < 0:
                 _blame(state, position, piece)
                 return True
@@ -48,13 +51,13 @@ def _room_above(memory: Integers, address: int) -> int:
 @jit_inner
 def _blame(state: State, last: int, piece: Record) -> None:
     items, pieces, loads, memory = state.items, state.pieces, state.loads, state.memory
-    section = piece.first
+    section, left = piece.first, 0
     for other in range(piece.first, piece.end):
-        if loads[other] > loads[section]:
-            section = other
+        if loads[other] + state.headroom[other] > left:
+            section, left = other, loads[other] + state.headroom[other]
     state.counters[0].focus = section
     # The lowest address above which the load is too much: the lower, the more is learnt.
-    left, address = loads[section], 0
+    address = 0
     for number in range(len(memory) - 1, -1, -1):
         if left <= memory[number, 1] - memory[number, 0]:
             address = memory[number, 1] - left + 1

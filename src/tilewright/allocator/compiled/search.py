@@ -69,12 +69,8 @@ def _initial_state(model: Model, arrays: Arrays) -> State:
     count, boxes = len(model), outline(arrays)
     # Where every address is a multiple of some number, a buffer's padding to it is as good as taken.
     unit = gcd(*(zone.alignment for zones in model.zones for zone in zones if zone.size)) or 1
-    items = np.zeros(count, floors.ITEM)
-    for name in ("zone_start", "zone_end", "piece_start", "piece_end"):
-        items[name] = arrays.buffers[name]
-    items["first"], items["end"], items["weight"] = boxes.first, boxes.end, boxes.size + -boxes.size % unit
-    items["floor"] = arrays.zones["lowest"][items["zone_start"]]
-    items["last_rise"] = items["first_watcher"] = items["solved_at"] = NIL
+    memory = np.array([[round_up(edge, unit) for edge in span] for span in model.problem.ranges])
+    items = _items(arrays, boxes, memory, unit)
     links = _link_sections(items, arrays)
     by_floor = np.zeros(count, floors.BOUND)
     by_floor["item"] = np.arange(count)
@@ -87,7 +83,7 @@ def _initial_state(model: Model, arrays: Arrays) -> State:
         zones=arrays.zones,
         pieces=arrays.pieces,
         relation=relation,
-        memory=np.array([[round_up(edge, unit) for edge in span] for span in model.problem.ranges]),
+        memory=memory,
         preferences=_preferences(boxes),
         # On the way to any state, a pair of items or a rule has raised a floor once at most.
         trail=np.empty(np.count_nonzero(relation) // 2 + _MAX_RULES + 1, floors.RISE),
@@ -97,9 +93,23 @@ def _initial_state(model: Model, arrays: Arrays) -> State:
         by_floor=by_floor,
         moved=np.empty(count, floors.BOUND),
         loads=np.zeros(arrays.section_count + 1, np.int64),
+        headroom=np.zeros(arrays.section_count + 1, np.int64),
         skyline=np.zeros(arrays.section_count + 1, np.int64),
         links=links,
     )
+
+
+def _items(arrays: Arrays, boxes: Outline, memory: Integers, unit: int) -> Records:
+    items = np.zeros(len(arrays.buffers), floors.ITEM)
+    for name in ("zone_start", "zone_end", "piece_start", "piece_end"):
+        items[name] = arrays.buffers[name]
+    items["first"], items["end"], items["weight"] = boxes.first, boxes.end, boxes.size + -boxes.size % unit
+    items["floor"] = arrays.zones["lowest"][items["zone_start"]]
+    ceiling = arrays.zones["highest"][items["zone_end"] - 1] + items["weight"]
+    for start, end in memory:
+        items["headroom"] += np.maximum(end - np.maximum(start, ceiling), 0)
+    items["last_rise"] = items["first_watcher"] = items["solved_at"] = NIL
+    return items
 
 
 def _preferences(boxes: Outline) -> NDArray[np.float64]:
