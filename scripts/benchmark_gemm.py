@@ -80,7 +80,9 @@ def race(a, b, rivals, runs):
     check(np.array_equal(expected @ probes, a @ (b @ probes)), OURS)
     contenders = {OURS: lambda: tilewright.matmul(a, b, threads=1), **rivals}
     rates, spent = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0.0)
-    for _ in range(runs):
+    for run in range(3 * runs):
+        if run >= runs and spent[OURS] > SECONDS_PER_CONTENDER:
+            break
         for name, multiply in contenders.items():
             if spent[name] < SECONDS_PER_CONTENDER or name in (OURS, YARDSTICK):
                 seconds, result = timed(multiply)
@@ -218,7 +220,7 @@ def main():
     parser.add_argument(
         "--side", type=int, default=2048, help="the base cube; twice and four times it run too"
     )
-    parser.add_argument("--runs", type=int, default=7, help="runs to take the best of")
+    parser.add_argument("--runs", type=int, default=7, help="runs to take the best of; short ones get more")
     parser.add_argument("--scratch", type=Path, help="where to put the store (1 GiB at the default side)")
     options = parser.parse_args()
     cube, large_cube, stored_cube = ((factor * options.side,) * 3 for factor in (1, 2, 4))

@@ -6,7 +6,8 @@ from tilewright.native.vectors import VectorUnit
 MAX_FEW_ROWS = 6
 MAX_FEW_COLUMNS = 8
 _STRIP_COLUMNS = 8192
-_PREFETCHED_WORDS = 128
+_PREFETCHED_WORDS = 96
+_SUMS_IN_REGISTERS = 12
 
 
 def few_rows_product(unit: VectorUnit, rows: int) -> Function:
@@ -37,29 +38,35 @@ def few_rows_product(unit: VectorUnit, rows: int) -> Function:
 
 
 def few_columns_product(unit: VectorUnit, columns: int) -> Function:
-    """Dot products of several left rows at a time with the right operand, which is given transposed."""
+    """Dot products of left rows with the right operand, which is given transposed.
+
+    It reads several bands of rows side by side: long separate streams are what memory delivers fastest.
+    """
     code, lanes = Function("few_columns_product"), unit.lanes
     rows, depth = code.integers("rows depth")
     left, right, output = code.pointers("left right output")
     left_pitch, right_pitch, output_pitch = code.integers("left_pitch right_pitch output_pitch")
-    group = min(4, 12 // columns)  # The sums must stay in registers.
-    grouped = rows // group * group
-    for start, stop, step in ((code.constant(0), grouped, group), (grouped, rows, 1)):
-        with code.loop(start, stop, step) as row:
-            sums = [[Variable(code.zeros(lanes)) for _ in range(columns)] for _ in range(step)]
+    bands = min(6, _SUMS_IN_REGISTERS // columns)
+    band_rows = rows // bands
+    for start, stop, count in ((code.constant(0), band_rows, bands), (band_rows * bands, rows, 1)):
+        with code.loop(start, stop) as first:
+            sums = {
+                first + band_rows * band: [Variable(code.zeros(lanes)) for _ in range(columns)]
+                for band in range(count)
+            }
             for k, mask in code.spans(depth, lanes):
                 vectors = [
                     (right + (right_pitch * column + k)).load(lanes, mask) for column in range(columns)
                 ]
-                for below, totals in enumerate(sums):
-                    source = left + ((row + below) * left_pitch + k)
+                for row, totals in sums.items():
+                    source = left + (row * left_pitch + k)
                     (source + _PREFETCHED_WORDS).prefetch()
                     values = source.load(lanes, mask)
                     for total, vector in zip(totals, vectors, strict=True):
                         total.value += values * vector
-            for below, totals in enumerate(sums):
+            for row, totals in sums.items():
                 for column, total in enumerate(totals):
-                    (output + ((row + below) * output_pitch + column)).add(total.value.reduce("add"))
+                    (output + (row * output_pitch + column)).add(total.value.reduce("add"))
     return code
 
 
