@@ -98,7 +98,7 @@ def test_a_buffer_that_fits_no_range_although_the_total_would():
 def test_a_conflicting_buffer_wider_than_an_element():
     dump = {"ranges": [[0, 32768]], "requests": [request(0, 16385, 1, 1, conflicts=[1]), request(1, 8, 5, 5)]}
     result = allocate(dump)
-    assert (result.proof.kind, result.repairs.least_capacity) == ("search", 32769)
+    assert (result.proof.kind, result.repairs.least_capacity) == ("counting", 32769)
     assert not result.repairs.exceeds_chip
 
 
@@ -142,6 +142,24 @@ def test_parts_under_a_buffer_that_lives_throughout():
     result = allocate(rows, 7)
     assert (result.shortfall_bytes, result.repairs.drop_one) == (1, [len(boxes)])
     assert len(result.proof.buffers) <= len(FRAGMENTING) + 1
+
+
+def test_more_large_buffers_than_places_for_them():
+    ranges = [[start, start + 900] for start in range(0, 20_000, 1000)]
+    result = allocate({"ranges": ranges, "requests": [request(root, 460 + root, 1, 2) for root in range(21)]})
+    assert (result.proof.count.unit, result.proof.irreducible) == ("slots", True)
+    assert "460 unbroken bytes" in result.proof.explanation
+
+
+def test_more_rivals_than_elements():
+    requests = [request(root, 8, root + 1, root + 1, conflicts=range(20)) for root in range(20)]
+    result = allocate({"ranges": [[475136, 949168]], "requests": requests})
+    assert (result.proof.count.unit, len(result.proof.buffers), result.proof.irreducible) == (
+        "elements",
+        17,
+        True,
+    )
+    assert result.repairs.least_capacity == 524288 + 16 * 32768 + 8
 
 
 def test_padding_is_counted():

@@ -88,19 +88,38 @@ def test_a_wrong_count_is_refused():
     requests = [request(0, 41, 1, 2), request(1, 30, 2, 3, interleaved=True), request(2, 40, 2, 3)]
     problem = read_buffers(TILE | {"requests": requests}).problem
     count = Count(
-        step=2, buffers=[0, 1], memory=[(64, 128)], alignment=1, needed_bytes=71, available_bytes=64
+        unit="bytes", step=2, buffers=[0, 1], memory=[(64, 128)], alignment=1, needed=71, available=64
     )
     assert count_is_valid(problem, count)
     for change in (
         {"step": 1},
-        {"buffers": [1, 2], "needed_bytes": 70},
+        {"buffers": [1, 2], "needed": 70},
         {"buffers": [0, 0]},
-        {"memory": [(65, 128)], "available_bytes": 63},
-        {"memory": [(64, 127)], "available_bytes": 63},
-        {"memory": [(48, 128)], "available_bytes": 80},
-        {"memory": [], "available_bytes": 0},
-        {"available_bytes": 60},
-        {"needed_bytes": 72},
+        {"memory": [(65, 128)], "available": 63},
+        {"memory": [(64, 127)], "available": 63},
+        {"memory": [(48, 128)], "available": 80},
+        {"memory": [], "available": 0},
+        {"available": 60},
+        {"needed": 72},
         {"alignment": 8},
     ):
         assert not count_is_valid(problem, replace(count, **change)), change
+
+
+def test_wrong_counts_of_slots_and_elements_are_refused():
+    requests = [request(root, 33, 1, 2, conflicts=range(4)) for root in range(3)]
+    requests += [request(root, 20, 4, 5, interleaved=True, conflicts=[3, 4, 5]) for root in range(3, 7)]
+    problem = read_buffers(TILE | {"requests": requests}).problem
+    slots = Count("slots", 1, [0, 1, 2], [(0, 40), (64, 128)], 1, needed=3, available=2)
+    elements = Count("elements", None, [3, 4, 5], [(68, 128)], 1, needed=6, available=4)
+    assert count_is_valid(problem, slots)
+    assert count_is_valid(problem, elements)
+    for wrong in (
+        replace(slots, step=None),
+        replace(slots, buffers=[0, 1, 3]),
+        replace(slots, memory=[(0, 40), (64, 96), (96, 128)], available=1),
+        replace(elements, buffers=[1, 4, 5], memory=[(0, 40), (68, 128)]),
+        replace(elements, memory=[(80, 128)], available=3),
+        replace(elements, available=3),
+    ):
+        assert not count_is_valid(problem, wrong), wrong

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import combinations, islice, pairwise
 from math import lcm
 
 from tilewright.allocator.problem import Problem, Span
@@ -152,27 +152,55 @@ def count_is_valid(problem: Problem, count: Count) -> bool:
     edges = [edge for span in count.memory for edge in span]
     if edges != sorted(edges) or len(set(count.buffers)) < len(count.buffers):
         return False
-    if count.available_bytes != sum(end - start for start, end in count.memory):
-        return False
-    needs = []
+    options = []
     for index in count.buffers:
-        addresses = _telling_addresses(problem, index, count)
-        if not addresses:
+        spans = [_held(problem, index, at, count.step) for at in _telling_addresses(problem, index, count)]
+        if not spans:
             return True
-        held = [_held(problem, index, address, count.step) for address in addresses]
-        if not all(_is_inside(span, count) for span in held):
+        if not all(_is_inside(span, count) for span in spans):
             return False
-        if count.alignment > 1 and (
-            problem.buffers[index].alignment % count.alignment or problem.buffers[index].gaps
-        ):
-            return False
-        needs.append(min(end - start for start, end in held))
+        options.append(spans)
+    tally = {"bytes": _tally_bytes, "slots": _tally_slots, "elements": _tally_elements}[count.unit]
+    if (count.step is None) != (count.unit == "elements"):
+        return False
+    return (
+        tally(problem, count, options) == (count.needed, count.available) and count.needed > count.available
+    )
+
+
+def _tally_bytes(problem: Problem, count: Count, options: list[list[Span]]) -> tuple[int, int] | None:
+    buffers = [problem.buffers[index] for index in count.buffers]
+    if count.alignment > 1 and any(buffer.alignment % count.alignment or buffer.gaps for buffer in buffers):
+        return None
+    needs = [min(end - start for start, end in spans) for spans in options]
     # Only the topmost buffer in each stretch of memory can do without its padding.
     paddings = sorted((-need % count.alignment for need in needs), reverse=True)
-    return sum(needs) + sum(paddings[len(count.memory) :]) >= count.needed_bytes > count.available_bytes
+    return sum(needs) + sum(paddings[len(count.memory) :]), sum(end - start for start, end in count.memory)
 
 
-def _held(problem: Problem, index: int, address: int, step: int) -> Span:
+def _tally_slots(problem: Problem, count: Count, options: list[list[Span]]) -> tuple[int, int] | None:
+    slot = min((end - start for spans in options for start, end in spans), default=0)
+    return (len(options), sum((end - start) // slot for start, end in count.memory)) if slot else None
+
+
+def _tally_elements(problem: Problem, count: Count, options: list[list[Span]]) -> tuple[int, int] | None:
+    if problem.tile is None or not set(combinations(sorted(count.buffers), 2)) <= set(problem.conflicts):
+        return None
+    elements = set()
+    for start, end in count.memory:
+        while start < end:
+            size, boundary = _element_bytes(problem, start), problem.tile.region_boundary
+            elements.add((start < boundary, start // size))
+            start = min(start // size * size + size, boundary if start < boundary else end)
+    needs = (
+        min(-((start - end) // _element_bytes(problem, start)) for start, end in spans) for spans in options
+    )
+    return sum(needs), len(elements)
+
+
+def _held(problem: Problem, index: int, address: int, step: int | None) -> Span:
+    if step is None:
+        return address, address + problem.size_at(index, address)
     holdings = _holdings(problem, index, address)
     return next(((low, high) for lower, upper, low, high in holdings if lower <= step < upper), (0, 0))
 

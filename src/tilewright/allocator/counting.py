@@ -3,9 +3,10 @@
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 from tilewright.allocator.model import Model, round_up
+from tilewright.allocator.pigeonholes import too_few_elements, too_few_slots
 from tilewright.allocator.problem import Span
 from tilewright.allocator.result import Count
 
@@ -16,12 +17,27 @@ _MAX_ALIGNMENTS = 3
 _Memory = tuple[Span, ...]
 
 
+class _Crowd(NamedTuple):
+    """Of the buffers `confined` to `memory`, what each holds at the step when they need the most."""
+
+    memory: list[Span]
+    confined: list[int]
+    alignment: int
+    step: int
+    sizes: dict[int, int]
+    needed: int
+
+    @property
+    def available(self) -> int:
+        return sum(end - start for start, end in self.memory)
+
+
 def lower_bound(model: Model) -> int:
     """A height below which there is no placement. Every buffer must have a zone."""
     bound = max((min(zone.lowest + zone.size for zone in zones) for zones in model.zones), default=0)
-    for count in _busiest_steps(model):
-        left = count.needed_bytes
-        for start, end in count.memory:
+    for crowd in _crowds(model):
+        left = crowd.needed
+        for start, end in crowd.memory:
             if left > 0:
                 bound = max(bound, start + min(left, end - start))
             left -= end - start
@@ -33,21 +49,23 @@ def find_count(model: Model) -> Count | None:
     for index, zones in enumerate(model.zones):
         if not zones:
             buffer = model.problem.buffers[index]
-            return Count(buffer.lower, [index], [], 1, buffer.size, 0)
-    overfull = [
-        _trimmed(model, count)
-        for count in _busiest_steps(model)
-        if count.needed_bytes > count.available_bytes
-    ]
-    simplest = min(overfull, key=lambda count: (len(count.buffers), count.alignment), default=None)
+            return Count("bytes", buffer.lower, [index], [], 1, buffer.size, 0)
+    counts: list[Count] = []
+    for crowd in _crowds(model):
+        if crowd.needed > crowd.available:
+            counts.append(_too_few_bytes(crowd))
+        elif model.problem.tile and crowd.alignment == 1:
+            counts += too_few_slots(model, crowd.sizes, crowd.step, crowd.memory)
+            counts += too_few_elements(model, crowd.confined, crowd.memory)
+    simplest = min(counts, key=lambda count: (len(count.buffers), count.unit, count.alignment), default=None)
     return _colliding_pins(model) or simplest
 
 
 def large_enough_to_drop(model: Model, suspects: list[int]) -> list[int]:
     """Those suspects whose absence would cure every excess of bytes that counting finds."""
-    for count in _busiest_steps(model) if all(model.zones) else ():
-        if count.alignment == 1 and (excess := count.needed_bytes - count.available_bytes) > 0:
-            suspects = [index for index in suspects if bytes_held(model, index, count.step) >= excess]
+    for crowd in _crowds(model) if all(model.zones) else ():
+        if crowd.alignment == 1 and (excess := crowd.needed - crowd.available) > 0:
+            suspects = [index for index in suspects if crowd.sizes.get(index, 0) >= excess]
     return suspects
 
 
@@ -69,8 +87,8 @@ def _merged(spans: Iterable[Span]) -> _Memory:
     return tuple(merged)
 
 
-def _busiest_steps(model: Model) -> Iterator[Count]:
-    """For each part of memory to which some buffers are confined, the step when they need the most."""
+def _crowds(model: Model) -> Iterator[_Crowd]:
+    """One for each part of memory to which some buffers are confined, and for each common alignment."""
     by_stretches = defaultdict(list)
     for index, zones in enumerate(model.zones):
         by_stretches[tuple([zone.stretch for zone in zones])].append(index)
@@ -95,7 +113,7 @@ def _busiest_steps(model: Model) -> Iterator[Count]:
             yield _busiest_step(model, aligned, memory, alignment)
 
 
-def _busiest_step(model: Model, indices: list[int], memory: _Memory, alignment: int) -> Count:
+def _busiest_step(model: Model, indices: list[int], memory: _Memory, alignment: int) -> _Crowd:
     changes: defaultdict[int, int] = defaultdict(int)
     for index in indices:
         size = min([zone.size for zone in model.zones[index]])
@@ -110,7 +128,7 @@ def _busiest_step(model: Model, indices: list[int], memory: _Memory, alignment: 
             peak, busiest = load, step
     sizes = {index: held for index in indices if (held := bytes_held(model, index, busiest))}
     needed = _bytes_needed(list(sizes.values()), alignment, len(memory))
-    return Count(busiest, sorted(sizes), list(memory), alignment, needed, sum(b - a for a, b in memory))
+    return _Crowd(list(memory), indices, alignment, busiest, sizes, needed)
 
 
 def _bytes_needed(sizes: list[int], alignment: int, stretches: int) -> int:
@@ -119,16 +137,16 @@ def _bytes_needed(sizes: list[int], alignment: int, stretches: int) -> int:
     return sum(sizes) + sum(paddings[stretches:])
 
 
-def _trimmed(model: Model, count: Count) -> Count:
-    """The same count with only as many of the largest buffers as it takes."""
-    order = sorted(count.buffers, key=lambda index: -bytes_held(model, index, count.step))
-    sizes = [bytes_held(model, index, count.step) for index in order]
+def _too_few_bytes(crowd: _Crowd) -> Count:
+    """A count of only as many of the largest buffers as it takes."""
+    order = sorted(crowd.sizes, key=lambda index: (-crowd.sizes[index], index))
 
     def needed(number: int) -> int:
-        return _bytes_needed(sizes[:number], count.alignment, len(count.memory))
+        return _bytes_needed([crowd.sizes[i] for i in order[:number]], crowd.alignment, len(crowd.memory))
 
-    number = bisect_left(range(len(order)), count.available_bytes + 1, key=needed)
-    return replace(count, buffers=sorted(order[:number]), needed_bytes=needed(number))
+    number = bisect_left(range(len(order)), crowd.available + 1, key=needed)
+    buffers = sorted(order[:number])
+    return Count("bytes", crowd.step, buffers, crowd.memory, crowd.alignment, needed(number), crowd.available)
 
 
 def _colliding_pins(model: Model) -> Count | None:
@@ -148,6 +166,8 @@ def _colliding_pins(model: Model) -> Count | None:
             if other[0] < span[1] and span[0] < other[1]:
                 [(start, end)] = _merged([span[:2], other[:2]])
                 needed = span[1] - span[0] + other[1] - other[0]
-                return Count(step, sorted([span[2], other[2]]), [(start, end)], 1, needed, end - start)
+                return Count(
+                    "bytes", step, sorted([span[2], other[2]]), [(start, end)], 1, needed, end - start
+                )
         insort(live, span)
     return None

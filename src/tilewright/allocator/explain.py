@@ -109,22 +109,33 @@ def _in_words(problem: Problem, count: Count) -> str:
         return _why_nowhere(problem, count.buffers[0])
     model = Model(problem.subset(count.buffers))
     names = listing([problem.name(index) for index in count.buffers])
+    memory = listing([f"[{start}, {end})" for start, end in count.memory])
+    confined = f"their sizes, classes and lifetimes confine them to {memory}"
+    if count.step is None:
+        return (
+            f"Buffers {names} all conflict with each other and need {count.needed:,} elements, "
+            f"but {confined}, which touches only {count.available:,}."
+        )
     sizes = [bytes_held(model, position, count.step) for position in range(len(model))]
-    total = f"{count.needed_bytes:,} bytes"
+    if count.unit == "slots":
+        return (
+            f"At step {count.step}, the {count.needed:,} buffers {names} are alive together and each need "
+            f"{min(sizes):,} unbroken bytes or more, but {confined}, which has room for {count.available:,}."
+        )
+    total = f"{count.needed:,} bytes"
     if count.alignment > 1:
         total = f"{sum(sizes):,} bytes, or {total} with the padding that aligns them to {count.alignment:,}"
     if len(sizes) <= 12:
         total = f"{' + '.join(f'{size:,}' for size in sizes)} = {total}"
-    memory = listing([f"[{start}, {end})" for start, end in count.memory])
     if all(buffer.pin is not None for buffer in model.problem.buffers):
         room = f"they are pinned within {memory}, which has"
     elif problem.tile:
-        room = f"their sizes, classes and lifetimes confine them to {memory}, which has"
+        room = f"{confined}, which has"
     else:
         room = "the memory has"
     return (
         f"At step {count.step}, buffers {names} are alive together and need {total}, but {room} "
-        f"{plural(count.available_bytes, 'byte')}: {count.needed_bytes - count.available_bytes:,} too few."
+        f"{plural(count.available, 'byte')}: {count.needed - count.available:,} too few."
     )
 
 

@@ -18,7 +18,7 @@ _MAX_SEARCHED = 4000
 _MAX_SHARED_WITH_CPSAT = 64
 _FIRST_EFFORT = 300 * MILLISECOND
 _SETUP_PER_BUFFER = 15_000
-_MISSES_PER_ROUND = 3
+_MISSES_PER_ROUND = 4
 
 
 def decide(problem: Problem, budget: Budget, near: list[int] | None = None) -> Verdict:
@@ -48,16 +48,16 @@ def lower(model: Model, addresses: list[int], capacity: int, budget: Budget) -> 
 def minimize(model: Model, bound: int, best: list[int], budget: Budget) -> int:
     """Lower the placement `best` toward a proved `bound` on its height, and give the best bound proved.
 
-    Each round tries the bound itself and then bisects, with twice the effort of the round before.
+    Each round tries the bound itself and then bisects, with three times the effort of the round before.
     """
     problem, grain = model.problem, model.grain
     height = problem.height(best)
-    effort = _FIRST_EFFORT + 3 * _SETUP_PER_BUFFER * len(model)
+    effort = _FIRST_EFFORT // 10 + 3 * _SETUP_PER_BUFFER * len(model)
     while bound < height and not budget.exhausted():
         target = untried = bound
         misses, last_shaved = 0, None
         while untried < height and misses < _MISSES_PER_ROUND and not budget.exhausted():
-            verdict = lower(model, best, target, budget.part(effort))
+            verdict = lower(model, best, target, budget.part(2 * effort if target == bound else effort))
             height = problem.height(best)
             if not isinstance(verdict, list):
                 untried = round_up(target + 1, grain)
@@ -68,7 +68,7 @@ def minimize(model: Model, bound: int, best: list[int], budget: Budget) -> int:
                 # The best is often the least already, and then one more proof saves a whole bisection.
                 if last_shaved != height:
                     target, last_shaved = height - 1, height
-        effort *= 2
+        effort *= 3
     return bound
 
 

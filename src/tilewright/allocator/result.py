@@ -11,17 +11,20 @@ _MAX_LISTED = 12
 
 @dataclass(frozen=True)
 class Count:
-    """At `step` these buffers, which can lie only in `memory`, need more bytes than it has.
+    """These buffers, which can lie only in `memory`, need more of some `unit` than it has.
 
-    With an `alignment` above 1, `needed_bytes` includes the padding between them.
+    - bytes: those they hold at `step`, with their padding to `alignment` if that is above 1.
+    - slots: one each at `step`, a slot being unbroken room for the smallest of them.
+    - elements: they all conflict with each other, so that `step` does not matter and is None.
     """
 
-    step: int
+    unit: Literal["bytes", "slots", "elements"]
+    step: int | None
     buffers: list[int]
     memory: list[Span]
     alignment: int
-    needed_bytes: int
-    available_bytes: int
+    needed: int
+    available: int
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def jit_inner(function: Function) -> Function:
 def call(kernel: Callable[..., Any], clock: Clock, *arguments: Any) -> Any:
     """Run a `jit` function. The clock stands still while it is first compiled or loaded."""
     dispatcher: Any = kernel
-    if not getattr(dispatcher, "signatures", True):
+    if not dispatcher.signatures:
         with clock.paused():
             dispatcher.compile(tuple(map(numba.typeof, arguments)))
     return kernel(*arguments)

@@ -1,0 +1,67 @@
+"""Problems too large for brute force, on which the search restarts and forgets rules."""
+
+import random
+from collections import Counter
+
+import pytest
+from support.buffers import lanes_dump, planted_rows
+
+from tilewright.allocator.budget import MILLISECOND, SECOND, Budget, Clock
+from tilewright.allocator.checker import check_addresses
+from tilewright.allocator.compiled import search
+from tilewright.allocator.compiled.search import Search
+from tilewright.allocator.counting import lower_bound
+from tilewright.allocator.cpsat import solve_with_cpsat
+from tilewright.allocator.formats import read_buffers
+from tilewright.allocator.model import Model
+from tilewright.allocator.verdict import Impossible
+
+
+def work(amount):
+    return Budget(Clock(600), amount)
+
+
+def awkward_problem(seed):
+    """Mixed alignments, at a capacity just above what counting asks for."""
+    rng = random.Random(seed)
+    rows = []
+    for number in range(16):
+        lower, alignment = rng.randint(0, 8), rng.choice([1, 2, 4, 8])
+        life = {"lower": lower, "upper": lower + rng.randint(1, 4)}
+        rows.append({"id": number, **life, "size": rng.randint(1, 12), "alignment": alignment})
+    problem = read_buffers(rows).problem
+    return problem.with_capacity(lower_bound(Model(problem)) + rng.randint(0, 2))
+
+
+@pytest.mark.parametrize("rules", [40, 4000])
+def test_verdicts_agree_with_cpsat(monkeypatch, rules):
+    monkeypatch.setattr(search, "_MAX_RULES", rules)
+    seen = Counter()
+    for seed in range(60):
+        problem = awkward_problem(seed)
+        verdict = Search(Model(problem)).run(work(50 * MILLISECOND))
+        seen[type(verdict)] += 1
+        if isinstance(verdict, Impossible):
+            guilty = Model(problem.subset(verdict.buffers))
+            assert isinstance(solve_with_cpsat(guilty, work(100 * SECOND)), Impossible)
+        elif verdict is not None:
+            assert check_addresses(problem, verdict) == []
+    assert min(seen[list], seen[Impossible]) >= 10
+
+
+def test_a_planted_placement_is_never_refuted(monkeypatch):
+    monkeypatch.setattr(search, "_MAX_RULES", 100)
+    problems = [read_buffers(planted_rows(seed, 24, 64, holes=0), 64).problem for seed in range(60)]
+    problems += [read_buffers(lanes_dump(seed, elements=4)).problem for seed in range(30)]
+    verdicts = Counter(type(Search(Model(problem)).run(work(20 * MILLISECOND))) for problem in problems)
+    assert verdicts[Impossible] == 0
+    assert verdicts[list] > len(problems) // 2
+
+
+def test_pausing_does_not_change_the_answer():
+    model = Model(read_buffers(lanes_dump(6)).problem)
+    paused, pauses = Search(model), 0
+    while (verdict := paused.run(work(10_000))) is None:
+        pauses += 1
+    assert pauses > 10
+    assert verdict == Search(model).run(work(100 * SECOND))
