@@ -153,9 +153,14 @@ class _TileCode:
     def _add_whole(self, tile: _Tile, corner: Pointer) -> None:
         with self.code.loop(0, self.output.count) as term:
             part, sign = self.output.part(term, corner, self.lanes)
+            # All loads come first: rows a power of two apart look to the processor like the same address.
+            updates = []
             for row, sums in enumerate(tile):
                 for vector, total in enumerate(sums):
-                    (part + (self.output.pitch * row + vector * self.lanes)).add(total.value * sign)
+                    place = part + (self.output.pitch * row + vector * self.lanes)
+                    updates.append((place, place.load(self.lanes) + total.value * sign))
+            for place, value in updates:
+                place.store(value)
 
     def _add_edge(self, tile: _Tile, corner: Pointer, rows: Value, columns: Value) -> None:
         code, lanes, width = self.code, self.lanes, self.layout.tile_columns

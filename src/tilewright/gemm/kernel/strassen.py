@@ -10,7 +10,7 @@ MAX_LEVELS = 3
 MAX_TERMS = 1 << MAX_LEVELS
 
 # What moving one element of one term costs, in 32-bit multiply-adds, as measured with AVX2.
-_LEFT_COST, _RIGHT_COST, _OUTPUT_COST = 14, 22, 18
+_LEFT_COST, _RIGHT_COST, _OUTPUT_COST = 12, 18, 11
 _DEEPEST_BLOCK = 1024
 
 # A term is (row, column, sign) of a quadrant. Each product is (Σ left terms)·(Σ right terms), and is added
