@@ -146,14 +146,16 @@ def test_parts_under_a_buffer_that_lives_throughout():
 
 def test_more_large_buffers_than_places_for_them():
     ranges = [[start, start + 900] for start in range(0, 20_000, 1000)]
-    result = allocate({"ranges": ranges, "requests": [request(root, 460 + root, 1, 2) for root in range(21)]})
+    result = allocate(
+        {"ranges": ranges, "requests": [request(root, 460 + root, 1, 2) for root in range(21)]}, time_limit=3
+    )
     assert (result.proof.count.unit, result.proof.irreducible) == ("slots", True)
     assert "460 unbroken bytes" in result.proof.explanation
 
 
 def test_more_rivals_than_elements():
     requests = [request(root, 8, root + 1, root + 1, conflicts=range(20)) for root in range(20)]
-    result = allocate({"ranges": [[475136, 949168]], "requests": requests})
+    result = allocate({"ranges": [[475136, 949168]], "requests": requests}, time_limit=3)
     assert (result.proof.count.unit, len(result.proof.buffers), result.proof.irreducible) == (
         "elements",
         17,

@@ -1,5 +1,7 @@
 """Why buffers do not fit, and what would make them."""
 
+from collections.abc import Iterator
+
 from tilewright.allocator.budget import MILLISECOND, Budget
 from tilewright.allocator.checker import check_addresses, count_is_valid
 from tilewright.allocator.counting import bytes_held, large_enough_to_drop
@@ -23,20 +25,16 @@ def verified(problem: Problem, addresses: list[int]) -> list[int]:
 def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
     """Leave out buffers for as long as the others still do not fit, and put the reason into words."""
     buffers, count = impossible.buffers, impossible.count
-    untested = [] if count and _merely_stack(problem, buffers) else list(buffers)
-    untested.sort(key=lambda index: problem.buffers[index].size)
-    effort = _first_effort(buffers)
-    while untested and not budget.exhausted():
-        for index in list(untested):
-            if index not in untested or budget.exhausted():
-                continue
-            verdict = _decide_without(problem, buffers, index, budget.part(effort))
-            if isinstance(verdict, Impossible):
-                buffers, count = verdict.buffers, verdict.count or count
-                untested = [other for other in untested if other in buffers]
-            elif verdict is not None:
-                untested.remove(index)
-        effort *= 4
+    suspects = [] if count and _merely_stack(problem, buffers) else buffers
+    untested = set(suspects)
+    smallest_first = sorted(suspects, key=lambda index: problem.buffers[index].size)
+    for index, turn in _turns(smallest_first, untested, len(buffers), budget):
+        verdict = _decide_without(problem, buffers, index, turn)
+        if isinstance(verdict, Impossible):
+            buffers, count = verdict.buffers, verdict.count or count
+            untested.intersection_update(buffers)
+        elif verdict is not None:
+            untested.remove(index)
     irreducible = not untested or len(buffers) == 1
     names = listing([problem.name(index) for index in buffers])
     by_search = f"buffers {names} cannot be placed together, even with no others."
@@ -53,32 +51,36 @@ def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
 def single_drops(
     problem: Problem, suspects: list[int], near: list[int] | None, budget: Budget
 ) -> tuple[list[int], list[int]]:
-    """The suspects without which the rest fits, and those for which that stays undecided."""
+    """The suspects without which the rest fits, and those for which that stays undecided.
+
+    `near` is a placement of them all in more memory, if there is one.
+    """
     everyone = list(range(len(problem.buffers)))
     enough: list[int] = []
     if not budget.exhausted():
         suspects = large_enough_to_drop(Model(problem), suspects)
-    undecided = sorted(suspects, key=lambda index: -problem.buffers[index].size)
-    effort = _first_effort(everyone)
-    while undecided and not budget.exhausted():
-        for index in list(undecided):
-            if index not in undecided or budget.exhausted():
-                continue
-            verdict = _decide_without(problem, everyone, index, budget.part(effort), near)
-            if isinstance(verdict, Impossible):
-                # A repair must break up every set that cannot be placed.
-                guilty = set(verdict.buffers)
-                undecided = [other for other in undecided if other in guilty]
-            elif verdict is not None:
-                undecided.remove(index)
-                enough.append(index)
-        effort *= 4
+    undecided = set(suspects)
+    largest_first = sorted(suspects, key=lambda index: -problem.buffers[index].size)
+    for index, turn in _turns(largest_first, undecided, len(everyone), budget):
+        verdict = _decide_without(problem, everyone, index, turn, near)
+        if isinstance(verdict, Impossible):
+            # A repair must break up every set that cannot be placed.
+            undecided.intersection_update(verdict.buffers)
+        elif verdict is not None:
+            undecided.remove(index)
+            enough.append(index)
     return sorted(enough), sorted(undecided)
 
 
-def _first_effort(buffers: list[int]) -> int:
-    """Each candidate gets a little work before any gets more."""
-    return (50 + len(buffers) // 10) * MILLISECOND
+def _turns(order: list[int], pending: set[int], size: int, budget: Budget) -> Iterator[tuple[int, Budget]]:
+    """Go round those still `pending`, so that each gets a little work before any gets more."""
+    effort = (50 + size // 10) * MILLISECOND
+    while pending:
+        for index in filter(pending.__contains__, order):
+            if budget.exhausted():
+                return
+            yield index, budget.part(effort)
+        effort *= 4
 
 
 def _decide_without(

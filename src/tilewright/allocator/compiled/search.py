@@ -55,14 +55,8 @@ def _is_regular(model: Model) -> bool:
     tile = model.problem.tile
     if tile and model.problem.conflicts and any(tile.region_boundary % size for size in tile.element_bytes):
         return False
-    sizes = (
-        all(zone.size for zone in zones)
-        for zones, pieces in zip(model.zones, model.pieces, strict=True)
-        if pieces
-    )
-    return all(sizes) and all(
-        len({zone.size > 0 for zone in model.zones[index]}) == 1 for index in model.problem.rivals
-    )
+    sizes = ((buffer.size, buffer.region1_size) for buffer in model.problem.buffers)
+    return all(second is None or (first == 0) == (second == 0) for first, second in sizes)
 
 
 def _initial_state(model: Model, arrays: Arrays) -> State:
@@ -123,13 +117,18 @@ def _link_sections(items: Records, arrays: Arrays) -> Integers:
     """Set each item's reach, and count the items that reach into each section from the one before."""
     first, end = items["first"], np.maximum(items["end"], 1)
     items["reach_first"], items["reach_end"] = first, end
-    owners = np.repeat(np.arange(len(items)), arrays.buffers["rival_end"] - arrays.buffers["rival_start"])
+    owners = _rival_owners(arrays)
     np.minimum.at(items["reach_first"], owners, first[arrays.rivals])
     np.maximum.at(items["reach_end"], owners, end[arrays.rivals])
     changes = np.zeros(arrays.section_count + 2, np.int64)
     np.add.at(changes, items["reach_first"] + 1, 1)
     np.add.at(changes, items["reach_end"], -1)
     return changes.cumsum()
+
+
+def _rival_owners(arrays: Arrays) -> Integers:
+    buffers = arrays.buffers
+    return np.repeat(np.arange(len(buffers)), buffers["rival_end"] - buffers["rival_start"])
 
 
 def _relation(arrays: Arrays) -> NDArray[np.int8]:
@@ -140,7 +139,5 @@ def _relation(arrays: Arrays) -> NDArray[np.int8]:
     for piece, owner in enumerate(owners):
         relation[owner, owners[(first < end[piece]) & (first[piece] < end)]] = floors.BYTES
     relation[indices, indices] = floors.UNRELATED
-    relation[np.repeat(indices, buffers["rival_end"] - buffers["rival_start"]), arrays.rivals] = (
-        floors.ELEMENTS
-    )
+    relation[_rival_owners(arrays), arrays.rivals] = floors.ELEMENTS
     return relation
