@@ -68,12 +68,14 @@ def _solve(problem: Problem, clock: Clock) -> Allocation:
     with clock.paused():
         bound = lower_bound(unbounded)
         best = first_pass(unbounded, Budget(Clock(math.inf)))
-    assert best is not None
+        assert best is not None
+        fits = capacity is None or problem.height(best) <= capacity
+        count = None if fits else find_count(Model(problem))
     if capacity is None:
         best = improve(unbounded, best, bound, budget)
         bound = minimize(unbounded, bound, best, budget)
         return _placed(problem, best, bound)
-    if problem.height(best) > capacity and (count := find_count(Model(problem))):
+    if count:
         best = improve(unbounded, best, bound, budget.part(budget.left / 4))
         return _short(problem, Impossible(count.buffers, count), unbounded, best, bound, budget)
     # The verdict itself may take all the time there is.

@@ -95,36 +95,43 @@ def _holdings(problem: Problem, index: int, address: int) -> Iterator[tuple[int,
 
 
 def _overlaps(problem: Problem, placed: dict[int, int]) -> Iterator[Violation]:
-    """Sweep over time with the live spans sorted by address. Those that overlap are kept aside."""
-    events = []
-    for index, address in placed.items():
-        for lower, upper, low, high in _holdings(problem, index, address):
-            span = (low, high, index)
-            events += [(lower, True, span), (upper, False, span)]
-    events.sort()
-    disjoint: list[tuple[int, int, int]] = []
-    aside: list[tuple[int, int, int]] = []
+    """Sweep over time, marking which spans are live. Those that overlap a live one are kept aside."""
+    spans = sorted(
+        (low, high, index, lower, upper)
+        for index, address in placed.items()
+        for lower, upper, low, high in _holdings(problem, index, address)
+    )
+    lows = [span[0] for span in spans]
+    steps = [span[4] for span in spans] + [span[3] for span in spans]
+    live = bytearray(len(spans))
+    aside: dict[int, None] = {}
     reported = set()
-    for step, begins, span in events:
-        position = bisect_left(disjoint, span)
+    # The sort is stable, so at each step the ends come before the starts.
+    for event in sorted(range(len(steps)), key=steps.__getitem__):
+        begins, number = divmod(event, len(spans))
         if not begins:
-            if span in aside:
-                aside.remove(span)
-            else:
-                del disjoint[position]
+            live[number] = False
+            aside.pop(number, None)
             continue
-        low, high, index = span
-        nearby = disjoint[max(position - 1, 0) : bisect_left(disjoint, (high,), position)]
-        hits = [other for other in nearby + aside if other[0] < high and low < other[1]]
+        low, high, index, step, _ = spans[number]
+        nearby = _marked(live, max(live.rfind(True, 0, number), 0), bisect_left(lows, high))
+        hits = [
+            spans[other] for other in (*nearby, *aside) if spans[other][0] < high and low < spans[other][1]
+        ]
         if hits:
-            aside.append(span)
+            aside[number] = None
         else:
-            disjoint.insert(position, span)
-        for other_low, other_high, other in hits:
+            live[number] = True
+        for other_low, other_high, other, _, _ in hits:
             if (pair := (min(index, other), max(index, other))) not in reported:
                 reported.add(pair)
                 shared = f"[{max(low, other_low)}, {min(high, other_high)})"
                 yield Violation("overlap", pair, f"{_both(problem, pair)} both hold {shared} at step {step}.")
+
+
+def _marked(marks: bytearray, start: int, end: int) -> Iterator[int]:
+    while start := marks.find(True, start, end) + 1:
+        yield start - 1
 
 
 def _shared_elements(problem: Problem, placed: dict[int, int]) -> Iterator[Violation]:

@@ -8,11 +8,11 @@ from tilewright.allocator.counting import bytes_held, large_enough_to_drop
 from tilewright.allocator.model import Model, stretches
 from tilewright.allocator.portfolio import decide
 from tilewright.allocator.problem import Problem
-from tilewright.allocator.result import Count, Proof, listing, plural
+from tilewright.allocator.result import MAX_LISTED, Count, Proof, listing, plural
 from tilewright.allocator.verdict import Impossible, Verdict
 from tilewright.errors import VerificationError
 
-_WORK_TO_CHECK_A_BUFFER = 10_000
+_WORK_TO_CHECK_A_BUFFER = 15_000
 
 
 def verified(problem: Problem, addresses: list[int]) -> list[int]:
@@ -58,6 +58,7 @@ def single_drops(
     everyone = list(range(len(problem.buffers)))
     enough: list[int] = []
     if not budget.exhausted():
+        budget.spend(_WORK_TO_CHECK_A_BUFFER * len(everyone))
         suspects = large_enough_to_drop(Model(problem), suspects)
     undecided = set(suspects)
     largest_first = sorted(suspects, key=lambda index: -problem.buffers[index].size)
@@ -109,7 +110,6 @@ def _merely_stack(problem: Problem, indices: list[int]) -> bool:
 def _in_words(problem: Problem, count: Count) -> str:
     if not count.memory:
         return _why_nowhere(problem, count.buffers[0])
-    model = Model(problem.subset(count.buffers))
     names = listing([problem.name(index) for index in count.buffers])
     memory = listing([f"[{start}, {end})" for start, end in count.memory])
     confined = f"their sizes, classes and lifetimes confine them to {memory}"
@@ -118,17 +118,20 @@ def _in_words(problem: Problem, count: Count) -> str:
             f"Buffers {names} all conflict with each other and need {count.needed:,} elements, "
             f"but {confined}, which touches only {count.available:,}."
         )
-    sizes = [bytes_held(model, position, count.step) for position in range(len(model))]
+    model = Model(problem.subset(count.buffers))
+    sizes = (bytes_held(model, position, count.step) for position in range(len(model)))
     if count.unit == "slots":
         return (
             f"At step {count.step}, the {count.needed:,} buffers {names} are alive together and each need "
             f"{min(sizes):,} unbroken bytes or more, but {confined}, which has room for {count.available:,}."
         )
     total = f"{count.needed:,} bytes"
+    if len(model) <= MAX_LISTED:
+        terms = list(sizes)
+        padding = f" + {count.needed - sum(terms):,}" if count.alignment > 1 else ""
+        total = f"{' + '.join(f'{size:,}' for size in terms)}{padding} = {total}"
     if count.alignment > 1:
-        total = f"{sum(sizes):,} bytes, or {total} with the padding that aligns them to {count.alignment:,}"
-    if len(sizes) <= 12:
-        total = f"{' + '.join(f'{size:,}' for size in sizes)} = {total}"
+        total += f" with the padding that aligns them to {count.alignment:,}"
     if all(buffer.pin is not None for buffer in model.problem.buffers):
         room = f"they are pinned within {memory}, which has"
     elif problem.tile:

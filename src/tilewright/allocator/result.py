@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tilewright.allocator.problem import CHIP_TOP, Span
 
 FORMAT = "tilewright.allocation/1"
-_MAX_LISTED = 12
+MAX_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def plural(count: int, noun: str) -> str:
 
 def listing(items: list[Any], conjunction: str = "and") -> str:
     """Items as a sentence lists them, with a count in place of the end of a long list."""
-    words = [str(item) for item in items[:_MAX_LISTED]]
-    if len(items) > _MAX_LISTED:
-        words.append(f"{len(items) - _MAX_LISTED:,} more")
+    words = [str(item) for item in items[:MAX_LISTED]]
+    if len(items) > MAX_LISTED:
+        words.append(f"{len(items) - MAX_LISTED:,} more")
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else words[0]
