@@ -32,7 +32,7 @@ def add_constant(constant, unit=PORTABLE):
 
 def test_code_is_compiled_once(cache, monkeypatch):
     assert add_constant(5) == [5] * 7 + [0]
-    monkeypatch.delattr(llvm, "compile_object")
+    monkeypatch.delattr(llvm, "compile_elsewhere")
     assert add_constant(5) == [5] * 7 + [0]
 
 

@@ -35,11 +35,11 @@ def fill(*shape):
 
 
 @pytest.mark.parametrize("shape", [(3, 56, 1_500_000), (1, 9_000_000, 1), (3000, 3000, 3000)])
-def test_stages_stay_within_the_budget_and_the_base(here, shape):
+def test_stages_stay_within_the_budget_and_the_base(here, monkeypatch, shape):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", "empty")  # Compiling must not break the budget either.
     rows, inner, columns = shape
     np.save("left.npy", np.random.default_rng(1).integers(-(2**31), 2**31, (inner, rows), np.int32).T)
-    for _ in range(2):  # The first time may compile.
-        base = peaks(fill(1, 1), fill(1, 1))
+    base = peaks(fill(1, 1), fill(1, 1))
     found = peaks("left.npy", fill(inner, columns))
     for stage in STAGES:
         assert base[stage] <= 160 * MIB

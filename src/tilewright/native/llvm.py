@@ -1,9 +1,11 @@
 """LLVM IR text to callable machine code."""
 
 import ctypes
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from typing import Any
 
@@ -65,16 +67,38 @@ def compile_object(ir: str, target: Target, level: int = 3) -> bytes:
     return bytes(machine.emit_object(module))
 
 
+def compile_elsewhere(ir: str, target: Target) -> bytes:
+    """Compile in a child process: the optimizer takes some 30 MiB, which no memory budget allows for."""
+    command = [sys.executable, "-P", "-m", __name__, *astuple(target)]
+    with suppress(OSError, subprocess.CalledProcessError):
+        child = subprocess.run(command, input=ir.encode(), capture_output=True, check=True)
+        if object_code := _unsealed(child.stdout):
+            return object_code
+    return compile_object(ir, target)  # An embedded Python may be unable to start another.
+
+
 def load_cached(ir: str, target: Target | None = None) -> Library:
     """Compile IR once per machine. Entries are named by all that shapes them and carry their own digest."""
     target = target or Target.host()
     key = blake3(f"{llvmlite.__version__} {target} {ir}".encode()).hexdigest()
     path = cache_directory() / "llvm" / key
     with suppress(OSError):
-        entry = path.read_bytes()
-        if blake3(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
-            return Library(entry[_DIGEST_BYTES:])
-    object_code = compile_object(ir, target)
+        if object_code := _unsealed(path.read_bytes()):
+            return Library(object_code)
+    object_code = compile_elsewhere(ir, target)
     with suppress(OSError):  # A full cache disk costs time, not the result.
-        write_bytes(path, blake3(object_code).digest() + object_code)
+        write_bytes(path, _sealed(object_code))
     return Library(object_code)
+
+
+def _sealed(object_code: bytes) -> bytes:
+    return blake3(object_code).digest() + object_code
+
+
+def _unsealed(entry: bytes) -> bytes | None:
+    object_code = entry[_DIGEST_BYTES:]
+    return object_code if _sealed(object_code) == entry else None
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(_sealed(compile_object(sys.stdin.read(), Target(*sys.argv[1:]))))

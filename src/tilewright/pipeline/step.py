@@ -148,10 +148,10 @@ class JobStep(Step):
         (rows, inner), (_, columns) = inputs["left"]["shape"], inputs["right"]["shape"]
         return rows, inner, columns
 
-    def finish_shard(self, record: dict[str, Any]) -> None:
-        """Shards leave no artifact, only a note for the step that gathers them."""
+    def write_note(self, path: Path, note: dict[str, Any]) -> None:
+        """Leave word for a later step. Notes are not artifacts."""
         exit_if_disowned(self.workspace.state)
-        write_bytes(self.log_path("done"), json_bytes(record))
+        write_bytes(path, json_bytes(note))
 
     def artifact(self, name: str) -> Path:
         """An earlier stage's file, checked against that stage's receipt."""

@@ -40,10 +40,12 @@ def replay(
     memory: int,
     threads: int,
     shard: tuple[int, int] = (0, 1),
+    leg: tuple[int, int] = (0, 1),
     progress: Progress = no_progress,
 ) -> Verdict:
     """Check the share of shard (index, count) within `memory` bytes. Progress is in multiply-adds.
 
+    A caller that wants to save its progress can take the share one `leg` (index, count) at a time.
     A wrong product is an answer, not an error: see `Verdict.mismatch_count`.
     """
     (rows, depth), (right_rows, columns) = left.shape, right.shape
@@ -53,6 +55,7 @@ def replay(
             f"{product.shape[0]}×{product.shape[1]}. Check the files' order, and whether one is transposed."
         )
     share = divide(Rectangle(0, rows, 0, columns), shard[1], right)[shard[0]]
+    share = divide(share, leg[1], right)[leg[0]]
     height, width = extent(share)
     done, total = 0, height * depth * width
     lanes, room = lanes_and_room((left, right, product), total, memory, threads)

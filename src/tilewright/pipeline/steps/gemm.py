@@ -18,7 +18,7 @@ def run(step: JobStep) -> None:
     write_bytes(step.folder / PLANNED_CHECKPOINTS, "\n".join(keys).encode())
     if step.shard is not None:
         with_repairs(step, lambda: _compute_share(step, plan))
-        step.finish_shard({})
+        step.write_note(step.log_path("done"), {})
         return
     step.write_json("plan.json", plan.document())
     if plan.image is not None:

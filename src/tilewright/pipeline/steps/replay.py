@@ -4,16 +4,23 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.errors import VerificationError
 from tilewright.gemm.checkpoints import discard_checkpoints
+from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.layout import LOGS, receipt_name
 from tilewright.pipeline.matrices import open_input, source_of, store_of, with_repairs
 from tilewright.pipeline.step import JobStep
 from tilewright.pipeline.steps.gemm import compute, giga_operations, plan_of
+from tilewright.progress import Progress
 from tilewright.replay.verify import Verdict, merge_verdicts, replay
 from tilewright.tensors.npy import npy_pieces
+
+# For each thread: a few seconds' work, and enough rows or columns to be worth reading the other operand.
+LEG_MULTIPLY_ADDS = 1 << 36
+_LEAST_LEG_LENGTH = 256
 
 Result = TypeVar("Result")
 
@@ -26,15 +33,13 @@ def run(step: JobStep) -> None:
 
     if step.shard is not None:
         verdict = repaired(partial(_replay, step, root, step.share))
-        step.finish_shard({"subject": _subject(step, root), "verdict": verdict.as_json()})
+        step.write_note(step.log_path("done"), _note(_subject(step, root), [verdict]))
         return
-    shares = [(shard, step.job.shards) for shard in range(step.job.shards)]
-    verdict = merge_verdicts(
-        [
-            _shard_verdict(step, root, share[0]) or repaired(partial(_replay, step, root, share))
-            for share in shares
-        ]
-    )
+    verdicts = []
+    for shard in range(step.job.shards):
+        noted = _noted_verdicts(step.folder / LOGS / f"replay.{shard}.done", _subject(step, root))
+        verdicts += noted or [repaired(partial(_replay, step, root, (shard, step.job.shards)))]
+    verdict = merge_verdicts(verdicts)
     if not verdict.verified:
         raise _reject(step, verdict)
     step.write_json("replay.json", verdict.document(root))
@@ -48,26 +53,67 @@ def _product_root(step: JobStep) -> str:
 
 
 def _replay(step: JobStep, root: str, share: tuple[int, int]) -> Verdict:
+    """Check one share, a leg at a time, so that a kill loses only the leg in hand."""
     left, right, product = open_input(step, "left"), open_input(step, "right"), store_of(step).open(root)
-    image = step.read_json("manifest.json").get("image")
-    memory = image["memory"] if image else step.job.memory
-    with step.progress(giga_operations(step), "GOP") as progress:
-        return replay(
-            left, right, product, memory=memory, threads=step.threads, shard=share, progress=progress
-        )
+    memory, threads = _allowance(step)
+    legs = _count_legs(step, threads)
+    note, subject = step.folder / LOGS / f"replay.{share[0]}.progress", [*_subject(step, root), legs]
+    verdicts = _noted_verdicts(note, subject)
+    with step.progress(giga_operations(step) / legs * (legs - len(verdicts)), "GOP") as progress:
+        remaining = range(len(verdicts), legs)
+        for position, leg in enumerate(remaining):
+            within = partial(_advance, progress, position, len(remaining))
+            verdicts.append(
+                replay(
+                    left,
+                    right,
+                    product,
+                    memory=memory,
+                    threads=threads,
+                    shard=share,
+                    leg=(leg, legs),
+                    progress=within,
+                )
+            )
+            step.write_note(note, _note(subject, verdicts))
+    note.unlink(missing_ok=True)
+    return merge_verdicts(verdicts)
+
+
+def _allowance(step: JobStep) -> tuple[int, int]:
+    """Memory and threads. An image's certificate covers replay too."""
+    if "gemm" in step.earlier and (plan := step.read_json("plan.json"))["schedule"] == "striped":
+        return plan["certified_peak_bytes"], min(step.threads, plan["max_lanes"])
+    return step.job.memory, step.threads
+
+
+def _count_legs(step: JobStep, threads: int) -> int:
+    rows, inner, columns = step.product_shape
+    by_work, by_length = rows * inner * columns // LEG_MULTIPLY_ADDS, max(rows, columns) // _LEAST_LEG_LENGTH
+    return max(1, min(by_work, by_length) // (threads * step.job.shards))
+
+
+def _advance(progress: Progress, leg: int, legs: int, done: int, total: int) -> None:
+    progress(leg * total + done, legs * total)
 
 
 def _subject(step: JobStep, root: str) -> list[Any]:
     return [step.key, root, step.job.shards]
 
 
-def _shard_verdict(step: JobStep, root: str, shard: int) -> Verdict | None:
-    """What a shard found, unless it looked at something else."""
+def _note(subject: list[Any], verdicts: list[Verdict]) -> dict[str, Any]:
+    content = {"subject": subject, "verdicts": [verdict.as_json() for verdict in verdicts]}
+    return content | {"seal": digest_value(content)}
+
+
+def _noted_verdicts(path: Path, subject: list[Any]) -> list[Verdict]:
+    """What an earlier process found, unless its note is damaged or is about something else."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        record = json.loads((step.folder / LOGS / f"replay.{shard}.done").read_bytes())
-        if record["subject"] == _subject(step, root):
-            return Verdict.from_json(record["verdict"])
-    return None
+        note = json.loads(path.read_bytes())
+        verdicts = [Verdict.from_json(entry) for entry in note["verdicts"]]
+        if note == _note(subject, verdicts):
+            return verdicts
+    return []
 
 
 def _publish(step: JobStep, root: str) -> None:
