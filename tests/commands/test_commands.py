@@ -9,6 +9,7 @@ from support.stages import read, run_all
 from typer.testing import CliRunner
 
 import tilewright
+from tilewright.allocator.result import Allocation
 from tilewright.cli import app
 
 LEFT, RIGHT = random_matrix(1, 6, 5), random_matrix(2, 5, 4)
@@ -119,7 +120,16 @@ def test_allocate_and_check():
     assert not call("check", "placed.csv", "--capacity", "8KiB", "--json", code=1)["valid"]
     Path("stacked.json").write_text(json.dumps([0] * 6))
     assert "overlap" in call("check", "buffers.csv", "stacked.json", code=1)
-    assert "8,272 bytes short" in call("allocate", CHECKOUT / "config/tile-92.json")
+
+
+def test_an_infeasible_tile_comes_with_a_repair_that_checks():
+    tile = CHECKOUT / "config/tile-92.json"
+    assert "8,272 bytes short" in call("allocate", tile)
+    answer = call("allocate", tile, "--json")
+    assert Allocation.from_document(answer) == tilewright.allocate(tile)
+    Path("repair.json").write_text(json.dumps(answer["repairs"]["addresses"]))
+    call("check", tile, "repair.json", "--capacity", answer["repairs"]["least_capacity"])
+    call("check", tile, "repair.json", code=1)
 
 
 def test_audit_and_gc():

@@ -27,12 +27,7 @@ _SECONDS_TO_FINISH_PER_BUFFER = 12e-6
 
 
 def allocate(source: Source, capacity: int | None = None, time_limit: float = 20) -> Allocation:
-    """Give each buffer an address, or explain why they cannot all have one.
-
-    `source` is the path of a tile dump or a buffer CSV, a parsed dump, or a list of rows with the CSV's
-    column names. For a dump, `capacity` replaces the end of the last range; a CSV without one is packed
-    as low as can be found. `time_limit` is in seconds and covers search and explanation.
-    """
+    """`tilewright.allocate` for a tile dump or a buffer CSV."""
     return solve(read_buffers(source, capacity).problem, time_limit)
 
 
@@ -113,7 +108,7 @@ def _undecided(problem: Problem, best: list[int], bound: int, clock: Clock) -> A
 
 def _at_no_capacity(problem: Problem, impossible: Impossible, budget: Budget) -> Allocation:
     proof = prove(problem, impossible, budget.part(budget.left / 3))
-    repairs = Repairs(None, False, *single_drops(problem, proof.buffers, None, budget))
+    repairs = Repairs(None, None, False, *single_drops(problem, proof.buffers, None, budget))
     return _answer(problem, status="infeasible", proof=proof, repairs=repairs)
 
 
@@ -135,5 +130,5 @@ def _short(
         shortfall_bytes=least - capacity if least == bound else None,
         shortfall_bounds=None if least == bound else [bound - capacity, least - capacity],
         proof=proof,
-        repairs=Repairs(least, exceeds_chip, *single_drops(problem, proof.buffers, best, budget)),
+        repairs=Repairs(least, best, exceeds_chip, *single_drops(problem, proof.buffers, best, budget)),
     )

@@ -42,11 +42,12 @@ class Proof:
 class Repairs:
     """Changes that make the buffers fit, each verified by a placement.
 
-    `least_capacity` is the least found. It is proved least when the allocation has `shortfall_bytes`.
-    Dropping any one buffer of `drop_one` is enough; for those of `drop_undecided` it is not known.
+    `least_capacity` is the least found, and `addresses` fit it. It is proved least when the allocation
+    has `shortfall_bytes`. Dropping any one buffer of `drop_one` is enough; for `drop_undecided` it is open.
     """
 
     least_capacity: int | None
+    addresses: list[int] | None
     exceeds_chip: bool
     drop_one: list[int]
     drop_undecided: list[int]
@@ -80,6 +81,16 @@ class Allocation:
         if self.proof and self.proof.count:
             document["proof"]["count"]["memory"] = [list(span) for span in self.proof.count.memory]
         return document
+
+    @staticmethod
+    def from_document(document: dict[str, Any]) -> "Allocation":
+        fields = {key: value for key, value in document.items() if key != "format"}
+        if proof := fields["proof"]:
+            count = proof["count"] and Count(
+                **proof["count"] | {"memory": list(map(tuple, proof["count"]["memory"]))}
+            )
+            fields |= {"proof": Proof(**proof | {"count": count}), "repairs": Repairs(**fields["repairs"])}
+        return Allocation(**fields)
 
     def describe(self) -> list[str]:
         """The verdict, the proof and the repairs in plain sentences."""

@@ -27,9 +27,8 @@ def jit(function: Function) -> Function:
 
 @cache
 def _cache_for(package: Path) -> Path:
-    # Numba watches only the timestamp of a function's own file, so it misses an edited callee.
+    # Numba watches only the timestamp of a function's own file, so it misses an edited callee or constant.
     hasher = blake3(f"{numba.__version__} {Target.host()}".encode())
     for path in sorted(package.glob("*.py")):
-        if b"@jit" in (source := path.read_bytes()):
-            hasher.update(source)
+        hasher.update(path.read_bytes())
     return cache_directory() / "numba" / hasher.hexdigest(16)

@@ -69,7 +69,7 @@ def memory_picture(problem: Problem, allocation: Allocation, tooltips: bool) -> 
 def _layout(problem: Problem, allocation: Allocation) -> tuple[str, dict[int, int]]:
     if allocation.addresses is not None:
         return "Placement", dict(enumerate(allocation.addresses))
-    if allocation.repairs and getattr(allocation.repairs, "addresses", None):
+    if allocation.repairs and allocation.repairs.addresses:
         title = f"The repair: a placement at a capacity of {allocation.repairs.least_capacity:,}"
         return title, dict(enumerate(allocation.repairs.addresses))
     guilty = allocation.proof.buffers if allocation.proof else []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tilewright.allocator.result import Allocation, Proof, Repairs
+from tilewright.allocator.result import Allocation
 from tilewright.report.drawing import Bars, Picture
 from tilewright.report.memory_picture import memory_picture
 from tilewright.report.product_pictures import product_pictures
@@ -52,22 +52,17 @@ def render_page(results: list[JobResult], rows: list[Row]) -> str:
 
 
 def _section(result: JobResult, row: Row, tooltips: bool) -> Section:
-    sentences = [f"Skipped from {stage} on: {reason}" for stage, reason in list(result.skipped.items())[:1]]
+    sentences = [
+        f"Skipped {', '.join(result.skipped)}. {reason}" for reason in dict.fromkeys(result.skipped.values())
+    ]
     figures: list[Picture | Bars] = []
     if "plan.json" in result.artifacts:
         figures += product_pictures(result.artifacts["plan.json"])
     if "profile.json" in result.artifacts:
         figures += program_pictures(result, row)
     if result.kind == "buffers" and "allocation.json" in result.artifacts:
-        allocation = _allocation(result.artifacts["allocation.json"])
+        allocation = Allocation.from_document(result.artifacts["allocation.json"])
         sentences += allocation.describe()
         if result.problem and (picture := memory_picture(result.problem, allocation, tooltips)):
             figures.append(picture)
     return Section(row, sentences, figures)
-
-
-def _allocation(document):
-    fields = {key: value for key, value in document.items() if key != "format"}
-    if fields["proof"]:
-        fields |= {"proof": Proof(**fields["proof"]), "repairs": Repairs(**fields["repairs"])}
-    return Allocation(**fields)

@@ -12,7 +12,7 @@ _MAX_DRAWN_PER_SIDE = 64
 def product_pictures(plan: dict[str, Any]) -> list[Picture | Bars]:
     peak, budget = plan["certified_peak_bytes"], plan["memory"]
     memory = Bars(
-        f"Memory, with up to {plan['max_lanes']} lane(s) at work",
+        f"Memory against the budget (threads: up to {plan['max_lanes']})",
         [
             ("certified peak", [("after", peak, format_bytes(peak))]),
             ("budget", [("before", budget, format_bytes(budget))]),
