@@ -189,14 +189,15 @@ def two_threads(shapes, runs):
     print_table(f"Two threads, where a bare multiply loop gains {scaling:.2f} times, GOP/s", rows)
 
 
-def stages(shapes, matmul_rate, scratch):
+def stages(shapes, side, matmul_rate, scratch):
     rows = []
     for shape in shapes:
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            gemm, check_again = stage_seconds(Store(Path(folder)), shape, 64 * MIB)
+            gemm, check_again, sustained = stage_seconds(Store(Path(folder)), shape, 64 * MIB, side)
         rate = 2e-9 * prod(shape) / gemm
         ratios = {
-            "÷ matmul's rate": rate / matmul_rate,
+            "÷ matmul's best": rate / matmul_rate,
+            "÷ matmul sustained": rate / sustained,
             "replay, s": check_again,
             "÷ gemm": check_again / gemm,
         }
@@ -204,15 +205,24 @@ def stages(shapes, matmul_rate, scratch):
     print_table("From the store under 64 MiB, with hashing, checkpoints and syncs", rows)
 
 
-def stage_seconds(store, shape, memory):
+def sustained_rate(side, runs=10):
+    """A stage is one long run, which cannot pick the machine's best moment. Neither can this."""
+    a, b = operands((side,) * 3)
+    seconds, _ = timed(lambda: [tilewright.matmul(a, b, threads=1).size for _ in range(runs)])
+    return 2e-9 * runs * side**3 / seconds
+
+
+def stage_seconds(store, shape, memory, side):
     left, right = (store.put(matrix.shape, [matrix.ravel()]) for matrix in operands(shape))
     os.sync()  # The inputs' own writing belongs to the manifest stage.
+    before = sustained_rate(side)
     gemm, product = timed(
         lambda: compute_product(make_plan(left, right, memory), left, right, store, threads=1)
     )
+    sustained = (before + sustained_rate(side)) / 2
     seconds, verdict = timed(lambda: replay(left, right, product.tensor, memory=memory, threads=1))
     check(verdict.verified, "The gemm stage")
-    return gemm, seconds
+    return gemm, seconds, sustained
 
 
 def main():
@@ -228,7 +238,7 @@ def main():
     with on_cores(1):
         matmul_rate = against_float32(options.side, options.runs)
         against_peers([cube, *ODD_SHAPES], options.runs)
-        stages([stored_cube, cube, ODD_SHAPES[0], ODD_SHAPES[3]], matmul_rate, options.scratch)
+        stages([stored_cube, cube, ODD_SHAPES[0], ODD_SHAPES[3]], options.side, matmul_rate, options.scratch)
     with on_cores(2):
         two_threads([cube, large_cube, ODD_SHAPES[3]], options.runs)
 

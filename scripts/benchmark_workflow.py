@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Time the workflow's own costs beside plain peers: ingesting, nothing to do, and many small jobs."""
 
 import argparse

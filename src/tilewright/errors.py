@@ -15,8 +15,12 @@ class VerificationError(TilewrightError):
         self.details = details
 
 
+def remedy_for(error: OSError) -> str:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return "Free some disk space" if full else "Check the path and its permissions"
+
+
 def describe_os_error(error: OSError, place: object) -> str:
     """A message for a failed read or write. `place` stands in where the error names no file."""
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    remedy = "Free some space" if full else "Check the path and its permissions"
-    return f"{error.filename or place}: {error.strerror or error}. {remedy}, then run the same command again."
+    problem = f"{error.filename or place}: {error.strerror or error}"
+    return f"{problem}. {remedy_for(error)}, then run the same command again."

@@ -93,16 +93,13 @@ def read_input(path: Path, limit: int) -> bytes:
 
 
 @contextmanager
-def atomic_write(path: Path, *, sync: bool = False) -> Iterator[BinaryIO]:
-    """Write beside `path` and rename on success. With `sync`, the bytes are on disk before the rename."""
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(8).hex()}{TEMPORARY_SUFFIX}")
     try:
         with temporary.open("xb") as file:
             yield file
-            if sync:
-                file.flush()
-                os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

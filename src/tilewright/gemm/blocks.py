@@ -65,6 +65,7 @@ class Tiling:
     left_panel_depth: int
     right_panel_depth: int
     right_panel_columns: int
+    row_padding: int = 0  # Unused elements after each row of a block's sums.
 
     @property
     def counts(self) -> tuple[int, int, int]:
@@ -95,7 +96,7 @@ class Tiling:
         return (
             self.block_rows * self.left_panel_depth,
             self.right_panel_depth * self.right_panel_columns,
-            self.block_rows * self.block_columns,
+            self.block_rows * (self.block_columns + self.row_padding),
         )
 
     @property

@@ -74,17 +74,18 @@ class Checkpoint:
         return checkpoint_path(self._store, self._key)
 
     def write(self, sums: NDArray[np.int32], team: Team) -> None:
-        """Durably and atomically. The lanes compress one frame each at a time."""
+        """Atomically. The lanes compress one frame each at a time."""
         compressors = [zstandard.ZstdCompressor(_COMPRESSION_LEVEL) for _ in range(team.size)]
         packed: dict[int, tuple[bytes, bytes]] = {}
 
         def compress(lane: int, frame: tuple[int, tuple[range, range]]) -> None:
             number, (rows, columns) = frame
-            data = compressors[lane].compress(sums[rows.start : rows.stop, columns.start : columns.stop].data)
+            values = np.ascontiguousarray(sums[rows.start : rows.stop, columns.start : columns.stop])
+            data = compressors[lane].compress(values.data)
             packed[number] = _FRAME_HEAD.pack(len(data), self._digest(number, data)), data
 
         frames = enumerate(self._frames())
-        with publish(self.path, sync=True) as file:
+        with publish(self.path) as file:
             file.write(_VERSION_LINE)
             while batch := list(islice(frames, team.size)):
                 team.run(compress, batch)

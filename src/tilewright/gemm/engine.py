@@ -17,7 +17,7 @@ from tilewright.gemm.panels import PanelReader
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
 from tilewright.progress import Progress, no_progress
-from tilewright.tensors.disk import require_free_space
+from tilewright.tensors.disk import background_sync, require_free_space
 from tilewright.tensors.manifest import ELEMENT_BYTES
 from tilewright.tensors.store import Store, Tensor
 
@@ -107,10 +107,11 @@ class _Run:
             done += volume
             progress(done, total)
 
-        with Team(max(1, min(threads, self.plan.max_lanes))) as team:
+        with Team(max(1, min(threads, self.plan.max_lanes))) as team, background_sync() as sync:
             worker = _BlockWorker(self.plan, self.left, self.right, team)
             for checkpoint in missing():
                 checkpoint.write(worker.compute(checkpoint.block, advance), team)
+                sync(checkpoint.path)
         return Metrics(sum(is_missing), len(share) - sum(is_missing), worker.bytes_read)
 
 
@@ -137,7 +138,8 @@ class _BlockWorker:
     def compute(self, block: Block, advance: Callable[[int], None]) -> NDArray[np.int32]:
         """The block's values, valid until the next call."""
         tiling = self._tiling
-        sums = self._sums[: len(block.rows) * len(block.columns)].reshape(len(block.rows), -1)
+        pitch = len(block.columns) + tiling.row_padding
+        sums = self._sums[: len(block.rows) * pitch].reshape(-1, pitch)[:, : len(block.columns)]
         self._multiplier.clear(sums)
         for left_depth in cut(block.depth, tiling.left_panel_depth):
             left = self._left.read(block.rows, left_depth)

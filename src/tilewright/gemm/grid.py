@@ -24,6 +24,9 @@ _LONGEST_BLOCK = 4_000_000_000_000
 _BANDS = 8
 _EFFICIENT_ROWS = 512
 _ALIGNMENT = 64
+# Rows a whole number of pages apart would compete for the same few cache sets.
+_PAGE_ELEMENTS = 1024
+_ROW_PADDING = 48
 # A right panel this deep gains nothing from growing out of the cache, unless it is then the only one.
 _DEEP_PANEL = 2048
 _CACHED_PANEL_ELEMENTS = 1 << 20
@@ -65,7 +68,9 @@ def _priced_tilings(
 def _panel_choices(shape: tuple[int, int, int], block: tuple[int, int, int], memory: int) -> Iterator[Tiling]:
     """For each depth of right panel, the deepest left panel that fits beside it."""
     rows, depth, columns = block
-    room = (memory - KEY_BYTES * prod(map(ceil_div, shape, block))) // ELEMENT_BYTES - rows * columns
+    padding = _ROW_PADDING if columns % _PAGE_ELEMENTS == 0 else 0
+    room = (memory - KEY_BYTES * prod(map(ceil_div, shape, block))) // ELEMENT_BYTES
+    room -= rows * (columns + padding)
     for right_depth in _doubling(depth):
         if right_depth * (rows + columns) > room:
             return
@@ -74,7 +79,7 @@ def _panel_choices(shape: tuple[int, int, int], block: tuple[int, int, int], mem
         fitting = (room - right_depth * columns) // rows
         left_depth = depth if fitting >= depth else fitting // right_depth * right_depth
         even_depth = ceil_div(ceil_div(depth, ceil_div(depth, left_depth)), right_depth) * right_depth
-        yield Tiling(shape, *block, min(depth, even_depth), right_depth, columns)
+        yield Tiling(shape, *block, min(depth, even_depth), right_depth, columns, padding)
 
 
 def _cost(tiling: Tiling, left: Manifest, right: Manifest) -> int:

@@ -6,11 +6,12 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, remedy_for
 from tilewright.files import KIB, atomic_write, format_bytes
 
 _COMPARED_BYTES = 64 * KIB
@@ -36,17 +37,40 @@ def holds_exactly(file: BinaryIO, parts: Iterable[bytes | memoryview]) -> bool:
 
 
 @contextmanager
-def publish(path: Path, *, sync: bool = False) -> Iterator[BinaryIO]:
+def publish(path: Path) -> Iterator[BinaryIO]:
     """`atomic_write`, with a message for the user when the disk refuses."""
+    with _explained(path), atomic_write(path) as file:
+        yield file
+
+
+@contextmanager
+def background_sync() -> Iterator[Callable[[Path], None]]:
+    """A function that flushes a file to disk while its caller goes on, one file behind at most."""
+    with ThreadPoolExecutor(1) as syncer:
+        pending = syncer.submit(lambda: None)
+
+        def sync(path: Path) -> None:
+            nonlocal pending
+            pending.result()
+            pending = syncer.submit(_sync, path)
+
+        yield sync
+        pending.result()
+
+
+def _sync(path: Path) -> None:
+    with _explained(path), open_regular(path) as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with atomic_write(path, sync=sync) as file:
-            yield file
+        yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some disk space" if full else "Put that right"
         raise TilewrightError(
-            f"{path}: cannot be written ({error.strerror}). {remedy} and run the same command again; "
-            "finished work is kept."
+            f"{path}: cannot be written ({error.strerror}). {remedy_for(error)}, then run the same command "
+            "again; finished work is kept."
         ) from None
 
 
