@@ -33,8 +33,9 @@ def test_every_change_to_any_artifact_is_found():
     run_all(p=PRODUCT | {"schedule": "striped"}, m={"buffers": str(EXAMPLES / "buffers.csv")})
     shutil.rmtree(RESULTS / "store")
     assert audit(RESULTS).problems == []
-    for name, content in artifacts_under(RESULTS).items():
+    for name in artifacts_under(RESULTS):
         path = RESULTS / name
+        content = path.read_bytes()
         middle = len(content) // 2
         path.write_bytes(content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :])
         assert any(name in problem for problem in audit(RESULTS).problems), name

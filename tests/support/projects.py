@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +30,13 @@ def wait_until(condition):
 
 
 def artifacts_under(results):
-    """All that must not differ between two runs."""
+    """The digests of all that must not differ between two runs."""
     files = (path for path in results.rglob("*") if path.is_file())
     named = {str(path.relative_to(results)): path for path in files}
     return {
-        name: path.read_bytes() for name, path in named.items() if not {"logs", "store"} & {*name.split("/")}
+        name: sha256(path.read_bytes()).hexdigest()
+        for name, path in named.items()
+        if not {"logs", "store"} & {*name.split("/")}
     }
 
 

@@ -108,7 +108,8 @@ def test_deleted_and_edited_artifacts_are_restored(project):
 
     overwrite_keeping_times(project / "results/p/product.npy", random_matrix(7, 40, 40))
     (project / "results/m/placed.csv").unlink()
-    (project / "results/n/manifest.receipt.json").write_bytes(original["n/manifest.receipt.json"] + b" ")
+    with (project / "results/n/manifest.receipt.json").open("a") as receipt:
+        receipt.write(" ")
     shutil.rmtree(project / "results/store")
     damaged = project.artifacts()
     project.run("--dry-run")

@@ -27,18 +27,21 @@ Result = TypeVar("Result")
 
 def run(step: JobStep) -> None:
     root = _product_root(step)
+    # Read even when shards have done all the work, so that the receipt is the same.
+    memory, threads = _allowance(step)
+    check = partial(_replay, step, root, memory, threads)
 
     def repaired(work: Callable[[], Result]) -> Result:
         return with_repairs(step, work, {root: lambda: compute(step, plan_of(step))})
 
     if step.shard is not None:
-        verdict = repaired(partial(_replay, step, root, step.share))
+        verdict = repaired(partial(check, step.share))
         step.write_note(step.log_path("done"), _note(_subject(step, root), [verdict]))
         return
     verdicts = []
     for shard in range(step.job.shards):
         noted = _noted_verdicts(step.folder / LOGS / f"replay.{shard}.done", _subject(step, root))
-        verdicts += noted or [repaired(partial(_replay, step, root, (shard, step.job.shards)))]
+        verdicts += noted or [repaired(partial(check, (shard, step.job.shards)))]
     verdict = merge_verdicts(verdicts)
     if not verdict.verified:
         raise _reject(step, verdict)
@@ -52,10 +55,9 @@ def _product_root(step: JobStep) -> str:
     return str(step.read_json("gemm.json")["output_root"])
 
 
-def _replay(step: JobStep, root: str, share: tuple[int, int]) -> Verdict:
+def _replay(step: JobStep, root: str, memory: int, threads: int, share: tuple[int, int]) -> Verdict:
     """Check one share, a leg at a time, so that a kill loses only the leg in hand."""
     left, right, product = open_input(step, "left"), open_input(step, "right"), store_of(step).open(root)
-    memory, threads = _allowance(step)
     legs = _count_legs(step, threads)
     note, subject = step.folder / LOGS / f"replay.{share[0]}.progress", [*_subject(step, root), legs]
     verdicts = _noted_verdicts(note, subject)
