@@ -49,7 +49,7 @@ def test_progress_shows_a_rate_and_the_time_left(monkeypatch):
     clock = iter([0, 1, 20, 21])
     monkeypatch.setattr(meter, "monotonic", lambda: next(clock))
     lines = []
-    with meter.meter("gemm", 4000, "GOP", lines.append) as progress:
+    with meter.meter("gemm", meter.MULTIPLY_ADDS, lines.append) as progress:
         for done in (1, 25, 26):
-            progress(done, 100)
+            progress(done * 2 * 10**10, 2 * 10**12)
     assert lines == ["gemm: 25% at 50.0 GOP/s, 60 s left"]

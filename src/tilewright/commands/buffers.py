@@ -60,7 +60,7 @@ def _place_buffers(path: Path, capacity: int | None, time_limit: float) -> _Answ
     from tilewright.allocator.formats import read_buffers
 
     file = read_buffers(path, capacity)
-    with meter("allocate", time_limit, None) as progress:
+    with meter("allocate", None) as progress:
         allocation = solve(file.problem, time_limit, progress)
     placed = None if allocation.addresses is None else partial(file.placed_bytes, allocation.addresses)
     return allocation.document(), allocation.describe(), placed

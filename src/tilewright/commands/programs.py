@@ -9,7 +9,7 @@ import typer
 from tilewright.commands.output import AsJson, check_output, show
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write
-from tilewright.pipeline.meter import meter
+from tilewright.pipeline.meter import INSTRUCTIONS, meter
 from tilewright.report.units import format_energy
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def execute(
         raise TilewrightError(f"{program}: reads {loaded.input_words:,} words. Give a tape after it.")
     words = np.empty(0, np.uint32) if tape is None else read_tape(tape)
     expected = None if labels is None else read_labels(labels)
-    with meter("execute", loaded.instruction_count / 1e6, "million instructions") as progress:
+    with meter("execute", INSTRUCTIONS) as progress:
         sent = execute_program(loaded, words, str(tape), progress=progress).output
     result: dict[str, Any] = {"input_words": len(words), "output_words": len(sent)}
     lines = [f"Read {len(words):,} words and sent {len(sent):,}."]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from tilewright.errors import TilewrightError
 from tilewright.files import MIB
 from tilewright.pipeline.layout import STORE
+from tilewright.pipeline.meter import ELEMENTS
 from tilewright.pipeline.step import JobStep
 from tilewright.tensors.readers.matrix import open_matrix
 from tilewright.tensors.readers.source import Matrix, MatrixSource, Pieces
@@ -37,7 +38,7 @@ def ingest(step: JobStep, key: str) -> tuple[Tensor, Matrix]:
 
 def _with_progress(step: JobStep, matrix: Matrix) -> Pieces:
     done, total = 0, matrix.shape[0] * matrix.shape[1]
-    with step.progress(4 * total / MIB, "MiB") as progress:
+    with step.progress(ELEMENTS) as progress:
         for piece in matrix.pieces:
             yield piece
             progress(done := done + len(piece), total)

@@ -5,24 +5,36 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
+from typing import NamedTuple
 
+from tilewright.files import MIB
 from tilewright.progress import Progress
 
-LINE_SECONDS = 10.0
+_LINE_SECONDS = 10.0
 _REDRAW_SECONDS = 0.5
 _CLEAR_LINE = "\r\x1b[K"
 
 
+class Unit(NamedTuple):
+    """How a rate is shown: the unit's name, and how many counted steps make one."""
+
+    name: str
+    steps: float
+
+
+MULTIPLY_ADDS = Unit("GOP", 5e8)
+ELEMENTS = Unit("MiB", MIB / 4)
+INSTRUCTIONS = Unit("million instructions", 1e6)
+
+
 @contextmanager
-def meter(
-    label: str, amount: float, unit: str | None, say: Callable[[str], None] | None = None
-) -> Iterator[Progress]:
-    """Show work of `amount` units: as occasional lines to `say`, or else on standard error.
+def meter(label: str, unit: Unit | None, say: Callable[[str], None] | None = None) -> Iterator[Progress]:
+    """Show progress as occasional lines to `say`, or else on standard error.
 
     Without a `unit` it is a search, whose progress is the share of its time limit.
     """
     redraw = say is None and sys.stderr.isatty()
-    interval = _REDRAW_SECONDS if redraw else LINE_SECONDS
+    interval = _REDRAW_SECONDS if redraw else _LINE_SECONDS
     started = shown = monotonic()
     showing = threading.Lock()
 
@@ -33,27 +45,24 @@ def meter(
             if now - shown < interval or not 0 < done < total:
                 return
             shown = now
-            share, elapsed = done / total, now - started
-            left = _duration(elapsed * (1 - share) / share)
-            if unit is None:
-                line = f"{label}: {_duration(elapsed)} gone, at most {left} left"
-            else:
-                line = f"{label}: {share:.0%} at {amount * share / elapsed:,.1f} {unit}/s, {left} left"
+            line = f"{label}: {_describe(done, total, now - started, unit)}"
             if say is not None:
                 say(line)
             else:
-                print(
-                    _CLEAR_LINE + line if redraw else line,
-                    end="" if redraw else "\n",
-                    file=sys.stderr,
-                    flush=True,
-                )
+                print(_CLEAR_LINE + line if redraw else f"{line}\n", end="", file=sys.stderr, flush=True)
 
     try:
         yield advance
     finally:
         if redraw and shown > started:
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+
+
+def _describe(done: int, total: int, elapsed: float, unit: Unit | None) -> str:
+    left = _duration(elapsed * (total - done) / done)
+    if unit is None:
+        return f"{_duration(elapsed)} gone, at most {left} left"
+    return f"{done / total:.0%} at {done / unit.steps / elapsed:,.1f} {unit.name}/s, {left} left"
 
 
 def _duration(seconds: float) -> str:

@@ -17,7 +17,7 @@ from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.jobs import STAGES, Job
 from tilewright.pipeline.layout import ARTIFACTS, LOGS, REPORT_FILES, receipt_name
 from tilewright.pipeline.locks import exit_if_disowned
-from tilewright.pipeline.meter import meter
+from tilewright.pipeline.meter import Unit, meter
 from tilewright.pipeline.receipts import Receipt, json_bytes, load_receipt
 from tilewright.pipeline.tasks import Task
 from tilewright.progress import Progress
@@ -70,10 +70,10 @@ class Step:
         self.log(line)
         print(line, file=sys.stderr, flush=True)
 
-    def progress(self, amount: float, unit: str | None) -> AbstractContextManager[Progress]:
+    def progress(self, unit: Unit | None) -> AbstractContextManager[Progress]:
         if self.interactive:
-            return meter(self.stage, amount, unit)
-        return meter(self.label, amount, unit, self.say)
+            return meter(self.stage, unit)
+        return meter(self.label, unit, self.say)
 
     def write(self, name: str, data: bytes) -> None:
         exit_if_disowned(self.workspace.state)

@@ -10,7 +10,7 @@ from tilewright.pipeline.step import JobStep
 def run(step: JobStep) -> None:
     job = step.job
     buffers = step.read_input("buffers", partial(read_buffers, capacity=job.capacity))
-    with step.progress(job.time_limit, None) as progress:
+    with step.progress(None) as progress:
         allocation = solve(buffers.problem, job.time_limit, progress)
     if allocation.addresses is not None:
         step.write_checked(buffers.placed_name, buffers.placed_bytes(allocation.addresses))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tilewright.errors import VerificationError
 from tilewright.pipeline.matrices import open_input, with_repairs
+from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import Program, load_program
 from tilewright.spatial.execute import execute
@@ -66,7 +67,7 @@ def _run_on_tape(step: JobStep) -> dict[str, Any]:
 
 def _output_of(step: JobStep, program: Program, tape: NDArray[np.uint32]) -> NDArray[np.uint32]:
     name = str(step.input_path("tape")) if "tape" in step.job.inputs else "the operands"
-    with step.progress(program.instruction_count / 1e6, "million instructions") as progress:
+    with step.progress(INSTRUCTIONS) as progress:
         return execute(program, tape, name, progress=progress).output
 
 

@@ -9,6 +9,7 @@ from tilewright.gemm.image import image_bytes
 from tilewright.gemm.plan import Plan, make_plan
 from tilewright.pipeline.layout import PLANNED_CHECKPOINTS
 from tilewright.pipeline.matrices import open_input, store_of, with_repairs
+from tilewright.pipeline.meter import MULTIPLY_ADDS
 from tilewright.pipeline.step import JobStep
 
 
@@ -37,18 +38,13 @@ def plan_of(step: JobStep) -> Plan:
 
 def compute(step: JobStep, plan: Plan) -> Product:
     left, right = open_input(step, "left"), open_input(step, "right")
-    with step.progress(giga_operations(step), "GOP") as progress:
+    with step.progress(MULTIPLY_ADDS) as progress:
         return compute_product(plan, left, right, store_of(step), threads=step.threads, progress=progress)
-
-
-def giga_operations(step: JobStep) -> float:
-    rows, inner, columns = step.product_shape
-    return 2e-9 * rows * inner * columns / step.share[1]
 
 
 def _compute_share(step: JobStep, plan: Plan) -> None:
     left, right = open_input(step, "left"), open_input(step, "right")
-    with step.progress(giga_operations(step), "GOP") as progress:
+    with step.progress(MULTIPLY_ADDS) as progress:
         metrics = compute_blocks(
             plan, left, right, store_of(step), threads=step.threads, shard=step.share, progress=progress
         )

@@ -12,8 +12,9 @@ from tilewright.gemm.checkpoints import discard_checkpoints
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.layout import LOGS, receipt_name
 from tilewright.pipeline.matrices import open_input, source_of, store_of, with_repairs
+from tilewright.pipeline.meter import MULTIPLY_ADDS
 from tilewright.pipeline.step import JobStep
-from tilewright.pipeline.steps.gemm import compute, giga_operations, plan_of
+from tilewright.pipeline.steps.gemm import compute, plan_of
 from tilewright.progress import Progress
 from tilewright.replay.verify import Verdict, merge_verdicts, replay
 from tilewright.tensors.npy import npy_pieces
@@ -61,7 +62,7 @@ def _replay(step: JobStep, root: str, memory: int, threads: int, share: tuple[in
     legs = _count_legs(step, threads)
     note, subject = step.folder / LOGS / f"replay.{share[0]}.progress", [*_subject(step, root), legs]
     verdicts = _noted_verdicts(note, subject)
-    with step.progress(giga_operations(step) / legs * (legs - len(verdicts)), "GOP") as progress:
+    with step.progress(MULTIPLY_ADDS) as progress:
         remaining = range(len(verdicts), legs)
         for position, leg in enumerate(remaining):
             within = partial(_advance, progress, position, len(remaining))
