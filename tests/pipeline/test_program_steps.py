@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zstandard
 from support.projects import EXAMPLES
 from support.stages import read, run_all
 
@@ -43,3 +44,12 @@ def test_without_a_tape_execution_is_skipped_and_leaves_no_old_output():
     run_all(job={"program": str(PROGRAM)})
     assert read("job/execution.json")["status"] == "skipped"
     assert not Path("results/job/output.npy").exists()
+
+
+def test_a_file_that_expands_past_the_limit_is_refused_before_it_is_parsed():
+    Path("bomb.json.zst").write_bytes(zstandard.compress(b" " * (1 << 20)) * 100_000)
+    row = run_all(job={"program": "bomb.json.zst"})["job"]
+    assert (row["stage"], row["reason"].partition(". ")[0]) == (
+        "manifest",
+        "bomb.json.zst: expands to over 512 MiB",
+    )

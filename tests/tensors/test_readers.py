@@ -277,6 +277,13 @@ def test_refusals(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("start", ["", "1,2\n" * 30, market("array integer general", "1 1\n")], ids=len)
+def test_endless_empty_lines_are_refused(read, monkeypatch, start):
+    monkeypatch.setattr("tilewright.tensors.readers.source.MAX_EMPTY_LINES", 100)
+    with pytest.raises(TilewrightError, match="lines with no values"):
+        read(start + "\n" * 200)
+
+
 def test_any_bytes_give_a_matrix_or_our_own_error(read):
     generator = random.Random(3)
     samples = [

@@ -9,14 +9,14 @@ from tilewright.files import GIB
 from tilewright.pipeline.digests import digest_file, digest_value
 from tilewright.pipeline.jobs import FILE_KEYS, MATRIX_KEYS
 from tilewright.pipeline.step import JobStep
+from tilewright.text import MAX_DOCUMENT_BYTES
 
-MAX_FILE_BYTES = 16 * GIB
+_MAX_ARRAY_FILE_BYTES = 5 * GIB
 
 
 def run(step: JobStep) -> None:
     job = step.job
-    hash_file = partial(digest_file, decompress=True, limit=MAX_FILE_BYTES)
-    inputs = {key: {"digest": step.read_input(key, hash_file)} for key in FILE_KEYS if key in job.inputs}
+    inputs = {key: {"digest": _hash(step, key)} for key in FILE_KEYS if key in job.inputs}
     manifest = {"format": "tilewright.manifest/1", "kind": job.kind, "inputs": inputs}
     if job.kind == "mlp":
         inputs["mlp"] = {"digest": digest_value(job.mlp)}
@@ -26,6 +26,11 @@ def run(step: JobStep) -> None:
         operands, manifest["image"] = _admit_image(step)
         inputs |= operands
     step.write_json("manifest.json", manifest)
+
+
+def _hash(step: JobStep, key: str) -> str:
+    limit = _MAX_ARRAY_FILE_BYTES if key in ("tape", "labels") else MAX_DOCUMENT_BYTES
+    return step.read_input(key, partial(digest_file, decompress=True, limit=limit))
 
 
 def _store_matrices(step: JobStep) -> dict[str, Any]:

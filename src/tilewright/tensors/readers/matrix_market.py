@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.errors import TilewrightError
 from tilewright.tensors.readers.numbers import CellError, parse_cell
 from tilewright.tensors.readers.scratch import read_at, read_run
-from tilewright.tensors.readers.source import Matrix, Pieces, matrix_shape
+from tilewright.tensors.readers.source import Matrix, Pieces, check_empty_lines, matrix_shape
 from tilewright.tensors.values import element_place, first_unfit, unfit_value
 
 BANNER = "%%matrixmarket"
@@ -95,8 +95,10 @@ class _Reader:
             yield row, column, 1 if self._pattern else self._value(fields[2], row, column)
 
     def _next_line(self) -> list[str]:
+        previous = self._line
         while True:
             self._line += 1
+            check_empty_lines(self._line - previous, self._name)
             line = self._text.readline(_MAX_LINE_CHARACTERS)
             if len(line) == _MAX_LINE_CHARACTERS:
                 raise self._error(f"the line is over {_MAX_LINE_CHARACTERS} characters long. Shorten it.")

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from tilewright.errors import TilewrightError
 
 MAX_ELEMENTS = 1 << 36
+# Twice the rows of a spreadsheet, which may save all its empty ones.
+MAX_EMPTY_LINES = 1 << 21
 PIECE_ELEMENTS = 1 << 18
 
 Pieces = Iterator[NDArray[np.int32]]
@@ -57,3 +59,9 @@ def matrix_shape(shape: Sequence[int], name: str) -> tuple[int, int]:
     if rows * columns > MAX_ELEMENTS:
         raise TilewrightError(f"{name}: is {rows}×{columns}, over the limit of 2^36 elements. Split it.")
     return rows, columns
+
+
+def check_empty_lines(count: int, name: str) -> None:
+    """A small compressed file can hold billions."""
+    if count > MAX_EMPTY_LINES:
+        raise TilewrightError(f"{name}: has over {MAX_EMPTY_LINES:,} lines with no values. Remove them.")

@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO
 from tilewright.errors import TilewrightError
 from tilewright.tensors.readers.numbers import CellError, parse_cell
 from tilewright.tensors.readers.scratch import read_run
-from tilewright.tensors.readers.source import Matrix, MatrixSource, matrix_shape
+from tilewright.tensors.readers.source import Matrix, MatrixSource, check_empty_lines, matrix_shape
 from tilewright.tensors.readers.table_layout import (
     WHITESPACE,
     Layout,
@@ -61,6 +61,7 @@ def _line_starts(text: TextIO, source: MatrixSource) -> Iterator[Line]:
     number = 0
     while start := text.readline(FRAGMENT_CHARACTERS):
         number += 1
+        check_empty_lines(number, source.name)
         if "\0" in start:
             raise TilewrightError(
                 f"{source.name}: is neither text nor .npy, .npz or .safetensors (pickles are never loaded). "
@@ -82,6 +83,7 @@ class _RowParser:
     def parse(self) -> None:
         while start := self._text.readline(FRAGMENT_CHARACTERS):
             self._line += 1
+            check_empty_lines(self._line - 2 * self.rows, self._source.name)  # Rows may be double-spaced.
             comment = is_comment(start.rstrip())
             self.comments += comment
             if comment or self._line < self._layout.first_data_line:
