@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.errors import TilewrightError
 from tilewright.gemm.checkpoints import sweep_checkpoints
 from tilewright.pipeline.layout import PLANNED_CHECKPOINTS, STORE
-from tilewright.pipeline.locks import lock
+from tilewright.pipeline.locks import take_store
 from tilewright.tensors.store import Store
 
 
@@ -27,7 +27,7 @@ def collect_garbage(results: Path, dry_run: bool) -> Collected:
     """Keep the matrices and checkpoints of every job that has a folder, finished or not."""
     if not (results / STORE).is_dir():
         raise TilewrightError(f"{results}: has no store. Give the `results` folder of a run.")
-    held = lock(results / STORE / ".lock", shared=False)
+    held = take_store(results)
     if held is None:
         return Collected(0, 0, dry_run, busy=True)
     with held:

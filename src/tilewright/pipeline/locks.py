@@ -10,33 +10,32 @@ from typing import IO
 
 from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
+from tilewright.pipeline.layout import STORE
 
 _RUN_VARIABLE = "TILEWRIGHT_RUN"
 _WATCH_SECONDS = 0.5
 
 
-def lock(path: Path, *, shared: bool) -> IO[bytes] | None:
-    """The lock, held until closed. A shared one is waited for; an exclusive one that is taken gives None."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("ab+")
-    try:
-        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    except OSError as error:
-        file.close()
-        raise TilewrightError(
-            f"{path}: cannot be locked ({error.strerror}). Work on a filesystem that supports flock."
-        ) from None
-    return file
+def share_store(results: Path) -> IO[bytes]:
+    """Keep `tilewright gc` out of the store until the returned file is closed, first waiting for it."""
+    return _lock(results / STORE / ".lock", fcntl.LOCK_SH)
+
+
+def take_store(results: Path) -> IO[bytes] | None:
+    """Have the store alone until the returned file is closed. None if it is in use."""
+    with suppress(BlockingIOError):
+        return _lock(results / STORE / ".lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return None
 
 
 def claim_folder(state: Path) -> IO[bytes]:
     """Become the one live run of a folder, which disowns every job of the runs before."""
-    held = lock(state / "run.lock", shared=False)
-    if held is None:
-        raise TilewrightError(f"Another run is at work in {Path.cwd()}. Wait for it to end, or stop it.")
+    try:
+        held = _lock(state / "run.lock", fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise TilewrightError(
+            f"Another run is at work in {Path.cwd()}. Wait for it to end, or stop it."
+        ) from None
     os.environ[_RUN_VARIABLE] = os.urandom(16).hex()
     write_bytes(state / "run.id", os.environ[_RUN_VARIABLE].encode())
     return held
@@ -56,3 +55,18 @@ def watch_for_later_runs(state: Path) -> None:
             time.sleep(_WATCH_SECONDS)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _lock(path: Path, operation: int) -> IO[bytes]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("ab+")
+    try:
+        fcntl.flock(file, operation)
+    except OSError as error:
+        file.close()
+        if isinstance(error, BlockingIOError):
+            raise
+        raise TilewrightError(
+            f"{path}: cannot be locked ({error.strerror}). Work on a filesystem that supports flock."
+        ) from None
+    return file

@@ -16,8 +16,8 @@ from blake3 import blake3
 from tilewright.errors import TilewrightError
 from tilewright.files import MIB, write_bytes
 from tilewright.pipeline.jobs import Job
-from tilewright.pipeline.layout import STORE, receipt_name
-from tilewright.pipeline.locks import claim_folder, lock
+from tilewright.pipeline.layout import receipt_name
+from tilewright.pipeline.locks import claim_folder, share_store
 from tilewright.pipeline.receipts import current_receipts
 from tilewright.pipeline.step import Workspace
 from tilewright.pipeline.tasks import Task, make_task, report_key
@@ -38,7 +38,7 @@ class Planner:
         self._tasks: dict[str, Task] = {}
         self._task_files: dict[str | None, Path] = {}
         self._current: dict[str, set[str]] = {}
-        self._locks: list[IO[bytes] | None] = []
+        self._locks: list[IO[bytes]] = []
 
     def task(self, job: str) -> Task:
         # Lazily, as each job on a cluster reads the Snakefile again and needs only its own.
@@ -100,10 +100,7 @@ class Planner:
 
     def start(self) -> None:
         """Claim the folder for this run, and keep `tilewright gc` out of the store until it ends."""
-        self._locks = [
-            claim_folder(self.workspace.state),
-            lock(self.workspace.results / STORE / ".lock", shared=True),
-        ]
+        self._locks = [claim_folder(self.workspace.state), share_store(self.workspace.results)]
         # Snakemake would take an input from the future for a sign of clock skew.
         os.utime(self._marker, (0, 0))
         for unused in set(self.workspace.state.glob("tasks/*")) - set(

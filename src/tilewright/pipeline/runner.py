@@ -7,14 +7,13 @@ import resource
 import sys
 import time
 import traceback
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 from tilewright.errors import TilewrightError, describe_os_error
 from tilewright.files import write_bytes
-from tilewright.pipeline.layout import STORE
-from tilewright.pipeline.locks import exit_if_disowned, lock, watch_for_later_runs
+from tilewright.pipeline.locks import exit_if_disowned, share_store, watch_for_later_runs
 from tilewright.pipeline.receipts import json_bytes
 from tilewright.pipeline.step import JobStep, Step, Workspace
 from tilewright.pipeline.tasks import REPORT_MODULE, Task, read_tasks, report_key
@@ -54,9 +53,8 @@ def _run(step: Step, module: str, *arguments: object) -> None:
     started = time.monotonic()
     error = None
     try:
-        with ExitStack() as stack:
+        with share_store(step.workspace.results):
             step.log_path("log").parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(lock(step.workspace.results / STORE / ".lock", shared=True) or ExitStack())
             step.log(f"{step.label}: started with key {step.key}")
             step.begin()
             import_module(module).run(step, *arguments)
