@@ -69,7 +69,7 @@ class Model:
     @cached_property
     def pieces(self) -> list[tuple[Piece, ...]]:
         """What each buffer holds, in time order. One that never holds a byte has no pieces."""
-        return [tuple(_pieces(buffer)) for buffer in self.problem.buffers]
+        return [tuple(pieces_of(buffer)) for buffer in self.problem.buffers]
 
     @cached_property
     def bulk(self) -> int:
@@ -148,7 +148,7 @@ def _zones(problem: Problem, buffer: Buffer) -> Iterator[Zone]:
             yield Zone(lowest, highest, alignment, size, element, (start, end))
 
 
-def _pieces(buffer: Buffer) -> Iterator[Piece]:
+def pieces_of(buffer: Buffer) -> Iterator[Piece]:
     if not (buffer.size or buffer.region1_size):
         return
     step = buffer.lower

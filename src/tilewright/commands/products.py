@@ -1,6 +1,5 @@
 """Commands for matrix products. They run the workflow's own steps in a folder of their own."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -92,6 +91,7 @@ def _job(memory: str, **matrices: str) -> "Job":
 
 
 def _run(job: "Job", work: Path, threads: int | None) -> dict[str, Any]:
+    from tilewright.native.threads import available_cores
     from tilewright.pipeline.runner import run_stage
     from tilewright.pipeline.step import Workspace
     from tilewright.pipeline.tasks import make_task
@@ -100,7 +100,7 @@ def _run(job: "Job", work: Path, threads: int | None) -> dict[str, Any]:
     workspace = Workspace(work, work)
     task = make_task(job, workspace.digests)
     for stage in job.stages:
-        step = run_stage(workspace, task, stage, threads or os.cpu_count() or 1, interactive=True)
+        step = run_stage(workspace, task, stage, threads or available_cores(), interactive=True)
     replay = read_json(step.folder / "replay.json")
     warnings = list(input_warnings(step.read_json("manifest.json")["inputs"], replay["overflow"]))
     fields = {field: replay[field] for field in ("verified", "output_root", "overflow")}

@@ -38,9 +38,8 @@ def collect_garbage(results: Path, dry_run: bool) -> Collected:
             gemm = _read(path.with_name("gemm.json"))
             roots.update(entry["digest"] for entry in inputs.values() if "shape" in entry)
             roots.update([gemm["output_root"]] if gemm else [])
-            checkpoints.update(gemm.get("checkpoints", ()))
-            with suppress(OSError, ValueError):
-                checkpoints.update((path.parent / PLANNED_CHECKPOINTS).read_text().split())
+            for record in (gemm, _read(path.parent / PLANNED_CHECKPOINTS)):
+                checkpoints.update(record.get("checkpoints", ()))
         store = Store(results / STORE)
         freed = [store.sweep(roots, dry_run), sweep_checkpoints(store, checkpoints, dry_run)]
     return Collected(sum(files for files, _ in freed), sum(size for _, size in freed), dry_run, busy=False)

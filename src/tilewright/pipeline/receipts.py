@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from blake3 import blake3
+
 from tilewright.pipeline.digests import Digests, digest_value
 from tilewright.pipeline.layout import receipt_name
 
@@ -27,6 +29,10 @@ class Receipt:
     def document(self) -> dict[str, Any]:
         members = {"format": FORMAT, **asdict(self)}
         return members | {"seal": digest_value(members)}
+
+    def digest(self) -> str:
+        """That of the receipt's own file."""
+        return blake3(json_bytes(self.document())).hexdigest()
 
     def changed_files(self, folder: Path, digests: Digests) -> list[str]:
         recorded = self.read | self.wrote

@@ -108,8 +108,10 @@ class Step:
             leftover.unlink(missing_ok=True)
 
     def write_receipt(self) -> None:
-        files = (dict(sorted(digests.items())) for digests in (self.inputs, self.read, self.wrote))
-        receipt = Receipt(self.stage, self.key, next(files), next(files), next(files), self.skipped)
+        inputs, read, wrote = (
+            dict(sorted(digests.items())) for digests in (self.inputs, self.read, self.wrote)
+        )
+        receipt = Receipt(self.stage, self.key, inputs, read, wrote, self.skipped)
         self.write_json(receipt_name(self.stage), receipt.document(), "receipt")
 
 
@@ -134,7 +136,7 @@ class JobStep(Step):
             if receipt is None or receipt.key != self.task.keys[stage]:
                 raise _changed_meanwhile(self.folder / receipt_name(stage))
             receipts[stage] = receipt
-            self.read[receipt_name(stage)] = blake3(json_bytes(receipt.document())).hexdigest()
+            self.read[receipt_name(stage)] = receipt.digest()
         return receipts
 
     @property

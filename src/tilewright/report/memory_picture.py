@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
+from tilewright.allocator.model import pieces_of
 from tilewright.allocator.problem import Buffer, Problem
 from tilewright.allocator.result import Allocation
 from tilewright.files import format_bytes
@@ -83,14 +84,9 @@ def _layout(problem: Problem, allocation: Allocation) -> tuple[str, dict[int, in
 
 def _pieces(buffer: Buffer, address: int, size: int) -> Iterator[tuple[int, int, int, int]]:
     """The (first step, end step, start, end) boxes that a buffer holds."""
-    step = buffer.lower
-    boxes = []
-    for gap in buffer.gaps:
-        boxes += [(step, gap.lower, 0, size), (gap.lower, gap.upper, gap.start, gap.end)]
-        step = gap.upper
-    for lower, upper, start, end in [*boxes, (step, buffer.upper, 0, size)]:
-        if lower < upper and start < end:
-            yield lower, upper, address + start, address + end
+    for lower, upper, below, above in pieces_of(buffer):
+        if below + above < size:
+            yield lower, upper, address + below, address + size - above
 
 
 def _draw_memory(picture: Picture, problem: Problem) -> None:

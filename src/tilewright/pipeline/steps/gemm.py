@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from tilewright.files import write_bytes
 from tilewright.gemm.checkpoints import checkpoint_keys
 from tilewright.gemm.engine import Product, compute_blocks, compute_product
 from tilewright.gemm.image import image_bytes
@@ -15,8 +14,7 @@ from tilewright.pipeline.step import JobStep
 
 def run(step: JobStep) -> None:
     plan = with_repairs(step, lambda: plan_of(step))
-    keys = checkpoint_keys(plan, open_input(step, "left"), open_input(step, "right"))
-    write_bytes(step.folder / PLANNED_CHECKPOINTS, "\n".join(keys).encode())
+    _note_checkpoints(step, plan)
     if step.shard is not None:
         with_repairs(step, lambda: _compute_share(step, plan))
         step.write_note(step.log_path("done"), {})
@@ -49,3 +47,8 @@ def _compute_share(step: JobStep, plan: Plan) -> None:
             plan, left, right, store_of(step), threads=step.threads, shard=step.share, progress=progress
         )
     step.metrics |= asdict(metrics)
+
+
+def _note_checkpoints(step: JobStep, plan: Plan) -> None:
+    keys = checkpoint_keys(plan, open_input(step, "left"), open_input(step, "right"))
+    step.write_note(step.folder / PLANNED_CHECKPOINTS, {"checkpoints": keys})

@@ -5,13 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from blake3 import blake3
-
 from tilewright.allocator.formats import read_buffers
 from tilewright.allocator.problem import Problem
 from tilewright.errors import TilewrightError
 from tilewright.pipeline.layout import LOGS, receipt_name
-from tilewright.pipeline.receipts import current_receipts, json_bytes
+from tilewright.pipeline.receipts import current_receipts
 from tilewright.pipeline.step import Step
 from tilewright.pipeline.tasks import Task
 from tilewright.report.page import render_page
@@ -34,7 +32,7 @@ def _gather(step: Step, task: Task) -> JobResult:
     folder = step.folder / job.name
     receipts = current_receipts(folder, task.keys, step.workspace.digests)
     for stage, receipt in receipts.items():
-        step.read[f"{job.name}/{receipt_name(stage)}"] = blake3(json_bytes(receipt.document())).hexdigest()
+        step.read[f"{job.name}/{receipt_name(stage)}"] = receipt.digest()
     names = [name for receipt in receipts.values() for name in receipt.wrote]
     unfinished = job.stages[len(receipts) :]
     failure = _first_failure(folder, {stage: task.keys[stage] for stage in unfinished})
