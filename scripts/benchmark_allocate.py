@@ -15,11 +15,11 @@ from pathlib import Path
 from ortools.sat.python import cp_model
 
 from tilewright.allocator.api import allocate, check
-from tilewright.allocator.budget import Budget, Clock
-from tilewright.allocator.formats import read_buffers
-from tilewright.allocator.greedy import first_pass
-from tilewright.allocator.model import Model
+from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Problem
+from tilewright.allocator.solvers.budget import Budget, Clock
+from tilewright.allocator.solvers.greedy import first_pass
+from tilewright.allocator.solvers.model import Model
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "tile" / "reference"
 CAPACITY = 1_048_576

@@ -19,7 +19,7 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS
 import numpy as np
 
 import tilewright
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.native.emit import Function, Variable
@@ -27,7 +27,7 @@ from tilewright.native.llvm import Target
 from tilewright.native.threads import Team
 from tilewright.native.vectors import host_unit
 from tilewright.replay.verify import replay
-from tilewright.tensors.store import Store
+from tilewright.store.tensors import Store
 
 OURS, YARDSTICK = "Tilewright", "OpenBLAS float32"
 ODD_SHAPES = [(3, 56, 1048576), (1, 8192, 8192), (8192, 8192, 1), (64, 1048576, 64), (1001, 999, 1003)]

@@ -23,15 +23,15 @@ from pathlib import Path
 
 import numpy as np
 
+from tilewright.formats.text import read_json
 from tilewright.spatial.api import load_program, score, score_program
-from tilewright.spatial.execute import execute
-from tilewright.spatial.lower import lower_product, naive_product, product_from_output, product_tape
-from tilewright.spatial.nodes import Loop, Region, assign, at, compute, receive, repeat, send
-from tilewright.spatial.place import place
-from tilewright.spatial.program import BINARY32, make_program
-from tilewright.spatial.serialize import program_bytes
-from tilewright.spatial.tape import mnist_draw
-from tilewright.text import read_json
+from tilewright.spatial.build.lower import lower_product, naive_product, product_from_output, product_tape
+from tilewright.spatial.optimize.place import place
+from tilewright.spatial.program.model import BINARY32, make_program
+from tilewright.spatial.program.nodes import Loop, Region, assign, at, compute, receive, repeat, send
+from tilewright.spatial.program.serialize import program_bytes
+from tilewright.spatial.run.execute import execute
+from tilewright.spatial.run.tape import mnist_draw
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared/spatial/reference"
 ADAM, QDA, SGD, MEDIUM = "seed-adam-w32-e100-k8", "qda-small", "sgd-w32-e300", "medium-sgd-w512-e200"

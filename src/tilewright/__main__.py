@@ -1,3 +1,3 @@
-from tilewright.cli import main
+from tilewright.commands.app import main
 
 main()

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilewright.allocator.api import allocate as allocate_buffers
-from tilewright.allocator.formats import Source
+from tilewright.allocator.formats.sources import Source
 from tilewright.errors import TilewrightError
-from tilewright.text import read_text
+from tilewright.formats.text import read_text
 
 if TYPE_CHECKING:
     from tilewright.allocator.result import Allocation
-    from tilewright.spatial.place import Placement
+    from tilewright.spatial.optimize.place import Placement
 
 _PROGRAM_FORMAT = "sutro-serial-spatial"
 
@@ -39,7 +39,7 @@ def is_program(source: Source) -> bool:
 
 def place_program(source: Any, capacity: object) -> "Placement":
     from tilewright.spatial.api import load_program
-    from tilewright.spatial.place import place
+    from tilewright.spatial.optimize.place import place
 
     if capacity is not None:
         raise TilewrightError("capacity: a program's memory is the whole chip. Leave the capacity out.")

@@ -11,16 +11,16 @@ from support.brute_force import CsvRules, DumpRules, fits, is_valid
 from support.buffers import tiny_dump, tiny_rows
 
 from tilewright.allocator.api import allocate, check
-from tilewright.allocator.budget import Budget, Clock
-from tilewright.allocator.compiled import first_fit as compiled
-from tilewright.allocator.compiled.arrays import to_arrays
-from tilewright.allocator.compiled.search import Search
-from tilewright.allocator.counting import find_count
-from tilewright.allocator.cpsat import solve_with_cpsat
-from tilewright.allocator.first_fit import first_fit, orders
-from tilewright.allocator.formats import read_buffers
-from tilewright.allocator.model import Model
-from tilewright.allocator.verdict import Impossible
+from tilewright.allocator.formats.sources import read_buffers
+from tilewright.allocator.proofs.counting import find_count
+from tilewright.allocator.solvers.budget import Budget, Clock
+from tilewright.allocator.solvers.compiled import first_fit as compiled
+from tilewright.allocator.solvers.compiled.arrays import to_arrays
+from tilewright.allocator.solvers.compiled.search import Search
+from tilewright.allocator.solvers.cpsat import solve_with_cpsat
+from tilewright.allocator.solvers.first_fit import first_fit, orders
+from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.verdict import Impossible
 from tilewright.schemas import validate
 
 CASES = int(os.environ.get("TILEWRIGHT_FUZZ_CASES", "300"))

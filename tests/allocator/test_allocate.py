@@ -9,13 +9,14 @@ import sys
 import pytest
 from support.buffers import FOREVER, as_rows, lanes_dump, planted_rows, request, scattered_rows
 
-from tilewright.allocator import api, explain
+from tilewright.allocator import api
 from tilewright.allocator.api import allocate, check
-from tilewright.allocator.budget import Budget, Clock
-from tilewright.allocator.first_fit import first_fit, orders
-from tilewright.allocator.formats import read_buffers
-from tilewright.allocator.greedy import first_pass
-from tilewright.allocator.model import Model
+from tilewright.allocator.formats.sources import read_buffers
+from tilewright.allocator.proofs import explain
+from tilewright.allocator.solvers.budget import Budget, Clock
+from tilewright.allocator.solvers.first_fit import first_fit, orders
+from tilewright.allocator.solvers.greedy import first_pass
+from tilewright.allocator.solvers.model import Model
 from tilewright.errors import VerificationError
 from tilewright.schemas import validate
 

@@ -6,8 +6,8 @@ from support.buffers import FOREVER, as_rows, request
 
 from tilewright import TilewrightError
 from tilewright.allocator.api import allocate, check
-from tilewright.allocator.checker import MAX_OVERLAPS, count_is_valid
-from tilewright.allocator.formats import read_buffers
+from tilewright.allocator.formats.sources import read_buffers
+from tilewright.allocator.proofs.checker import MAX_OVERLAPS, count_is_valid
 from tilewright.allocator.result import Count
 
 TILE = {

@@ -11,7 +11,7 @@ from support.buffers import request, tiny_dump
 
 from tilewright import TilewrightError
 from tilewright.allocator.api import allocate, check
-from tilewright.allocator.formats import read_buffers
+from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Buffer, Gap
 from tilewright.schemas import validate
 

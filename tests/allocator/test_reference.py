@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from tilewright.allocator.api import allocate, check, solve
-from tilewright.allocator.formats import read_buffers
+from tilewright.allocator.formats.sources import read_buffers
 from tilewright.schemas import validate
 
 # Long enough for a loaded machine. Every search here ends well before it, at its answer.

@@ -6,15 +6,15 @@ from collections import Counter
 import pytest
 from support.buffers import lanes_dump, planted_rows
 
-from tilewright.allocator.budget import MILLISECOND, SECOND, Budget, Clock
-from tilewright.allocator.checker import check_addresses
-from tilewright.allocator.compiled import search
-from tilewright.allocator.compiled.search import Search
-from tilewright.allocator.counting import lower_bound
-from tilewright.allocator.cpsat import solve_with_cpsat
-from tilewright.allocator.formats import read_buffers
-from tilewright.allocator.model import Model
-from tilewright.allocator.verdict import Impossible
+from tilewright.allocator.formats.sources import read_buffers
+from tilewright.allocator.proofs.checker import check_addresses
+from tilewright.allocator.proofs.counting import lower_bound
+from tilewright.allocator.solvers.budget import MILLISECOND, SECOND, Budget, Clock
+from tilewright.allocator.solvers.compiled import search
+from tilewright.allocator.solvers.compiled.search import Search
+from tilewright.allocator.solvers.cpsat import solve_with_cpsat
+from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.verdict import Impossible
 
 
 def work(amount):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import tilewright
 from tilewright.allocator.result import Allocation
-from tilewright.cli import app
+from tilewright.commands.app import app
 
 LEFT, RIGHT = random_matrix(1, 6, 5), random_matrix(2, 5, 4)
 

@@ -6,11 +6,11 @@ import pytest
 from support.products import operands, plan_with_blocks, stored, true_product, values_of
 
 from tilewright import schemas
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.gemm.checkpoints import checkpoint_keys, sweep_checkpoints
 from tilewright.gemm.engine import Metrics, compute_blocks, compute_product
 from tilewright.gemm.plan import make_plan
-from tilewright.tensors.store import Store, Tensor
+from tilewright.store.tensors import Store, Tensor
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tilewright.gemm.engine import compute_blocks, compute_product
 from tilewright.gemm.kernel import multiply, packed
 from tilewright.gemm.plan import Plan
 from tilewright.replay.verify import replay
-from tilewright.tensors.store import DamagedTensorError, Store, Tensor
+from tilewright.store.tensors import DamagedTensorError, Store, Tensor
 
 A, B = operands((30, 40, 50))
 FILE_CALLS = {"open", "mkdir", "write", "writelines", "flush", "fsync", "replace"}

@@ -10,13 +10,13 @@ from support.products import flip_bit, sequence, stored
 
 from tilewright import schemas
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
-from tilewright.gemm.image import admit_image, image_bytes
+from tilewright.gemm.mfenx.image import admit_image, image_bytes
 from tilewright.gemm.plan import make_plan
 from tilewright.replay.verify import replay
-from tilewright.tensors.manifest import compact_json
-from tilewright.tensors.store import Store
+from tilewright.store.manifest import compact_json
+from tilewright.store.tensors import Store
 
 
 @pytest.fixture

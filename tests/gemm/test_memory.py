@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from support.products import operands, stored
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.replay.verify import replay
-from tilewright.tensors.store import Store, Tensor
+from tilewright.store.tensors import Store, Tensor
 
 RESIDENT_GROWTH = """
 import re, sys
@@ -21,7 +21,7 @@ from pathlib import Path
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.replay.verify import replay
-from tilewright.tensors.store import Store
+from tilewright.store.tensors import Store
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])

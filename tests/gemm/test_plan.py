@@ -7,9 +7,9 @@ import pytest
 
 from tilewright import schemas
 from tilewright.errors import TilewrightError
-from tilewright.files import GIB, MIB
+from tilewright.formats.units import GIB, MIB
 from tilewright.gemm.plan import make_plan
-from tilewright.tensors.store import Tensor
+from tilewright.store.tensors import Tensor
 
 
 def plan_for(shape, memory, *settings, chunk_bytes=MIB, **options):

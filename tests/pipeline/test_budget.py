@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.stages import prepare, read
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.pipeline.planner import Planner
 
 STAGES = ("manifest", "gemm", "replay")

@@ -6,7 +6,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.pipeline.config.load import ConfigError, load_jobs
 from tilewright.pipeline.layout import bundle_root
 from tilewright.schemas import load_schema

@@ -7,7 +7,7 @@ import zstandard
 from support.projects import EXAMPLES
 from support.stages import read, run_all
 
-from tilewright.spatial.tape import mnist_draw
+from tilewright.spatial.run.tape import mnist_draw
 
 pytestmark = pytest.mark.usefixtures("here")
 

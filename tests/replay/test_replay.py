@@ -11,14 +11,14 @@ from support.products import UNITS, flip_bit, forced_unit, operands, random_matr
 import tilewright.replay
 from tilewright import schemas
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.native.vectors import NEON
 from tilewright.replay import verify
 from tilewright.replay.kernel import SLAB_BYTES, Subtractor, subtract_product
 from tilewright.replay.norms import NormMeter, Norms, measure_norms
 from tilewright.replay.tiles import TileSize
 from tilewright.replay.verify import Verdict, merge_verdicts, replay
-from tilewright.tensors.store import DamagedTensorError, Store
+from tilewright.store.tensors import DamagedTensorError, Store
 
 LOW, HIGH = -(2**31), 2**31 - 1
 

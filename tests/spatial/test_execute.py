@@ -22,11 +22,11 @@ from support.spatial_programs import (
 )
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial import bytecode
 from tilewright.spatial.api import load_program
-from tilewright.spatial.execute import execute
-from tilewright.spatial.mlp import MlpSettings, build_mlp
-from tilewright.spatial.tape import count_correct, mnist_draw
+from tilewright.spatial.build.mlp import MlpSettings, build_mlp
+from tilewright.spatial.run import bytecode
+from tilewright.spatial.run.execute import execute
+from tilewright.spatial.run.tape import count_correct, mnist_draw
 
 COMPILED, MIXED, INTERPRETED = 0, 4, 10**18
 NO_TAPE = np.zeros(0, np.uint32)

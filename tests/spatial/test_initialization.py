@@ -6,8 +6,8 @@ from support import spatial_oracle as oracle
 from support.spatial_programs import clear, loop, op, program, put, random_body, random_operand, send, word
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial import initialization, touches
 from tilewright.spatial.api import load_program
+from tilewright.spatial.program import initialization, touches
 
 
 def assert_agrees_with_expansion(document):

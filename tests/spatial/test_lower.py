@@ -10,9 +10,8 @@ from support import spatial_oracle as oracle
 from tilewright import schemas
 from tilewright.errors import TilewrightError
 from tilewright.spatial.api import load_program, program_bytes, score_program
-from tilewright.spatial.blocking import Blocking, region_loads
-from tilewright.spatial.execute import execute
-from tilewright.spatial.lower import (
+from tilewright.spatial.build.blocking import Blocking, region_loads
+from tilewright.spatial.build.lower import (
     TooLargeError,
     lower_product,
     lower_with,
@@ -20,7 +19,8 @@ from tilewright.spatial.lower import (
     product_from_output,
     product_tape,
 )
-from tilewright.spatial.place import place
+from tilewright.spatial.optimize.place import place
+from tilewright.spatial.run.execute import execute
 
 
 def operands(m, k, n):

@@ -2,9 +2,10 @@ import pytest
 from support.spatial_programs import reference, reference_path
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB, read_input
+from tilewright.formats.compression import read_input
+from tilewright.formats.units import MIB
 from tilewright.spatial.api import load_program, program_bytes, score_program
-from tilewright.spatial.mlp import MlpSettings, build_mlp
+from tilewright.spatial.build.mlp import MlpSettings, build_mlp
 
 TINY = {"features": 3, "width": 4, "train": 4, "test": 3, "batch": 2, "epochs": 2, "rate": 0.1}
 

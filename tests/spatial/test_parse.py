@@ -20,8 +20,8 @@ from support.spatial_programs import (
 
 from tilewright import schemas
 from tilewright.errors import TilewrightError
-from tilewright.spatial import parse
 from tilewright.spatial.api import load_program, program_bytes, score
+from tilewright.spatial.program import parse
 
 OFFENDING_NODES = {
     "wrong-format": "format",

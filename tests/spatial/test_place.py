@@ -10,13 +10,13 @@ from support.spatial_programs import clear, loop, op, program, put, reference, r
 
 from tilewright import schemas
 from tilewright.errors import VerificationError
-from tilewright.spatial import place as place_module
 from tilewright.spatial.api import load_program, program_bytes, score
-from tilewright.spatial.execute import execute
-from tilewright.spatial.nodes import Region
-from tilewright.spatial.place import place
-from tilewright.spatial.placement_check import check_placement
-from tilewright.spatial.pricing import price_program
+from tilewright.spatial.cost.pricing import price_program
+from tilewright.spatial.optimize import place as place_module
+from tilewright.spatial.optimize.place import place
+from tilewright.spatial.optimize.placement_check import check_placement
+from tilewright.spatial.program.nodes import Region
+from tilewright.spatial.run.execute import execute
 
 
 @pytest.mark.parametrize(

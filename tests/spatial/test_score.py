@@ -26,9 +26,12 @@ from support.spatial_programs import (
 import tilewright
 from tilewright import schemas
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB, read_input, write_bytes
-from tilewright.spatial import histograms, machine, pricing
+from tilewright.files import write_bytes
+from tilewright.formats.compression import read_input
+from tilewright.formats.units import MIB
+from tilewright.spatial import machine
 from tilewright.spatial.api import load_program, program_bytes, score
+from tilewright.spatial.cost import histograms, pricing
 
 STARRED = {
     "histograms_computed",

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.tape import count_correct, mnist_draw, read_labels, read_tape
+from tilewright.spatial.run.tape import count_correct, mnist_draw, read_labels, read_tape
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 28, 28), np.uint8)
 DIGITS = np.arange(12, dtype=np.uint8) % 10

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.gemm.blocks import Tiling
 from tilewright.gemm.plan import make_plan
 from tilewright.native.llvm import Target

@@ -2,7 +2,7 @@
 
 import json
 
-from tilewright.text import read_json
+from tilewright.formats.text import read_json
 
 BINARY32 = "fp32-rne; cmp=lt; select=raw-word"
 SOURCES = {"set": 0, "recv": 0, "send": 1, "copy": 1, "add": 2, "sub": 2, "mul": 2, "select": 3}

@@ -9,6 +9,7 @@ import pytest
 from support.projects import CHECKOUT, Project
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_init_and_run_from_an_install(tmp_path, origin):
     if origin == "git":

@@ -4,6 +4,8 @@ import shutil
 import pytest
 from support.projects import CHECKOUT, Project
 
+pytestmark = pytest.mark.slow
+
 # The test cluster has no accounting, and nobody else to be polite to.
 TEST_CLUSTER = [
     *("--profile", CHECKOUT / "profiles/slurm", "--max-threads", "1"),

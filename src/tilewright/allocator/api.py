@@ -5,19 +5,19 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from tilewright.allocator.budget import SECOND, Budget, Clock
-from tilewright.allocator.checker import Violation, check_spans
-from tilewright.allocator.counting import find_count, lower_bound
-from tilewright.allocator.explain import prove, single_drops, verified
-from tilewright.allocator.formats import Placement, Source, read_buffers, read_placement
-from tilewright.allocator.greedy import first_pass, improve
-from tilewright.allocator.model import Model, round_up
-from tilewright.allocator.numerals import show
-from tilewright.allocator.portfolio import lower, minimize
+from tilewright.allocator.formats.sources import Placement, Source, read_buffers, read_placement
 from tilewright.allocator.problem import CHIP_TOP, Problem
+from tilewright.allocator.proofs.checker import Violation, check_spans
+from tilewright.allocator.proofs.counting import find_count, lower_bound
+from tilewright.allocator.proofs.explain import prove, single_drops, verified
 from tilewright.allocator.result import Allocation, Repairs
-from tilewright.allocator.verdict import Impossible
+from tilewright.allocator.solvers.budget import SECOND, Budget, Clock
+from tilewright.allocator.solvers.greedy import first_pass, improve
+from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.portfolio import lower, minimize
+from tilewright.allocator.solvers.verdict import Impossible
 from tilewright.errors import TilewrightError
+from tilewright.formats.numerals import show
 from tilewright.progress import Progress, no_progress
 
 # Work with no natural end gets this share of the time limit, so that it ends the same way on most machines.

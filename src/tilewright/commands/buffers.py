@@ -10,7 +10,7 @@ import typer
 
 from tilewright.commands.output import CHECK_FAILED, AsJson, check_output, show
 from tilewright.files import write_bytes
-from tilewright.pipeline.config.sizes import parse_size
+from tilewright.formats.units import parse_size
 from tilewright.pipeline.meter import meter
 
 _MOST_VIOLATIONS = 50
@@ -57,7 +57,7 @@ def allocate(
 
 def _place_buffers(path: Path, capacity: int | None, time_limit: float) -> _Answer:
     from tilewright.allocator.api import solve
-    from tilewright.allocator.formats import read_buffers
+    from tilewright.allocator.formats.sources import read_buffers
 
     file = read_buffers(path, capacity)
     with meter("allocate", None) as progress:

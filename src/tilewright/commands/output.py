@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from tilewright.errors import TilewrightError, VerificationError, describe_os_error
-from tilewright.text import printable
+from tilewright.formats.text import printable
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 

@@ -10,7 +10,7 @@ import typer
 from tilewright.commands.output import AsJson, check_output, show
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write
-from tilewright.text import read_json
+from tilewright.formats.text import read_json
 
 if TYPE_CHECKING:
     from tilewright.pipeline.jobs import Job

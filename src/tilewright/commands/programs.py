@@ -9,8 +9,8 @@ import typer
 from tilewright.commands.output import AsJson, check_output, show
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write
+from tilewright.formats.units import format_energy
 from tilewright.pipeline.meter import INSTRUCTIONS, meter
-from tilewright.report.units import format_energy
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -65,8 +65,8 @@ def execute(
     import numpy as np
 
     from tilewright.spatial.api import load_program
-    from tilewright.spatial.execute import execute as execute_program
-    from tilewright.spatial.tape import count_correct, read_labels, read_tape
+    from tilewright.spatial.run.execute import execute as execute_program
+    from tilewright.spatial.run.tape import count_correct, read_labels, read_tape
 
     check_output(output, program, tape, labels, suffixes=(".npy",))
     loaded = load_program(program)
@@ -111,10 +111,10 @@ def tape(
     as_json: AsJson = False,
 ) -> None:
     """Build an input tape: a draw from MNIST with its test labels, or a lowered product's operands."""
+    from tilewright.formats.matrices.matrix import load_matrix
     from tilewright.spatial.api import load_program
-    from tilewright.spatial.lower import product_tape
-    from tilewright.spatial.tape import mnist_draw
-    from tilewright.tensors.readers.matrix import load_matrix
+    from tilewright.spatial.build.lower import product_tape
+    from tilewright.spatial.run.tape import mnist_draw
 
     if len(files) > 2 or (program is not None and len(files) != 2):
         raise TilewrightError("Give an .npz, or IDX images and labels, or with --program two matrices.")

@@ -10,9 +10,10 @@ import typer
 
 from tilewright.commands.output import CHECK_FAILED, AsJson, show
 from tilewright.errors import TilewrightError
-from tilewright.files import format_bytes, write_bytes
+from tilewright.files import write_bytes
+from tilewright.formats.text import read_text
+from tilewright.formats.units import format_bytes
 from tilewright.pipeline.layout import CONFIG_FILE, bundle_root
-from tilewright.text import read_text
 
 Results = Annotated[Path, typer.Argument(help="The results folder of a run.")]
 

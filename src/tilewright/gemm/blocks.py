@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import gcd
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB, format_bytes
-from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest
+from tilewright.formats.units import MIB, format_bytes
+from tilewright.store.manifest import ELEMENT_BYTES, Manifest
 
 FRAME_ELEMENTS = 1 << 16  # A checkpoint is compressed in frames of at most so many values.
 KEY_BYTES = 256  # What is kept in memory about each block.

@@ -21,8 +21,8 @@ from tilewright.gemm.blocks import FRAME_ELEMENTS, Block, cut, frame_rows
 from tilewright.gemm.panels import chunks_under
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
-from tilewright.tensors.disk import open_regular, publish, sweep_files
-from tilewright.tensors.store import Store, Tensor
+from tilewright.store.disk import open_regular, publish, sweep_files
+from tilewright.store.tensors import Store, Tensor
 
 _VERSION_LINE = b"tilewright.checkpoint/1\n"
 _FRAME_HEAD = struct.Struct("<I32s")

@@ -17,9 +17,9 @@ from tilewright.gemm.panels import PanelReader
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
 from tilewright.progress import Progress, no_progress
-from tilewright.tensors.disk import background_sync, require_free_space
-from tilewright.tensors.manifest import ELEMENT_BYTES
-from tilewright.tensors.store import Store, Tensor
+from tilewright.store.disk import background_sync, require_free_space
+from tilewright.store.manifest import ELEMENT_BYTES
+from tilewright.store.tensors import Store, Tensor
 
 
 @dataclass(frozen=True)

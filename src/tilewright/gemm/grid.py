@@ -8,7 +8,7 @@ from itertools import count
 from math import inf, prod
 
 from tilewright.gemm.blocks import KEY_BYTES, Tiling, ceil_div, frame_rows
-from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest
+from tilewright.store.manifest import ELEMENT_BYTES, Manifest
 
 _MULTIPLY_ADD = 22
 _BYTE_READ = 500

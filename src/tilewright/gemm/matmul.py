@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.values import INT32_MAX, INT32_MIN, element_place, to_int32, unfit_value
 from tilewright.gemm.kernel.multiply import Matrix, Multiplier, useful_lanes
 from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, USEFUL_WORKSPACE_BYTES, aligned_empty
 from tilewright.native.threads import Team, available_cores
-from tilewright.tensors.values import INT32_MAX, INT32_MIN, element_place, to_int32, unfit_value
 
 _COPIED_SIDE = 128
 

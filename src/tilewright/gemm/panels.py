@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.native.threads import Team
-from tilewright.tensors.manifest import ELEMENT_BYTES, Manifest
-from tilewright.tensors.store import Tensor
+from tilewright.store.manifest import ELEMENT_BYTES, Manifest
+from tilewright.store.tensors import Tensor
 
 _Bytes = NDArray[np.uint8]
 

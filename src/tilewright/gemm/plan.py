@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.gemm.blocks import KEY_BYTES, Tiling, budget_too_small, ceil_div
-from tilewright.gemm.certificate import product_shape
 from tilewright.gemm.grid import choose_tiling
-from tilewright.gemm.image import derive_image
 from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, USEFUL_WORKSPACE_BYTES
-from tilewright.tensors.manifest import ELEMENT_BYTES
-from tilewright.tensors.store import Tensor
+from tilewright.gemm.mfenx.certificate import product_shape
+from tilewright.gemm.mfenx.image import derive_image
+from tilewright.store.manifest import ELEMENT_BYTES
+from tilewright.store.tensors import Tensor
 
 LEAST_GRID_MEMORY = 16 * MIB
 

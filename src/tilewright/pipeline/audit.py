@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
+from tilewright.formats.matrices.source import matrix_shape
+from tilewright.formats.npy import npy_pieces, read_npy_header
+from tilewright.formats.text import read_json
+from tilewright.formats.units import MIB
 from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.jobs import STAGES
 from tilewright.pipeline.layout import ARTIFACTS, REPORT_FILES, STORE, receipt_name
 from tilewright.pipeline.receipts import Receipt, load_receipt
 from tilewright.schemas import validate
-from tilewright.tensors.manifest import Manifest, chunk_digest
-from tilewright.tensors.npy import npy_pieces, read_npy_header
-from tilewright.tensors.readers.source import matrix_shape
-from tilewright.text import read_json
+from tilewright.store.manifest import Manifest, chunk_digest
 
 
 @dataclass(frozen=True)

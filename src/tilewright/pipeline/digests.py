@@ -10,7 +10,9 @@ from typing import Any
 from blake3 import blake3
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB, open_input, write_bytes
+from tilewright.files import write_bytes
+from tilewright.formats.compression import open_input
+from tilewright.formats.units import MIB
 
 _SECOND_NS = 10**9
 

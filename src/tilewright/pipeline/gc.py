@@ -10,7 +10,7 @@ from tilewright.errors import TilewrightError
 from tilewright.gemm.checkpoints import sweep_checkpoints
 from tilewright.pipeline.layout import PLANNED_CHECKPOINTS, STORE
 from tilewright.pipeline.locks import take_store
-from tilewright.tensors.store import Store
+from tilewright.store.tensors import Store
 
 
 @dataclass(frozen=True)

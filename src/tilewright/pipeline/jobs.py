@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 
 STAGES = ("manifest", "gemm", "replay", "lower", "score", "allocate", "execute")
 MATRIX_KEYS = ("left", "right", "claimed")

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
+from tilewright.formats.matrices.matrix import open_matrix
+from tilewright.formats.matrices.source import Matrix, MatrixSource, Pieces
+from tilewright.formats.units import MIB
 from tilewright.pipeline.layout import STORE
 from tilewright.pipeline.meter import ELEMENTS
 from tilewright.pipeline.step import JobStep
-from tilewright.tensors.readers.matrix import open_matrix
-from tilewright.tensors.readers.source import Matrix, MatrixSource, Pieces
-from tilewright.tensors.store import DamagedTensorError, Store, Tensor
+from tilewright.store.tensors import DamagedTensorError, Store, Tensor
 
 _LEAST_READING_MEMORY = 16 * MIB
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import NamedTuple
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.progress import Progress
 
 _LINE_SECONDS = 10.0

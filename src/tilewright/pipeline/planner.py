@@ -14,14 +14,15 @@ from typing import IO
 from blake3 import blake3
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB, write_bytes
+from tilewright.files import write_bytes
+from tilewright.formats.text import read_json
+from tilewright.formats.units import MIB
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.layout import receipt_name
 from tilewright.pipeline.locks import claim_folder, share_store
 from tilewright.pipeline.receipts import current_receipts
 from tilewright.pipeline.step import Workspace
 from tilewright.pipeline.tasks import Task, make_task, report_key
-from tilewright.text import read_json
 
 MAX_THREADS = 64
 

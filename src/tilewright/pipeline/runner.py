@@ -13,12 +13,12 @@ from pathlib import Path
 
 from tilewright.errors import TilewrightError, describe_os_error
 from tilewright.files import write_bytes
+from tilewright.formats.text import printable
 from tilewright.pipeline.locks import exit_if_disowned, share_store, watch_for_later_runs
 from tilewright.pipeline.receipts import json_bytes
 from tilewright.pipeline.step import JobStep, Step, Workspace
 from tilewright.pipeline.tasks import REPORT_MODULE, Task, read_tasks, report_key
 from tilewright.schemas import validate
-from tilewright.text import printable
 
 
 def run_stage(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.tensors.store import Tensor
+from tilewright.store.tensors import Tensor
 
 
 class Cursor:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.formats.matrices.values import INT32_MAX
 from tilewright.native.emit import I64, Function, Value, Variable, vector_type
 from tilewright.native.vectors import VectorUnit, host_unit
-from tilewright.tensors.values import INT32_MAX
 
 BYTES_PER_LINE = 16
 # Sums stop growing here. That is too large to prove anything, unless the other operand is all zero.

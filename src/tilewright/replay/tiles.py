@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 from tilewright.replay.kernel import SLAB_BYTES
 from tilewright.replay.norms import BYTES_PER_LINE
 from tilewright.replay.verdict import Rectangle
-from tilewright.tensors.store import Tensor
+from tilewright.store.tensors import Tensor
 
 _RESERVE = MIB
 _LANE_RESERVE = SLAB_BYTES + MIB // 4

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.files import format_bytes
+from tilewright.formats.units import format_bytes
 from tilewright.native.threads import Team
 from tilewright.progress import Progress, no_progress
 from tilewright.replay.cursor import Cursor
@@ -25,7 +25,7 @@ from tilewright.replay.verdict import (
     cell_size,
     merge_verdicts,
 )
-from tilewright.tensors.store import Tensor
+from tilewright.store.tensors import Tensor
 
 __all__ = ["Verdict", "merge_verdicts", "replay"]
 

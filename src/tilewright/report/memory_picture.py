@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from tilewright.allocator.model import pieces_of
 from tilewright.allocator.problem import Buffer, Problem
 from tilewright.allocator.result import Allocation
-from tilewright.files import format_bytes
+from tilewright.allocator.solvers.model import pieces_of
+from tilewright.formats.units import format_bytes
 from tilewright.report.drawing import Box, Picture, spread
 
 _COLOURS = 5

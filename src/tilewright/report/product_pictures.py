@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tilewright.files import format_bytes
+from tilewright.formats.units import format_bytes
 from tilewright.report.drawing import Bars, Picture
 
 _MAX_DRAWN_PER_SIDE = 64

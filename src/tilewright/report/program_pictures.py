@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from tilewright.formats.units import format_count, format_energy
 from tilewright.report.drawing import Bars, Box, Picture, spread
 from tilewright.report.results import JobResult
 from tilewright.report.summary import Row
-from tilewright.report.units import format_count, format_energy
 
 _MAX_BARS = 10
 _MAX_LABELLED_DOTS = 12

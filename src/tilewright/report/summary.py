@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from tilewright.formats.units import format_energy
 from tilewright.report.results import JobResult
-from tilewright.report.units import format_energy
 
 Row = dict[str, Any]
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tilewright.text import printable
+from tilewright.formats.text import printable
 
 MAX_ROWS = 20
 

@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tilewright.spatial.parse import parse_program
-from tilewright.spatial.program import Program
-from tilewright.spatial.score import Score, score_program
-from tilewright.spatial.serialize import program_bytes
-from tilewright.text import read_json
+from tilewright.formats.text import read_json
+from tilewright.spatial.cost.score import Score, score_program
+from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.parse import parse_program
+from tilewright.spatial.program.serialize import program_bytes
 
 __all__ = ["Program", "Score", "load_program", "program_bytes", "score", "score_program"]
 

@@ -10,7 +10,7 @@ Every step of the inner loop covers two values of k, in one of two ways:
 - 16-bit operands are packed two to a word, for the instruction that multiplies and adds pairs.
 """
 
-from tilewright.files import KIB
+from tilewright.formats.units import KIB
 from tilewright.gemm.kernel.packing import Layout, Operand, pack_left, pack_right
 from tilewright.gemm.kernel.workspace import LINE_WORDS
 from tilewright.native.emit import I16, Function, Pointer, Value, Variable, vector_type

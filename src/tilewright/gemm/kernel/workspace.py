@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.files import MIB
+from tilewright.formats.units import MIB
 
 LINE_WORDS = 16
 LEAST_WORKSPACE_BYTES = MIB

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from tilewright.errors import TilewrightError
-from tilewright.files import MIB
-from tilewright.text import parse_json, read_text
+from tilewright.formats.text import parse_json, read_text
+from tilewright.formats.units import MIB
 
 MAX_CONFIG_BYTES = 16 * MIB
 MAX_CONFIG_NODES = 1_000_000

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.units import parse_size
 from tilewright.pipeline.config.expand import ExpansionError, Variant, expand
 from tilewright.pipeline.config.files import describe_place, read_config
 from tilewright.pipeline.config.settings import Mistake, check_settings, kind_of, unknown_key
-from tilewright.pipeline.config.sizes import parse_size
 from tilewright.pipeline.jobs import FILE_KEYS, MATRIX_KEYS, Job
 from tilewright.pipeline.layout import CONFIG_FILE, RESERVED_NAMES, bundle_root
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tilewright.allocator.api import solve
-from tilewright.allocator.formats import read_buffers
+from tilewright.allocator.formats.sources import read_buffers
 from tilewright.pipeline.step import JobStep
 
 

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import VerificationError
+from tilewright.formats.matrices.matrix import gather
+from tilewright.formats.npy import npy_pieces
 from tilewright.pipeline.matrices import open_input, with_repairs
 from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import Program, load_program
-from tilewright.spatial.execute import execute
-from tilewright.spatial.lower import product_from_output, product_tape
-from tilewright.spatial.tape import count_correct, read_labels, read_tape
-from tilewright.tensors.npy import npy_pieces
-from tilewright.tensors.readers.matrix import gather
+from tilewright.spatial.build.lower import product_from_output, product_tape
+from tilewright.spatial.run.execute import execute
+from tilewright.spatial.run.tape import count_correct, read_labels, read_tape
 
 MAX_MULTIPLY_ADDS = 1 << 28
 

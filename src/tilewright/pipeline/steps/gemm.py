@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from tilewright.gemm.checkpoints import checkpoint_keys
 from tilewright.gemm.engine import Product, compute_blocks, compute_product
-from tilewright.gemm.image import image_bytes
+from tilewright.gemm.mfenx.image import image_bytes
 from tilewright.gemm.plan import Plan, make_plan
 from tilewright.pipeline.layout import PLANNED_CHECKPOINTS
 from tilewright.pipeline.matrices import open_input, store_of, with_repairs

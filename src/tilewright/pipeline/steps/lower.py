@@ -2,8 +2,8 @@
 
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import program_bytes
-from tilewright.spatial.lower import TooLargeError, lower_product, naive_product
-from tilewright.spatial.place import place
+from tilewright.spatial.build.lower import TooLargeError, lower_product, naive_product
+from tilewright.spatial.optimize.place import place
 
 
 def run(step: JobStep) -> None:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import TilewrightError
-from tilewright.files import GIB
+from tilewright.formats.text import MAX_DOCUMENT_BYTES
+from tilewright.formats.units import GIB
 from tilewright.pipeline.digests import digest_file, digest_value
 from tilewright.pipeline.jobs import FILE_KEYS, MATRIX_KEYS
 from tilewright.pipeline.step import JobStep
-from tilewright.text import MAX_DOCUMENT_BYTES
 
 _MAX_ARRAY_FILE_BYTES = 5 * GIB
 
@@ -66,9 +66,9 @@ def _store_matrices(step: JobStep) -> dict[str, Any]:
 
 
 def _admit_image(step: JobStep) -> tuple[dict[str, Any], dict[str, int]]:
-    from tilewright.gemm.image import admit_image
+    from tilewright.gemm.mfenx.image import admit_image
     from tilewright.pipeline.matrices import copy_foreign
-    from tilewright.tensors.store import Store
+    from tilewright.store.tensors import Store
 
     image = step.read_input("image", partial(admit_image, foreign=Store(Path(step.job.store or ""))))
     operands = {

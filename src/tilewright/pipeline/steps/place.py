@@ -2,7 +2,7 @@
 
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import load_program, program_bytes
-from tilewright.spatial.place import place
+from tilewright.spatial.optimize.place import place
 
 
 def run(step: JobStep) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.errors import VerificationError
+from tilewright.formats.npy import npy_pieces
 from tilewright.gemm.checkpoints import discard_checkpoints
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.layout import LOGS, receipt_name
@@ -17,7 +18,6 @@ from tilewright.pipeline.step import JobStep
 from tilewright.pipeline.steps.gemm import compute, plan_of
 from tilewright.progress import Progress
 from tilewright.replay.verify import Verdict, merge_verdicts, replay
-from tilewright.tensors.npy import npy_pieces
 
 # For each thread: a few seconds' work, and enough rows or columns to be worth reading the other operand.
 LEG_MULTIPLY_ADDS = 1 << 36

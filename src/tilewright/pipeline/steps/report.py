@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tilewright.allocator.formats import read_buffers
+from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Problem
 from tilewright.errors import TilewrightError
 from tilewright.pipeline.layout import LOGS, receipt_name

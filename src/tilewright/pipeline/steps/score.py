@@ -2,7 +2,7 @@
 
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import load_program, program_bytes, score_program
-from tilewright.spatial.mlp import MlpSettings, build_mlp
+from tilewright.spatial.build.mlp import MlpSettings, build_mlp
 
 
 def run(step: JobStep) -> None:

@@ -1,0 +1,1 @@
+"""The files that hold buffers, and writing addresses back into them."""

@@ -1,0 +1,1 @@
+"""The checker, lower bounds, and explanations of why buffers do not fit."""

@@ -1,0 +1,190 @@
+"""First fit for large problems, at a cost that grows only with the pairs of buffers that meet.
+
+Time is cut into windows. Each keeps what is held in it sorted by address, so finding a hole is one
+merge of the windows that a buffer touches.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.allocator.solvers.budget import MILLISECOND, Budget
+from tilewright.allocator.solvers.compiled.arrays import Arrays, Integers, Record, Records, record
+from tilewright.allocator.solvers.compiled.kernels import call, jit_inner
+from tilewright.native.jit import jit
+
+UNPLACED = -1
+
+_WINDOW = record("first", "end", "block_start", "block_end")
+# Bytes `[low, high)` are held during sections `[first, end)`.
+_BLOCK = record("low", "high", "first", "end")
+# How far the search for one piece's hole has come in one window.
+_CURSOR = record("position", "limit", "first", "end", "head", "tail")
+# A window closes once the pieces that start in it are this many, and as many as it inherits.
+_LEAST_STARTS = 32
+_SLICE = 50 * MILLISECOND
+
+
+class _Shelves(NamedTuple):
+    window_of: Integers
+    windows: Records
+    blocks: Records
+    cursors: Records
+    addresses: Integers
+
+
+def first_fit(
+    arrays: Arrays, order: Integers, budget: Budget, fixed: Integers | None = None
+) -> Integers | None:
+    """Place buffers in `order`, each at its `fixed` address if it has one, else as low as it can go.
+
+    Memory must have no end. Gives None if the budget runs out.
+    """
+    addresses = np.full(len(order), UNPLACED) if fixed is None else fixed.copy()
+    shelves = _empty_shelves(arrays, addresses)
+    done = 0
+    while done < len(order):
+        if budget.exhausted():
+            return None
+        done, work = call(_place, budget.clock, arrays, shelves, order, done)
+        budget.spend(work)
+    return addresses
+
+
+def _empty_shelves(arrays: Arrays, addresses: Integers) -> _Shelves:
+    count = arrays.section_count
+    started = np.bincount(arrays.pieces["first"] + 1, minlength=count + 1).cumsum()
+    ended = np.bincount(arrays.pieces["end"], minlength=count + 1).cumsum()
+    windows = []
+    first = room = 0
+    while first < count:
+        enough = started[first] + max(_LEAST_STARTS, started[first] - ended[first])
+        end = min(int(started.searchsorted(enough)), count)
+        windows.append((first, end, room, room))
+        room += started[end] - ended[first]
+        first = end
+    table = np.array(windows, _WINDOW)
+    window_of = np.repeat(np.arange(len(table)), table["end"] - table["first"])
+    most_pieces = (arrays.buffers["piece_end"] - arrays.buffers["piece_start"]).max()
+    cursors = np.empty(len(table) + most_pieces, _CURSOR)
+    return _Shelves(window_of, table, np.empty(room, _BLOCK), cursors, addresses)
+
+
+@jit
+def _place(arrays: Arrays, shelves: _Shelves, order: Integers, done: int) -> tuple[int, int]:
+    work = 0
+    while done < len(order) and work < _SLICE:
+        index = order[done]
+        buffer = arrays.buffers[index]
+        if shelves.addresses[index] == UNPLACED:
+            for number in range(buffer.zone_start, buffer.zone_end):
+                address, steps = _lowest_hole(arrays, shelves, buffer, arrays.zones[number])
+                work += 2 * steps
+                if address <= arrays.zones[number].highest:
+                    shelves.addresses[index] = address
+                    break
+        work += 300 + _occupy(arrays, shelves, index)
+        done += 1
+    return done, work
+
+
+@jit_inner
+def _zone_at(zones: Records, buffer: Record, address: int) -> Record:
+    number = buffer.zone_start
+    while number + 1 < buffer.zone_end and zones[number].highest < address:
+        number += 1
+    return zones[number]
+
+
+@jit_inner
+def _lowest_hole(arrays: Arrays, shelves: _Shelves, buffer: Record, zone: Record) -> tuple[int, int]:
+    address, size, alignment = zone.lowest, zone.size, zone.alignment
+    if size == 0:
+        return address, 0
+    blocks, cursors = shelves.blocks, shelves.cursors
+    count = _open_cursors(arrays, shelves, buffer)
+    steps, tried = 0, -1
+    while tried != address and address <= zone.highest:
+        tried = address
+        for number in range(count):
+            cursor = cursors[number]
+            position, first, end, head = cursor.position, cursor.first, cursor.end, cursor.head
+            limit, reach = cursor.limit, size - cursor.tail
+            while position < limit and blocks[position].low < address + reach:
+                block = blocks[position]
+                # Multiplying is much quicker than a branch that goes either way.
+                address = max(address, (block.high - head) * ((block.first < end) & (first < block.end)))
+                position += 1
+            steps += 1 + position - cursor.position
+            cursor.position = position
+        address += -address % alignment
+        for number in range(buffer.rival_start, buffer.rival_end):
+            address = _clear_of_rival(arrays, shelves.addresses, arrays.rivals[number], zone, address)
+        steps += 8 * (buffer.rival_end - buffer.rival_start)
+    return address, steps
+
+
+@jit_inner
+def _open_cursors(arrays: Arrays, shelves: _Shelves, buffer: Record) -> int:
+    count = 0
+    for own in range(buffer.piece_start, buffer.piece_end):
+        piece = arrays.pieces[own]
+        for number in range(shelves.window_of[piece.first], shelves.window_of[piece.end - 1] + 1):
+            cursor, window = shelves.cursors[count], shelves.windows[number]
+            cursor.position, cursor.limit = window.block_start, window.block_end
+            cursor.first, cursor.end, cursor.head, cursor.tail = (
+                piece.first,
+                piece.end,
+                piece.head,
+                piece.tail,
+            )
+            count += 1
+    return count
+
+
+@jit_inner
+def _clear_of_rival(arrays: Arrays, addresses: Integers, rival: int, zone: Record, address: int) -> int:
+    start = addresses[rival]
+    theirs = _zone_at(arrays.zones, arrays.buffers[rival], start)
+    if start == UNPLACED or theirs.size == 0:
+        return address
+    low, high = start - start % theirs.element, start + theirs.size
+    high += -high % theirs.element
+    low, high = low - low % zone.element, high + -high % zone.element
+    if low < address + zone.size and address < high:
+        address = high + -high % zone.alignment
+    return address
+
+
+@jit_inner
+def _occupy(arrays: Arrays, shelves: _Shelves, index: int) -> int:
+    buffer, address = arrays.buffers[index], shelves.addresses[index]
+    size = _zone_at(arrays.zones, buffer, address).size
+    work = 0
+    for own in range(buffer.piece_start, buffer.piece_end if size else 0):
+        piece = arrays.pieces[own]
+        for number in range(shelves.window_of[piece.first], shelves.window_of[piece.end - 1] + 1):
+            low, high = address + piece.head, address + size - piece.tail
+            work += 60 + _insert(shelves.blocks, shelves.windows[number], piece, low, high)
+    return work
+
+
+@jit_inner
+def _insert(blocks: Records, window: Record, piece: Record, low: int, high: int) -> int:
+    """Add a block in address order, or let a neighbour with the same sections grow. Gives the work."""
+    first, end = max(piece.first, window.first), min(piece.end, window.end)
+    position, limit = window.block_start, window.block_end
+    while position < limit:
+        middle = (position + limit) // 2
+        position, limit = (middle + 1, limit) if blocks[middle].low < low else (position, middle)
+    if position > window.block_start:
+        below = blocks[position - 1]
+        if below.high == low and below.first == first and below.end == end:
+            below.high = high
+            return 0
+    for later in range(window.block_end, position, -1):
+        blocks[later] = blocks[later - 1]
+    window.block_end += 1
+    block = blocks[position]
+    block.low, block.high, block.first, block.end = low, high, first, end
+    return int(window.block_end - position)

@@ -1,0 +1,1 @@
+"""Number systems: what each accepts, how it is stored, and how it reduces."""

@@ -1,0 +1,1 @@
+"""Bytes to values and back: compression, text, numerals and units, tables, matrix files."""

@@ -1,0 +1,1 @@
+"""MFENX Local v2's machine images and resource certificates."""

@@ -1,0 +1,1 @@
+"""Generated programs: products and learners."""

@@ -1,0 +1,1 @@
+"""Cheaper programs that send the same bits."""

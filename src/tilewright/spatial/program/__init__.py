@@ -1,0 +1,1 @@
+"""The IR of spatial programs, its validity and its files."""

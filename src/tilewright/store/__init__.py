@@ -1,0 +1,1 @@
+"""Matrices in content-addressed chunks, and the manifests that list them."""

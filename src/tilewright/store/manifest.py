@@ -1,0 +1,131 @@
+"""Tensor manifests and digests, byte for byte as MFENX Local v2 defines them."""
+
+import json
+import re
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, BinaryIO
+
+from blake3 import blake3
+
+from tilewright.formats.units import KIB, MIB
+from tilewright.store.disk import holds_exactly
+
+ELEMENT_BYTES = 4
+MAX_CHUNK_BYTES = 16 * MIB
+
+_CHUNK_DOMAIN = b"rarecomp-mfenx/tensor-chunk/v1\0"
+_ROOT_DOMAIN = b"rarecomp-mfenx/chunked-tensor-manifest/v1\0"
+_DIGEST_BYTES = 32
+_HEAD_BYTES = 512
+_READ_BYTES = 64 * KIB
+_GEOMETRY = re.compile(rb'"shape":\[(\d{1,18}),(\d{1,18})\].{,80}"chunk_bytes":(\d{1,8}),')
+_CHUNK_DIGEST = re.compile(rb'"digest":"([0-9a-f]{64})"')
+
+
+def chunk_digest(data: bytes | memoryview) -> str:
+    return blake3(_CHUNK_DOMAIN).update(data).hexdigest()
+
+
+def compact_json(value: Any) -> bytes:
+    """The form over which digests of JSON values are taken: members in the given order, no whitespace."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def matrix_type(rows: int, columns: int) -> dict[str, Any]:
+    return {"element": "i32", "shape": [rows, columns]}
+
+
+class Digests(Sequence[str]):
+    """Hexadecimal digests, held in 32 bytes each so that a terabyte's worth fits a small budget."""
+
+    def __init__(self, digests: Iterable[str]) -> None:
+        self._packed = bytearray()
+        for digest in digests:
+            self._packed += bytes.fromhex(digest)
+
+    def __len__(self) -> int:
+        return len(self._packed) // _DIGEST_BYTES
+
+    def __getitem__(self, index: int) -> str:  # type: ignore[override]
+        start = range(len(self))[index] * _DIGEST_BYTES
+        return self._packed[start : start + _DIGEST_BYTES].hex()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Digests) and self._packed == other._packed
+
+    def __hash__(self) -> int:
+        return hash(bytes(self._packed))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A matrix's shape, and the digests of the equal-sized chunks that hold its rows end to end."""
+
+    shape: tuple[int, int]
+    chunk_bytes: int
+    chunk_digests: Sequence[str]
+
+    @property
+    def byte_length(self) -> int:
+        return ELEMENT_BYTES * self.shape[0] * self.shape[1]
+
+    @cached_property
+    def root(self) -> str:
+        hasher = blake3(_ROOT_DOMAIN)
+        hasher.update(struct.pack("<IBQQQ", 1, 1, 2, *self.shape))  # Schema 1, element i32, rank 2.
+        hasher.update(struct.pack("<BQIQ", 0, self.byte_length, self.chunk_bytes, len(self.chunk_digests)))
+        for index, digest in enumerate(self.chunk_digests):
+            hasher.update(struct.pack("<QI", index * self.chunk_bytes, self.chunk_length(index)))
+            hasher.update(bytes.fromhex(digest))
+        return hasher.hexdigest()
+
+    def chunk_length(self, index: int) -> int:
+        return min(self.chunk_bytes, self.byte_length - index * self.chunk_bytes)
+
+    def handle(self) -> dict[str, Any]:
+        """How a machine image names this tensor."""
+        return {"manifest_digest": self.root, "ty": matrix_type(*self.shape), "byte_length": self.byte_length}
+
+    def encode(self) -> bytes:
+        """The one valid content of the manifest's file."""
+        return b"".join(self.encoded_parts())
+
+    def encoded_parts(self) -> Iterator[bytes]:
+        """The same, a chunk's entry at a time."""
+        head = {
+            "schema_version": 1,
+            "ty": matrix_type(*self.shape),
+            "encoding": "canonical_le_row_major",
+            "byte_length": self.byte_length,
+            "chunk_bytes": self.chunk_bytes,
+        }
+        yield compact_json(head).removesuffix(b"}") + b',"chunks":['
+        for index, digest in enumerate(self.chunk_digests):
+            chunk = {"offset": index * self.chunk_bytes, "length": self.chunk_length(index), "digest": digest}
+            yield b"," * (index > 0) + compact_json(chunk)
+        yield f'],"content_root":"{self.root}"}}'.encode()
+
+
+def read_manifest(file: BinaryIO) -> Manifest | None:
+    """The manifest whose file is exactly this one, if any: it is derived again from its free choices."""
+    if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))):
+        return None
+    rows, columns, chunk_bytes = map(int, geometry.groups())
+    file.seek(0)
+    manifest = Manifest((rows, columns), chunk_bytes, Digests(_digests_in(file)))
+    if not 1 <= chunk_bytes <= MAX_CHUNK_BYTES:
+        return None
+    if len(manifest.chunk_digests) != -(-manifest.byte_length // chunk_bytes):
+        return None
+    file.seek(0)
+    return manifest if holds_exactly(file, manifest.encoded_parts()) else None
+
+
+def _digests_in(file: BinaryIO) -> Iterator[str]:
+    unfinished = b""
+    while text := file.read(_READ_BYTES):
+        entries, _, unfinished = (unfinished[-_HEAD_BYTES:] + text).rpartition(b"}")
+        yield from (digest.decode() for digest in _CHUNK_DIGEST.findall(entries))

@@ -1,0 +1,147 @@
+"""The content-addressed store of matrices. No byte leaves it without its digest having been checked."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.errors import TilewrightError
+from tilewright.formats.units import MIB
+from tilewright.store.disk import holds_exactly, open_regular, publish, sweep_files
+from tilewright.store.manifest import ELEMENT_BYTES, Digests, Manifest, chunk_digest, read_manifest
+
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+
+class DamagedTensorError(TilewrightError):
+    """A chunk or the manifest of the tensor `root` is missing or wrong. `Store.put` mends it."""
+
+    def __init__(self, root: str, path: Path, fault: str) -> None:
+        super().__init__(f"{path}: {fault}, so the stored matrix is damaged. Restore it from its source.")
+        self.root = root
+        self.path = path
+
+
+@dataclass(frozen=True)
+class Tensor(Manifest):
+    """A manifest, and the store that holds its chunks."""
+
+    store: "Store"
+
+    def read_chunk(self, index: int, buffer: memoryview) -> memoryview:
+        """Read a chunk into the start of a byte buffer, authenticate it and return that part."""
+        digest = self.chunk_digests[index]
+        path = self.store.chunk_path(digest)
+        chunk = buffer[: self.chunk_length(index)]
+        try:
+            with open_regular(path) as file:
+                whole = file.readinto(chunk) == len(chunk) and not file.read(1)
+        except OSError as error:
+            raise DamagedTensorError(self.root, path, f"cannot be read ({error.strerror})") from None
+        if not whole:
+            raise DamagedTensorError(self.root, path, f"is not {len(chunk)} bytes long")
+        if chunk_digest(chunk) != digest:
+            raise DamagedTensorError(self.root, path, "does not match its digest")
+        return chunk
+
+    def pieces(self) -> Iterator[NDArray[np.int32]]:
+        """All the elements in row-major order, as one new flat array for each chunk."""
+        split_element = b""
+        for index in range(len(self.chunk_digests)):
+            data = np.empty(len(split_element) + self.chunk_length(index), np.uint8)
+            data.data[: len(split_element)] = split_element
+            self.read_chunk(index, data.data[len(split_element) :])
+            whole = len(data) - len(data) % ELEMENT_BYTES
+            split_element = data[whole:].tobytes()
+            yield data[:whole].view("<i4")
+
+
+@dataclass(frozen=True)
+class Store:
+    """Files appear atomically under the digest of their content, so any number of writers may share one."""
+
+    directory: Path
+
+    def chunk_path(self, digest: str) -> Path:
+        return self.directory / f"chunks/{digest[:2]}/{digest}.bin"
+
+    def manifest_path(self, root: str) -> Path:
+        return self.directory / f"manifests/{root[:2]}/{root}.json"
+
+    def put(
+        self, shape: tuple[int, int], pieces: Iterable[NDArray[np.int32]], chunk_bytes: int = MIB
+    ) -> Tensor:
+        """Store a matrix given as consecutive runs of its row-major elements, replacing damaged files.
+
+        A piece may have any length, and its buffer may be reused once the next is asked for.
+        """
+        rows, columns = map(int, shape)
+        chunks = _cut_into_chunks(pieces, ELEMENT_BYTES * rows * columns, chunk_bytes)
+        tensor = Tensor((rows, columns), chunk_bytes, Digests(map(self._put_chunk, chunks)), self)
+        _ensure_content(self.manifest_path(tensor.root), tensor.encoded_parts)
+        return tensor
+
+    def _put_chunk(self, chunk: memoryview) -> str:
+        digest = chunk_digest(chunk)
+        _ensure_content(self.chunk_path(digest), lambda: [chunk])
+        return digest
+
+    def open(self, root: str) -> Tensor:
+        """The tensor with this manifest root. Its chunks are checked as they are read."""
+        if not _DIGEST.fullmatch(root):
+            raise TilewrightError(f"{root!r} is not a manifest root. Give 64 lowercase hexadecimal digits.")
+        path = self.manifest_path(root)
+        try:
+            with open_regular(path) as file:
+                manifest = read_manifest(file)
+        except OSError as error:
+            raise DamagedTensorError(root, path, f"cannot be read ({error.strerror})") from None
+        if manifest is None or manifest.root != root:
+            raise DamagedTensorError(root, path, "is not the exact manifest that its name promises")
+        return Tensor(manifest.shape, manifest.chunk_bytes, manifest.chunk_digests, self)
+
+    def sweep(self, keep_roots: set[str], dry_run: bool = False) -> tuple[int, int]:
+        """Free every file that these tensors do not need, and return (files, bytes). Writers must wait."""
+        needed = set(keep_roots)
+        for root in keep_roots:
+            with suppress(DamagedTensorError):  # Such a tensor must be stored anew in any case.
+                needed.update(self.open(root).chunk_digests)
+        folders = (self.directory / "manifests", self.directory / "chunks")
+        return sweep_files(folders, lambda path: path.stem in needed, dry_run)
+
+
+def _cut_into_chunks(
+    pieces: Iterable[NDArray[np.int32]], length: int, chunk_bytes: int
+) -> Iterator[memoryview]:
+    """Whole chunks inside a piece are passed on without a copy."""
+    pending = np.empty(chunk_bytes, np.uint8).data
+    filled = 0
+    for piece in pieces:
+        data = piece.astype("<i4", casting="safe", copy=False).ravel().view(np.uint8).data
+        length -= len(data)
+        while data:
+            part, data = data[: chunk_bytes - filled], data[chunk_bytes - filled :]
+            if len(part) == chunk_bytes:
+                yield part
+                continue
+            pending[filled : filled + len(part)] = part
+            filled = (filled + len(part)) % chunk_bytes
+            if not filled:
+                yield pending
+    if length:
+        raise ValueError(f"the pieces differ from the shape by {-length // ELEMENT_BYTES} elements")
+    if filled:
+        yield pending[:filled]
+
+
+def _ensure_content(path: Path, parts: Callable[[], Iterable[bytes | memoryview]]) -> None:
+    with suppress(OSError), open_regular(path) as present:
+        if holds_exactly(present, parts()):
+            return
+    # Not synced: a file torn by a power cut fails its digest, and is then stored again.
+    with publish(path) as file:
+        file.writelines(parts())

@@ -1,1 +1,0 @@
-"""Matrices of int32: reading them from files, and keeping them in a content-addressed store."""
