@@ -13,12 +13,14 @@ from tilewright.formats.text import read_text
 
 if TYPE_CHECKING:
     from tilewright.allocator.result import Allocation
-    from tilewright.spatial.optimize.place import Placement
+    from tilewright.spatial.optimize.place import RegionOrder
 
 _PROGRAM_FORMAT = "sutro-serial-spatial"
 
 
-def allocate(source: Source, capacity: int | None = None, time_limit: float = 20) -> "Allocation | Placement":
+def allocate(
+    source: Source, capacity: int | None = None, time_limit: float = 20
+) -> "Allocation | RegionOrder":
     """Give each buffer an address, or explain why they cannot all have one.
 
     `source` is the path of a tile dump or a buffer CSV, a parsed dump, or a list of rows with the CSV's
@@ -37,7 +39,7 @@ def is_program(source: Source) -> bool:
     return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMAT)
 
 
-def place_program(source: Any, capacity: object) -> "Placement":
+def place_program(source: Any, capacity: object) -> "RegionOrder":
     from tilewright.spatial.api import load_program
     from tilewright.spatial.optimize.place import place
 

@@ -11,7 +11,7 @@ from tilewright.spatial.program.model import Program
 
 
 @dataclass(frozen=True, kw_only=True)
-class Placement:
+class RegionOrder:
     """The fields of allocation.json, then the placed program and its score.
 
     `addresses` follow the original's regions and count words from 1. Regions lie end to end, so the height
@@ -35,7 +35,7 @@ class Placement:
         return {"format": "tilewright.program-allocation/1", **members}
 
 
-def place(program: Program) -> Placement:
+def place(program: Program) -> RegionOrder:
     """Reorder the regions so that hot words get cheap cells. Without a saving, the order stays as it is."""
     placed, ledger = program, price_program(program)
     energy_before = ledger.energy_fj
@@ -46,7 +46,7 @@ def place(program: Program) -> Placement:
             placed, ledger = reordered, reordered_ledger
     positions = placed.positions()
     score = score_ledger(placed, ledger)
-    placement = Placement(
+    placement = RegionOrder(
         addresses=[positions[region.name] + 1 for region in program.regions],
         height=placed.words + 1,
         lower_bound=placed.words + 1,
