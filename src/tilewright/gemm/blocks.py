@@ -6,7 +6,7 @@ from math import gcd
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB, format_bytes
-from tilewright.store.manifest import ELEMENT_BYTES, Manifest
+from tilewright.store.manifest import ELEMENT_BYTES, TensorManifest
 
 FRAME_ELEMENTS = 1 << 16  # A checkpoint is compressed in frames of at most so many values.
 KEY_BYTES = 256  # What is kept in memory about each block.
@@ -103,7 +103,7 @@ class Tiling:
     def memory_bytes(self) -> int:
         return ELEMENT_BYTES * sum(self.buffer_elements) + KEY_BYTES * self.block_count
 
-    def _block_reads(self, left: Manifest, right: Manifest) -> tuple[int, int]:
+    def _block_reads(self, left: TensorManifest, right: TensorManifest) -> tuple[int, int]:
         """The most bytes of left and of right chunks that one block reads."""
         left_panels = ceil_div(self.block_depth, self.left_panel_depth)
         left_step = gcd(self.left_panel_depth, self.block_depth)
@@ -111,7 +111,7 @@ class Tiling:
         # Right panels follow each other in storage order, and a chunk that two share is kept.
         return left_bytes, _panel_bytes(right, self.block_depth, self.block_columns, self.block_columns)
 
-    def read_bound(self, left: Manifest, right: Manifest) -> int:
+    def read_bound(self, left: TensorManifest, right: TensorManifest) -> int:
         """The most chunk bytes that one process reads. A panel that is still in memory is not read again."""
         bands, _, _ = self.counts
         _, depth, columns = self.shape
@@ -121,7 +121,7 @@ class Tiling:
         return left_bytes * left_reads + right_bytes * (1 if right_is_whole else self.block_count)
 
 
-def _panel_bytes(matrix: Manifest, rows: int, columns: int, column_step: int) -> int:
+def _panel_bytes(matrix: TensorManifest, rows: int, columns: int, column_step: int) -> int:
     """The most chunk bytes under a panel that starts at a multiple of `rows` and of `column_step`."""
     chunk, pitch, width = matrix.chunk_bytes, ELEMENT_BYTES * matrix.shape[1], ELEMENT_BYTES * columns
     step = 0 if width == pitch else ELEMENT_BYTES * column_step

@@ -8,7 +8,7 @@ from itertools import count
 from math import inf, prod
 
 from tilewright.gemm.blocks import KEY_BYTES, Tiling, ceil_div, frame_rows
-from tilewright.store.manifest import ELEMENT_BYTES, Manifest
+from tilewright.store.manifest import ELEMENT_BYTES, TensorManifest
 
 _MULTIPLY_ADD = 22
 _BYTE_READ = 500
@@ -32,7 +32,7 @@ _DEEP_PANEL = 2048
 _CACHED_PANEL_ELEMENTS = 1 << 20
 
 
-def choose_tiling(left: Manifest, right: Manifest, memory: int) -> Tiling | None:
+def choose_tiling(left: TensorManifest, right: TensorManifest, memory: int) -> Tiling | None:
     """The best tiling whose `memory_bytes` are `memory` at most."""
     rows, _, columns = shape = (*left.shape, right.shape[1])
     tallest = min(rows, max(_EFFICIENT_ROWS, _aligned(ceil_div(rows, _BANDS))))
@@ -48,7 +48,7 @@ def choose_tiling(left: Manifest, right: Manifest, memory: int) -> Tiling | None
 
 
 def _priced_tilings(
-    left: Manifest, right: Manifest, block_rows: int, block_columns: int, memory: int
+    left: TensorManifest, right: TensorManifest, block_rows: int, block_columns: int, memory: int
 ) -> Iterator[tuple[int, Tiling]]:
     """Blocks span the whole depth unless that makes them too long. Overlong ones cost more in proportion."""
     rows, depth, columns = shape = (*left.shape, right.shape[1])
@@ -82,7 +82,7 @@ def _panel_choices(shape: tuple[int, int, int], block: tuple[int, int, int], mem
         yield Tiling(shape, *block, min(depth, even_depth), right_depth, columns, padding)
 
 
-def _cost(tiling: Tiling, left: Manifest, right: Manifest) -> int:
+def _cost(tiling: Tiling, left: TensorManifest, right: TensorManifest) -> int:
     rows, _, columns = tiling.shape
     bands, slices, strips = tiling.counts
     panels = slices * ceil_div(tiling.block_depth, tiling.right_panel_depth)

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.native.threads import Team
-from tilewright.store.manifest import ELEMENT_BYTES, Manifest
+from tilewright.store.manifest import ELEMENT_BYTES, TensorManifest
 from tilewright.store.tensors import Tensor
 
 _Bytes = NDArray[np.uint8]
 
 
-def chunks_under(matrix: Manifest, rows: range, columns: range) -> Sequence[int]:
+def chunks_under(matrix: TensorManifest, rows: range, columns: range) -> Sequence[int]:
     """The indices of the chunks that hold any part of a rectangle, rising."""
     chunk, pitch = matrix.chunk_bytes, ELEMENT_BYTES * matrix.shape[1]
     first, width = rows.start * pitch + ELEMENT_BYTES * columns.start, ELEMENT_BYTES * len(columns)

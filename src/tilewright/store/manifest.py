@@ -4,10 +4,11 @@ import json
 import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, BinaryIO
 
+import numpy as np
 from blake3 import blake3
 
 from tilewright.formats.units import KIB, MIB
@@ -21,7 +22,18 @@ _ROOT_DOMAIN = b"rarecomp-mfenx/chunked-tensor-manifest/v1\0"
 _DIGEST_BYTES = 32
 _HEAD_BYTES = 512
 _READ_BYTES = 64 * KIB
-_GEOMETRY = re.compile(rb'"shape":\[(\d{1,18}),(\d{1,18})\].{,80}"chunk_bytes":(\d{1,8}),')
+_GEOMETRY = re.compile(
+    rb'"element":"(\w{3,5})","shape":\[(\d{1,18}),(\d{1,18})\].{,80}"chunk_bytes":(\d{1,8}),'
+)
+# Each element type's name in a manifest and its number in a root. The wide ones are this store's own.
+_ELEMENTS: dict[np.dtype[Any], tuple[str, int]] = {
+    np.dtype("<i4"): ("i32", 1),
+    np.dtype("<i8"): ("i64", 2),
+    np.dtype("<u8"): ("u64", 3),
+    **{np.dtype(f"V{8 * words}"): (f"i{64 * words}", 128 + words) for words in range(2, 64)},
+}
+_DTYPES = {name.encode(): dtype for dtype, (name, _) in _ELEMENTS.items()}
+_I32 = _DTYPES[b"i32"]
 _CHUNK_DIGEST = re.compile(rb'"digest":"([0-9a-f]{64})"')
 
 
@@ -34,11 +46,16 @@ def compact_json(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def matrix_type(rows: int, columns: int) -> dict[str, Any]:
-    return {"element": "i32", "shape": [rows, columns]}
+def usual_chunk_bytes(dtype: np.dtype[Any]) -> int:
+    """The whole elements that fit in 1 MiB."""
+    return MIB - MIB % dtype.itemsize
 
 
-class Digests(Sequence[str]):
+def matrix_type(rows: int, columns: int, dtype: np.dtype[Any] = _I32) -> dict[str, Any]:
+    return {"element": _ELEMENTS[dtype][0], "shape": [rows, columns]}
+
+
+class ChunkDigests(Sequence[str]):
     """Hexadecimal digests, held in 32 bytes each so that a terabyte's worth fits a small budget."""
 
     def __init__(self, digests: Iterable[str]) -> None:
@@ -54,28 +71,29 @@ class Digests(Sequence[str]):
         return self._packed[start : start + _DIGEST_BYTES].hex()
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Digests) and self._packed == other._packed
+        return isinstance(other, ChunkDigests) and self._packed == other._packed
 
     def __hash__(self) -> int:
         return hash(bytes(self._packed))
 
 
 @dataclass(frozen=True)
-class Manifest:
+class TensorManifest:
     """A matrix's shape, and the digests of the equal-sized chunks that hold its rows end to end."""
 
     shape: tuple[int, int]
     chunk_bytes: int
     chunk_digests: Sequence[str]
+    dtype: np.dtype[Any] = field(default=_I32, kw_only=True)
 
     @property
     def byte_length(self) -> int:
-        return ELEMENT_BYTES * self.shape[0] * self.shape[1]
+        return self.dtype.itemsize * self.shape[0] * self.shape[1]
 
     @cached_property
     def root(self) -> str:
         hasher = blake3(_ROOT_DOMAIN)
-        hasher.update(struct.pack("<IBQQQ", 1, 1, 2, *self.shape))  # Schema 1, element i32, rank 2.
+        hasher.update(struct.pack("<IBQQQ", 1, _ELEMENTS[self.dtype][1], 2, *self.shape))  # Schema 1, rank 2.
         hasher.update(struct.pack("<BQIQ", 0, self.byte_length, self.chunk_bytes, len(self.chunk_digests)))
         for index, digest in enumerate(self.chunk_digests):
             hasher.update(struct.pack("<QI", index * self.chunk_bytes, self.chunk_length(index)))
@@ -87,7 +105,11 @@ class Manifest:
 
     def handle(self) -> dict[str, Any]:
         """How a machine image names this tensor."""
-        return {"manifest_digest": self.root, "ty": matrix_type(*self.shape), "byte_length": self.byte_length}
+        return {
+            "manifest_digest": self.root,
+            "ty": matrix_type(*self.shape, self.dtype),
+            "byte_length": self.byte_length,
+        }
 
     def encode(self) -> bytes:
         """The one valid content of the manifest's file."""
@@ -97,7 +119,7 @@ class Manifest:
         """The same, a chunk's entry at a time."""
         head = {
             "schema_version": 1,
-            "ty": matrix_type(*self.shape),
+            "ty": matrix_type(*self.shape, self.dtype),
             "encoding": "canonical_le_row_major",
             "byte_length": self.byte_length,
             "chunk_bytes": self.chunk_bytes,
@@ -109,13 +131,18 @@ class Manifest:
         yield f'],"content_root":"{self.root}"}}'.encode()
 
 
-def read_manifest(file: BinaryIO) -> Manifest | None:
+Manifest = TensorManifest  # Until its callers have moved.
+
+
+def read_manifest(file: BinaryIO) -> TensorManifest | None:
     """The manifest whose file is exactly this one, if any: it is derived again from its free choices."""
-    if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))):
+    if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))) or geometry[1] not in _DTYPES:
         return None
-    rows, columns, chunk_bytes = map(int, geometry.groups())
+    rows, columns, chunk_bytes = map(int, geometry.groups()[1:])
     file.seek(0)
-    manifest = Manifest((rows, columns), chunk_bytes, Digests(_digests_in(file)))
+    manifest = TensorManifest(
+        (rows, columns), chunk_bytes, ChunkDigests(_digests_in(file)), dtype=_DTYPES[geometry[1]]
+    )
     if not 1 <= chunk_bytes <= MAX_CHUNK_BYTES:
         return None
     if len(manifest.chunk_digests) != -(-manifest.byte_length // chunk_bytes):

@@ -3,16 +3,22 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.units import MIB
 from tilewright.store.disk import holds_exactly, open_regular, publish, sweep_files
-from tilewright.store.manifest import ELEMENT_BYTES, Digests, Manifest, chunk_digest, read_manifest
+from tilewright.store.manifest import (
+    ChunkDigests,
+    TensorManifest,
+    chunk_digest,
+    read_manifest,
+    usual_chunk_bytes,
+)
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 
@@ -27,10 +33,18 @@ class DamagedTensorError(TilewrightError):
 
 
 @dataclass(frozen=True)
-class Tensor(Manifest):
+class Tensor(TensorManifest):
     """A manifest, and the store that holds its chunks."""
 
     store: "Store"
+
+    def reshaped(self, shape: tuple[int, int]) -> Self:
+        """The same elements in rows of another length. It keeps the root under which it is stored."""
+        if shape[0] * shape[1] != self.shape[0] * self.shape[1]:
+            raise ValueError(f"{self.shape} cannot be read as {shape}")
+        view = replace(self, shape=shape)
+        vars(view)["root"] = self.root
+        return view
 
     def read_chunk(self, index: int, buffer: memoryview) -> memoryview:
         """Read a chunk into the start of a byte buffer, authenticate it and return that part."""
@@ -48,16 +62,16 @@ class Tensor(Manifest):
             raise DamagedTensorError(self.root, path, "does not match its digest")
         return chunk
 
-    def pieces(self) -> Iterator[NDArray[np.int32]]:
+    def pieces(self) -> Iterator[NDArray[Any]]:
         """All the elements in row-major order, as one new flat array for each chunk."""
         split_element = b""
         for index in range(len(self.chunk_digests)):
             data = np.empty(len(split_element) + self.chunk_length(index), np.uint8)
             data.data[: len(split_element)] = split_element
             self.read_chunk(index, data.data[len(split_element) :])
-            whole = len(data) - len(data) % ELEMENT_BYTES
+            whole = len(data) - len(data) % self.dtype.itemsize
             split_element = data[whole:].tobytes()
-            yield data[:whole].view("<i4")
+            yield data[:whole].view(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -73,15 +87,26 @@ class Store:
         return self.directory / f"manifests/{root[:2]}/{root}.json"
 
     def put(
-        self, shape: tuple[int, int], pieces: Iterable[NDArray[np.int32]], chunk_bytes: int = MIB
+        self,
+        shape: tuple[int, int],
+        pieces: Iterable[NDArray[Any]],
+        chunk_bytes: int | None = None,
+        *,
+        dtype: DTypeLike = "<i4",
+        plain: bool = False,
     ) -> Tensor:
         """Store a matrix given as consecutive runs of its row-major elements, replacing damaged files.
 
-        A piece may have any length, and its buffer may be reused once the next is asked for.
+        A piece may have any length, and its buffer may be reused once the next is asked for. `plain`
+        chunks are files of the bytes alone, as other readers of an MFENX store expect.
         """
         rows, columns = map(int, shape)
-        chunks = _cut_into_chunks(pieces, ELEMENT_BYTES * rows * columns, chunk_bytes)
-        tensor = Tensor((rows, columns), chunk_bytes, Digests(map(self._put_chunk, chunks)), self)
+        dtype = np.dtype(dtype)
+        chunk_bytes = chunk_bytes or usual_chunk_bytes(dtype)
+        chunks = _cut_into_chunks(pieces, dtype, dtype.itemsize * rows * columns, chunk_bytes)
+        tensor = Tensor(
+            (rows, columns), chunk_bytes, ChunkDigests(map(self._put_chunk, chunks)), self, dtype=dtype
+        )
         _ensure_content(self.manifest_path(tensor.root), tensor.encoded_parts)
         return tensor
 
@@ -102,7 +127,9 @@ class Store:
             raise DamagedTensorError(root, path, f"cannot be read ({error.strerror})") from None
         if manifest is None or manifest.root != root:
             raise DamagedTensorError(root, path, "is not the exact manifest that its name promises")
-        return Tensor(manifest.shape, manifest.chunk_bytes, manifest.chunk_digests, self)
+        return Tensor(
+            manifest.shape, manifest.chunk_bytes, manifest.chunk_digests, self, dtype=manifest.dtype
+        )
 
     def sweep(self, keep_roots: set[str], dry_run: bool = False) -> tuple[int, int]:
         """Free every file that these tensors do not need, and return (files, bytes). Writers must wait."""
@@ -115,13 +142,13 @@ class Store:
 
 
 def _cut_into_chunks(
-    pieces: Iterable[NDArray[np.int32]], length: int, chunk_bytes: int
+    pieces: Iterable[NDArray[Any]], dtype: np.dtype[Any], length: int, chunk_bytes: int
 ) -> Iterator[memoryview]:
     """Whole chunks inside a piece are passed on without a copy."""
     pending = np.empty(chunk_bytes, np.uint8).data
     filled = 0
     for piece in pieces:
-        data = piece.astype("<i4", casting="safe", copy=False).ravel().view(np.uint8).data
+        data = piece.astype(dtype, casting="safe", copy=False).ravel().view(np.uint8).data
         length -= len(data)
         while data:
             part, data = data[: chunk_bytes - filled], data[chunk_bytes - filled :]
@@ -133,7 +160,7 @@ def _cut_into_chunks(
             if not filled:
                 yield pending
     if length:
-        raise ValueError(f"the pieces differ from the shape by {-length // ELEMENT_BYTES} elements")
+        raise ValueError(f"the pieces differ from the shape by {-length // dtype.itemsize} elements")
     if filled:
         yield pending[:filled]
 

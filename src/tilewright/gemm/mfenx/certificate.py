@@ -3,7 +3,7 @@
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import KIB, MIB
 from tilewright.gemm.blocks import budget_too_small, ceil_div
-from tilewright.store.manifest import MAX_CHUNK_BYTES, Manifest
+from tilewright.store.manifest import MAX_CHUNK_BYTES, TensorManifest
 
 _MAX_LANES = 64
 _MAX_PIECES = 4096
@@ -11,7 +11,7 @@ _MAX_CHUNKS = 16384
 _USE_GRID = "Use `schedule: grid`, which has no such limit."
 
 
-def product_shape(left: Manifest, right: Manifest) -> tuple[int, int, int]:
+def product_shape(left: TensorManifest, right: TensorManifest) -> tuple[int, int, int]:
     """(M, K, N), once the operands are known to have a product."""
     (rows, depth), (right_rows, columns) = left.shape, right.shape
     shapes = f"The left matrix is {rows}×{depth} and the right is {right_rows}×{columns}"
@@ -22,7 +22,9 @@ def product_shape(left: Manifest, right: Manifest) -> tuple[int, int, int]:
     return rows, depth, columns
 
 
-def derive_certificate(left: Manifest, right: Manifest, memory: int, io: int, lanes: int) -> dict[str, int]:
+def derive_certificate(
+    left: TensorManifest, right: TensorManifest, memory: int, io: int, lanes: int
+) -> dict[str, int]:
     """The certificate for a budget, an I/O size and a lane count, with its fields in schema order."""
     rows, depth, columns = product_shape(left, right)
     left_bytes, right_bytes, output_bytes = left.byte_length, right.byte_length, 4 * rows * columns
@@ -92,7 +94,7 @@ def derive_certificate(left: Manifest, right: Manifest, memory: int, io: int, la
     }
 
 
-def _check_limits(left: Manifest, right: Manifest, memory: int, io: int, lanes: int) -> None:
+def _check_limits(left: TensorManifest, right: TensorManifest, memory: int, io: int, lanes: int) -> None:
     rows, columns = left.shape[0], right.shape[1]
     most_lanes = min(_MAX_LANES, rows)
     if not 1 <= lanes <= most_lanes:

@@ -1,0 +1,115 @@
+"""The number systems in which a product can be taken, and the settings that choose one."""
+
+import re
+from dataclasses import dataclass
+from math import prod
+from numbers import Integral
+
+from tilewright.arithmetic.elements import I32, I64, U64, ElementType, narrowest_type
+from tilewright.errors import TilewrightError
+
+MAX_MODULUS = 1 << 64
+MAX_EXACT_BITS = 1024
+
+_POWER = r"\d{1,30}(?:\^\d{1,3})?"
+_FORMULA = re.compile(rf"{_POWER}(?:[-+*]{_POWER}){{0,8}}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class NumberSystem:
+    """The integers modulo `modulus`, or with None the true integers.
+
+    A system that `wraps` is a machine word: its values are signed, and overflow is a hazard, not the aim.
+    """
+
+    modulus: int | None
+    wraps: bool = False
+
+    @property
+    def name(self) -> str:
+        """For keys, artifacts and tables: `int32`, `int64`, `exact` or `modulo N`."""
+        if self.modulus is None:
+            return "exact"
+        return f"int{self.modulus.bit_length() - 1}" if self.wraps else f"modulo {self.modulus}"
+
+    @property
+    def wording(self) -> str:
+        """Ends the sentence "The product is taken ..."."""
+        if self.modulus is None:
+            return "in true integers"
+        return f"modulo 2^{self.modulus.bit_length() - 1}" if self.wraps else self.name
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Keywords from which `number_system` makes this one. JSON numbers would lose a modulus's digits."""
+        is_named = self.modulus is None or self.wraps
+        return {"arithmetic": self.name} if is_named else {"modulus": str(self.modulus)}
+
+    @property
+    def dtype(self) -> ElementType | None:
+        """Of operands and results. True integers have none: each matrix has the narrowest that holds it."""
+        if self.modulus is None:
+            return None
+        if self.wraps:
+            return narrowest_type(0, self.modulus // 2 - 1)
+        return I32 if self.modulus <= 1 << 31 else I64 if self.modulus <= 1 << 63 else U64
+
+    def reduce(self, value: int) -> int:
+        """The value that stands for a true integer."""
+        if self.modulus is None:
+            return value
+        least = -self.modulus // 2 if self.wraps else 0
+        return (value - least) % self.modulus + least
+
+
+INT32 = NumberSystem(1 << 32, wraps=True)
+INT64 = NumberSystem(1 << 64, wraps=True)
+EXACT = NumberSystem(None)
+
+_NAMED = {system.name: system for system in (INT32, INT64, EXACT)}
+
+
+def number_system(arithmetic: object = None, modulus: object = None) -> NumberSystem:
+    """The system that the settings of these names choose. None is a setting that was not given."""
+    if modulus is None:
+        if arithmetic is None:
+            return INT32
+        if isinstance(arithmetic, str) and arithmetic in _NAMED:
+            return _NAMED[arithmetic]
+        raise TilewrightError(
+            f"`arithmetic` is {arithmetic!r}. Give int32, int64 or exact, or set `modulus`."
+        )
+    if arithmetic is not None:
+        raise TilewrightError(
+            "`arithmetic` and `modulus` each choose a number system. Give only one of them."
+        )
+    value = _evaluate(modulus) if isinstance(modulus, str) else modulus
+    if not isinstance(value, Integral) or not 2 <= int(value) <= MAX_MODULUS:
+        shown = shown_number(modulus) if isinstance(modulus, int) else repr(modulus)[:80]
+        raise TilewrightError(
+            f"`modulus` is {shown}. Give a whole number from 2 to 2^64, such as 65521 or 2^61-1."
+        )
+    return NumberSystem(int(value))
+
+
+def shown_number(value: object) -> str:
+    """For a message, which has no room for hundreds of digits."""
+    if isinstance(value, int) and value.bit_length() > 200:
+        return f"a number of {value.bit_length():,} bits"
+    return str(value)[:80]
+
+
+def _evaluate(text: str) -> int | None:
+    """A sum of products of powers, such as 2^64-2^32+1 or 15*2^27+1."""
+    formula = re.sub(r"\s*([-+*^])\s*", r"\1", text.strip().replace("**", "^").replace("−", "-"))
+    if not _FORMULA.fullmatch(formula):
+        return None
+    return sum(
+        (-1 if sign == "-" else 1) * prod(map(_power, term.split("*")))
+        for sign, term in re.findall(r"([-+]?)([^-+]+)", formula)
+    )
+
+
+def _power(text: str) -> int:
+    base, _, exponent = text.partition("^")
+    return int(int(base) ** int(exponent or 1))
