@@ -108,14 +108,14 @@ def multiply_peak(threads=1):
     unit, chains, steps = host_unit(), 12, 1 << 22
     code = Function("multiply_peak")
     [values] = code.pointers("values")
-    products = [Variable((values + chain * unit.lanes).load(unit.lanes)) for chain in range(chains)]
-    factor = values.load(unit.lanes)
+    products = [Variable((values + chain * unit.elements).load(unit.elements)) for chain in range(chains)]
+    factor = values.load(unit.elements)
     with code.loop(0, steps):
         for product in products:
             product.value *= factor
     for chain, product in enumerate(products):
-        (values + chain * unit.lanes).store(product.value)
-    run, array = unit.load(code), random_matrix(threads, chains * unit.lanes)
+        (values + chain * unit.elements).store(product.value)
+    run, array = unit.load(code), random_matrix(threads, chains * unit.elements)
     with Team(threads) as team:
         seconds = min(
             timed(lambda: team.run(lambda _, row: run(row.ctypes.data), array))[0] for _ in range(20)

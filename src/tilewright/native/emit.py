@@ -11,8 +11,8 @@ from dataclasses import dataclass
 I16, I32, I64 = "i16", "i32", "i64"
 
 
-def vector_type(lanes: int, element: str = I32) -> str:
-    return f"<{lanes} x {element}>"
+def vector_type(elements: int, element: str = I32) -> str:
+    return f"<{elements} x {element}>"
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,11 @@ class Value:
         return f"{self.type} {self.name}"
 
     @property
-    def lanes(self) -> int:
+    def elements(self) -> int:
         """0 for a scalar."""
         return int(self.type[1:].split()[0]) if self.type.startswith("<") else 0
+
+    lanes = elements
 
     @property
     def element(self) -> str:
@@ -85,11 +87,11 @@ class Value:
         return self.intrinsic("smax", other)
 
     def reduce(self, operation: str) -> "Value":
-        """Combine a vector's lanes with `add` or `or`."""
+        """Combine a vector's elements with `add` or `or`."""
         return self.function.call(self.element, f"llvm.vector.reduce.{operation}.{_mangled(self.type)}", self)
 
     def convert(self, opcode: str, element: str) -> "Value":
-        """`sext`, `zext` or `trunc`, lane by lane."""
+        """`sext`, `zext` or `trunc`, element by element."""
         return self.function.value(self._of(element), f"{opcode} {self} to {self._of(element)}")
 
     def bitcast(self, to: str) -> "Value":
@@ -100,14 +102,14 @@ class Value:
         result = vector_type(len(indices), self.element)
         return self.function.value(result, f"shufflevector {self}, {self.type} poison, {chosen}")
 
-    def broadcast(self, lanes: int) -> "Value":
+    def broadcast(self, elements: int) -> "Value":
         single = vector_type(1, self.type)
         return self.function.value(single, f"insertelement {single} poison, {self}, i32 0").shuffle(
-            [0] * lanes
+            [0] * elements
         )
 
     def _of(self, element: str) -> str:
-        return vector_type(self.lanes, element) if self.lanes else element
+        return vector_type(self.elements, element) if self.elements else element
 
 
 @dataclass(frozen=True)
@@ -126,10 +128,10 @@ class Pointer:
     def of(self, element: str) -> "Pointer":
         return Pointer(self.address, element)
 
-    def load(self, lanes: int = 0, mask: Value | None = None) -> Value:
-        """One element, or a vector. Lanes outside the mask are zero, and their memory is not touched."""
+    def load(self, elements: int = 0, mask: Value | None = None) -> Value:
+        """One element, or a vector. Elements outside the mask are zero, and their memory is not touched."""
         function = self.address.function
-        loaded = vector_type(lanes, self.element) if lanes else self.element
+        loaded = vector_type(elements, self.element) if elements else self.element
         if mask is None:
             return function.value(loaded, f"load {loaded}, {self.address}, align 4")
         arguments = self.address, function.constant(4, I32), mask, function.constant(0, loaded)
@@ -144,7 +146,7 @@ class Pointer:
             function.call("void", f"llvm.masked.store.{_mangled(value.type)}.p0", *arguments)
 
     def add(self, value: Value, mask: Value | None = None) -> None:
-        self.store(self.load(value.lanes, mask) + value, mask)
+        self.store(self.load(value.elements, mask) + value, mask)
 
     def prefetch(self, locality: int = 3) -> None:
         """Hint at a coming read: 3 asks for the nearest cache, 2 for the next. Any address is allowed."""
@@ -187,17 +189,19 @@ class Function:
 
     def constant(self, number: int, of_type: str = I64) -> Value:
         scalar = Value(self, of_type, str(number))
-        return Value(self, of_type, f"splat ({scalar.element} {number})") if scalar.lanes else scalar
+        return Value(self, of_type, f"splat ({scalar.element} {number})") if scalar.elements else scalar
 
     def constants(self, numbers: Sequence[int]) -> Value:
         return Value(self, vector_type(len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
 
-    def zeros(self, lanes: int) -> Value:
-        return self.constant(0, vector_type(lanes))
+    def zeros(self, elements: int) -> Value:
+        return self.constant(0, vector_type(elements))
 
-    def first_lanes(self, count: Value, lanes: int) -> Value:
-        """The mask of a vector's first `count` lanes."""
-        return self.constants(range(lanes)) < count.min(lanes).max(0).convert("trunc", I32).broadcast(lanes)
+    def first_elements(self, count: Value, elements: int) -> Value:
+        """The mask of a vector's first `count` elements."""
+        return self.constants(range(elements)) < count.min(elements).max(0).convert("trunc", I32).broadcast(
+            elements
+        )
 
     def allocate(self, count: int, element: str = I32) -> Pointer:
         """Space on the stack."""
@@ -236,16 +240,16 @@ class Function:
         counter.value = index.binary("add nsw", step)
         self.emit(f"br label %{label}, !llvm.loop !0\n{label}.end:")
 
-    def spans(self, count: Value, lanes: int) -> Iterator[tuple[Value, Value | None]]:
+    def spans(self, count: Value, elements: int) -> Iterator[tuple[Value, Value | None]]:
         """Cover `count` elements with vectors, as (offset, mask).
 
         The caller's loop body is generated twice: for the whole vectors, and with a mask for the rest.
         """
-        whole = count // lanes * lanes
-        with self.loop(0, whole, lanes) as offset:
+        whole = count // elements * elements
+        with self.loop(0, whole, elements) as offset:
             yield offset, None
         with self.when(whole < count):
-            yield whole, self.first_lanes(count - whole, lanes)
+            yield whole, self.first_elements(count - whole, elements)
 
     def definition(self) -> str:
         head = f"define void @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"

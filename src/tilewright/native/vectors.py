@@ -12,12 +12,16 @@ from tilewright.native.llvm import Target, load_cached
 @dataclass(frozen=True)
 class VectorUnit:
     name: str
-    lanes: int  # int32 values in a register
+    elements: int  # int32 values in a register
     registers: int
     register_class: str | None = None  # the inline assembly constraint of such a register
-    pair_multiply: str | None = None  # the intrinsic that multiplies int16 lanes and adds neighbours
+    pair_multiply: str | None = None  # the intrinsic that multiplies int16 elements and adds neighbours
     prefers_pairs: bool = True  # whether 16-bit operands are worth packing in pairs
     target: Target | None = None  # the host, unless a test forces another
+
+    @property
+    def lanes(self) -> int:
+        return self.elements
 
     def load(self, function: Function) -> Callable[..., None]:
         """Compile a function, or fetch it from the cache. Addresses are passed as integers."""

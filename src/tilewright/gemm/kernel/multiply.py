@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.packed import packed_product
 from tilewright.gemm.kernel.strassen import MAX_LEVELS, strassen_levels, term_tables
 from tilewright.gemm.kernel.streaming import (
@@ -22,8 +23,8 @@ from tilewright.native.emit import Function
 from tilewright.native.threads import Team
 from tilewright.native.vectors import VectorUnit, host_unit
 
-# An int32 matrix whose rows are contiguous. The distance between rows is free.
-Matrix = NDArray[np.int32]
+# An integer matrix whose rows are contiguous. The distance between rows is free.
+Matrix = NDArray[Any]
 
 _NARROW_BITS = 15
 _MIN_NARROW_SIDE = 48  # Below this, looking at the values costs more than 16-bit code saves.
@@ -36,7 +37,15 @@ _MAX_VOLUME_PER_TASK = 1 << 37  # Native code cannot be interrupted, so a call l
 class Multiplier:
     """Adds products to matrices, using no memory but one workspace for each lane."""
 
-    def __init__(self, team: Team, workspaces: list[Matrix], unit: VectorUnit | None = None) -> None:
+    def __init__(
+        self,
+        team: Team,
+        workspaces: list[Matrix],
+        unit: VectorUnit | None = None,
+        *,
+        modulus: int | None = None,
+    ) -> None:
+        self._modulus = modulus
         self._team = team
         self._workspaces = workspaces
         self._unit = unit or host_unit()
@@ -50,11 +59,15 @@ class Multiplier:
         """In parallel, because fresh memory is slow the first time that it is touched."""
         lanes = max(1, min(self._team.size, output.size // _MIN_CLEARED_PER_LANE))
         self._team.run(
-            lambda _, part: output[part].fill(0), _output_parts(len(output), output.shape[1], lanes)
+            lambda _, part: output[part].view(np.uint8).fill(0),
+            _output_parts(len(output), output.shape[1], lanes),
         )
 
     def add_product(self, left: Matrix, right: Matrix, output: Matrix) -> None:
-        """output += left·right, modulo 2^32."""
+        """output += left·right, modulo the modulus, or else wrapping at the width of the output."""
+        if self._modulus or not left.dtype == right.dtype == output.dtype == np.int32:
+            _add_plainly(left, right, output, self._modulus)
+            return
         (rows, depth), columns = left.shape, right.shape[1]
         volume = rows * depth * columns
         lanes = useful_lanes(volume, self._team.size)
@@ -136,6 +149,14 @@ class Multiplier:
             scan = _compiled(magnitude_scan, self._unit)
             scan(*matrix.shape, _pitch(matrix), matrix.ctypes.data, bits.ctypes.data)
         return int(bits[0]).bit_length()
+
+
+def _add_plainly(left: Matrix, right: Matrix, output: Matrix, modulus: int | None) -> None:
+    a, b, c = (np.array(to_integers(m.ravel()), object).reshape(m.shape) for m in (left, right, output))
+    size = output.itemsize
+    sums = (c + a @ b) % (modulus or 1 << 8 * size)
+    data = b"".join(value.to_bytes(size, "little") for value in sums.flat)
+    output[...] = np.frombuffer(data, output.dtype).reshape(output.shape)
 
 
 def useful_lanes(volume: int, threads: int) -> int:

@@ -76,7 +76,7 @@ class _TileCode:
     def __init__(self, layout: Layout, output: Operand) -> None:
         self.code = output.code
         self.layout = layout
-        self.lanes = layout.unit.lanes
+        self.elements = layout.unit.elements
         self.output = output
 
     def multiply(self, left: Pointer, right: Pointer, groups: Value, corner: Pointer) -> _Tile:
@@ -102,7 +102,7 @@ class _TileCode:
             )
 
     def _start(self, left: Pointer, right: Pointer) -> _Tile:
-        layout, zeros = self.layout, self.code.zeros(self.lanes)
+        layout, zeros = self.layout, self.code.zeros(self.elements)
         if layout.narrow:
             return [[Variable(zeros) for _ in range(layout.tile_vectors)] for _ in range(layout.tile_rows)]
         column_terms = [zeros - vector for vector in self._right_vectors(right, 0)]
@@ -114,7 +114,9 @@ class _TileCode:
         rows = self.layout.tile_rows
         with self.code.when(number < self.output.count * rows):
             term = number // rows
-            part, _ = self.output.part(term, corner + (number - term * rows) * self.output.pitch, self.lanes)
+            part, _ = self.output.part(
+                term, corner + (number - term * rows) * self.output.pitch, self.elements
+            )
             for offset in range(self.layout.tile_columns - 1, -1, -LINE_WORDS):
                 (part + offset).prefetch(2)
 
@@ -130,15 +132,15 @@ class _TileCode:
                     total.value = self._pinned(total.value + term)
 
     def _left_word(self, left: Pointer, word: int) -> Value:
-        return (left + word).load().broadcast(self.lanes)
+        return (left + word).load().broadcast(self.elements)
 
     def _right_vectors(self, right: Pointer, word: int) -> list[Value]:
         start, width = word * self.layout.tile_columns, self.layout.tile_columns
-        return [(right + offset).load(self.lanes) for offset in range(start, start + width, self.lanes)]
+        return [(right + offset).load(self.elements) for offset in range(start, start + width, self.elements)]
 
     def _pair_product(self, left: Value, right: Value) -> Value:
         if intrinsic := self.layout.unit.pair_multiply:
-            halves = vector_type(2 * self.lanes, I16)
+            halves = vector_type(2 * self.elements, I16)
             return self.code.call(left.type, intrinsic, left.bitcast(halves), right.bitcast(halves))
         return (left << 16 >> 16) * (right << 16 >> 16) + (left >> 16) * (right >> 16)
 
@@ -152,25 +154,25 @@ class _TileCode:
 
     def _add_whole(self, tile: _Tile, corner: Pointer) -> None:
         with self.code.loop(0, self.output.count) as term:
-            part, sign = self.output.part(term, corner, self.lanes)
+            part, sign = self.output.part(term, corner, self.elements)
             # All loads come first: rows a power of two apart look to the processor like the same address.
             updates = []
             for row, sums in enumerate(tile):
                 for vector, total in enumerate(sums):
-                    place = part + (self.output.pitch * row + vector * self.lanes)
-                    updates.append((place, place.load(self.lanes) + total.value * sign))
+                    place = part + (self.output.pitch * row + vector * self.elements)
+                    updates.append((place, place.load(self.elements) + total.value * sign))
             for place, value in updates:
                 place.store(value)
 
     def _add_edge(self, tile: _Tile, corner: Pointer, rows: Value, columns: Value) -> None:
-        code, lanes, width = self.code, self.lanes, self.layout.tile_columns
+        code, elements, width = self.code, self.elements, self.layout.tile_columns
         spilled = code.allocate(self.layout.tile_rows * width)
         for index, total in enumerate(total for sums in tile for total in sums):
-            (spilled + index * lanes).store(total.value)
+            (spilled + index * elements).store(total.value)
         with code.loop(0, self.output.count) as term, code.loop(0, rows) as row:
-            part, sign = self.output.part(term, corner + row * self.output.pitch, lanes)
-            for offset, mask in code.spans(columns, lanes):
-                (part + offset).add((spilled + (row * width + offset)).load(lanes) * sign, mask)
+            part, sign = self.output.part(term, corner + row * self.output.pitch, elements)
+            for offset, mask in code.spans(columns, elements):
+                (part + offset).add((spilled + (row * width + offset)).load(elements) * sign, mask)
 
 
 def _even_share(size: Value, most_units: Value, unit: int) -> Value:

@@ -36,7 +36,7 @@ class Layout:
 
     @property
     def tile_columns(self) -> int:
-        return self.tile_vectors * self.unit.lanes
+        return self.tile_vectors * self.unit.elements
 
     @property
     def step_words(self) -> int:
@@ -45,7 +45,7 @@ class Layout:
 
     @property
     def group_depth(self) -> int:
-        return max(8, self.unit.lanes)
+        return max(8, self.unit.elements)
 
     @property
     def group_words(self) -> int:
@@ -82,18 +82,18 @@ class Operand:
     def at(self, row: Value, column: Value) -> Pointer:
         return self._start + (row * self.pitch + column)
 
-    def part(self, term: Value, place: Pointer, lanes: int) -> tuple[Pointer, Value]:
+    def part(self, term: Value, place: Pointer, elements: int) -> tuple[Pointer, Value]:
         """The same place in one of the parts, and that part's sign."""
-        return place + (self._offsets + term).load(), (self._signs + term).load().broadcast(lanes)
+        return place + (self._offsets + term).load(), (self._signs + term).load().broadcast(elements)
 
-    def summed(self, place: Pointer, loads: _Loads, lanes: int, rows_ahead: int) -> list[Value]:
+    def summed(self, place: Pointer, loads: _Loads, elements: int, rows_ahead: int) -> list[Value]:
         """The signed sum over the parts of the vector at each (offset, mask) from `place`."""
-        sums = [Variable(self.code.zeros(lanes)) for _ in loads]
+        sums = [Variable(self.code.zeros(elements)) for _ in loads]
         with self.code.loop(0, self.count) as term:
-            source, sign = self.part(term, place, lanes)
+            source, sign = self.part(term, place, elements)
             for index, (total, (offset, mask)) in enumerate(zip(sums, loads, strict=True)):
-                total.value += (source + offset).load(lanes, mask) * sign
-                if index * lanes % LINE_WORDS == 0:
+                total.value += (source + offset).load(elements, mask) * sign
+                if index * elements % LINE_WORDS == 0:
                     (source + offset + self.pitch * rows_ahead).prefetch(2)
         return [total.value for total in sums]
 
@@ -101,7 +101,7 @@ class Operand:
 def pack_left(
     layout: Layout, left: Operand, source: Pointer, rows: Value, depth: Value, panels: Pointer
 ) -> None:
-    code, lanes, group = left.code, layout.unit.lanes, layout.group_depth
+    code, elements, group = left.code, layout.unit.elements, layout.group_depth
     whole = depth // _LEFT_SPAN * _LEFT_SPAN
     with code.loop(0, rows) as row:
         number = row // layout.tile_rows
@@ -110,12 +110,12 @@ def pack_left(
             row - number * layout.tile_rows,
         )
         packed = (panel + LINE_WORDS).of(I16 if layout.narrow else I32) + row_in_panel * group
-        pair_products = Variable(code.zeros(lanes))
+        pair_products = Variable(code.zeros(elements))
 
         def pack(k: Value, masks: Sequence[Value | None]) -> None:
-            offsets = range(0, lanes * len(masks), lanes)
+            offsets = range(0, elements * len(masks), elements)
             sums = left.summed(
-                source + (row * left.pitch + k), list(zip(offsets, masks, strict=True)), lanes, 1
+                source + (row * left.pitch + k), list(zip(offsets, masks, strict=True)), elements, 1
             )
             for offset, vector in zip(offsets, sums, strict=True):
                 place = (
@@ -127,32 +127,34 @@ def pack_left(
                     place.store(vector.convert("trunc", I16))
                 else:
                     place.store(vector)
-                    pair_products.value += vector * vector.shuffle([lane ^ 1 for lane in range(lanes)])
+                    pair_products.value += vector * vector.shuffle([index ^ 1 for index in range(elements)])
 
         with code.loop(0, whole, _LEFT_SPAN) as k:
-            pack(k, [None] * (_LEFT_SPAN // lanes))
+            pack(k, [None] * (_LEFT_SPAN // elements))
         with code.loop(whole, depth, group) as k:
-            pack(k, [code.first_lanes(depth - k - offset, lanes) for offset in range(0, group, lanes)])
+            pack(
+                k, [code.first_elements(depth - k - offset, elements) for offset in range(0, group, elements)]
+            )
         if not layout.narrow:
-            (panel + row_in_panel).store(pair_products.value.shuffle(range(0, lanes, 2)).reduce("add"))
+            (panel + row_in_panel).store(pair_products.value.shuffle(range(0, elements, 2)).reduce("add"))
 
 
 def pack_right(
     layout: Layout, right: Operand, source: Pointer, depth: Value, columns: Value, panels: Pointer
 ) -> None:
-    code, lanes, width = right.code, layout.unit.lanes, layout.tile_columns
-    offsets = range(0, width, lanes)
+    code, elements, width = right.code, layout.unit.elements, layout.tile_columns
+    offsets = range(0, width, elements)
     places = [*offsets, *(right.pitch + offset for offset in offsets)]
     panel_words = layout.right_panel_words(depth)
     with code.loop(0, columns, width) as column:
         for offset in offsets:
-            (panels + column // width * panel_words + offset).store(code.zeros(lanes))
+            (panels + column // width * panel_words + offset).store(code.zeros(elements))
     with code.loop(0, layout.groups(depth) * layout.group_depth, 2) as k:
         step = (k // 2 * layout.step_words + 1) * width
 
         def pack(column: Value, masks: Sequence[Value | None]) -> None:
             loads = list(zip(places, masks, strict=True))
-            sums = right.summed(source + (k * right.pitch + column), loads, lanes, _PREFETCHED_RIGHT_ROWS)
+            sums = right.summed(source + (k * right.pitch + column), loads, elements, _PREFETCHED_RIGHT_ROWS)
             panel = panels + column // width * panel_words
             for offset, even, odd in zip(offsets, sums, sums[len(offsets) :], strict=False):
                 if layout.narrow:
@@ -169,5 +171,9 @@ def pack_right(
         with code.loop(whole, columns, width) as column:
             pack(
                 column,
-                [code.first_lanes(end - column - offset, lanes) for end in lengths for offset in offsets],
+                [
+                    code.first_elements(end - column - offset, elements)
+                    for end in lengths
+                    for offset in offsets
+                ],
             )

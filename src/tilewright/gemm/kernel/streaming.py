@@ -12,7 +12,7 @@ _SUMS_IN_REGISTERS = 12
 
 def few_rows_product(unit: VectorUnit, rows: int) -> Function:
     """Adds multiples of several right rows at a time to a strip of the output that stays in cache."""
-    code, lanes = Function("few_rows_product"), unit.lanes
+    code, elements = Function("few_rows_product"), unit.elements
     depth, columns = code.integers("depth columns")
     left, right, output = code.pointers("left right output")
     left_pitch, right_pitch, output_pitch = code.integers("left_pitch right_pitch output_pitch")
@@ -24,13 +24,16 @@ def few_rows_product(unit: VectorUnit, rows: int) -> Function:
             with code.loop(start, stop, step) as k:
                 sources = [right + ((k + ahead) * right_pitch + strip) for ahead in range(step)]
                 factors = [
-                    [(left + (left_pitch * row + k + ahead)).load().broadcast(lanes) for ahead in range(step)]
+                    [
+                        (left + (left_pitch * row + k + ahead)).load().broadcast(elements)
+                        for ahead in range(step)
+                    ]
                     for row in range(rows)
                 ]
-                for offset, mask in code.spans(width, lanes):
+                for offset, mask in code.spans(width, elements):
                     for source in sources:
                         (source + offset + _PREFETCHED_WORDS).prefetch()
-                    vectors = [(source + offset).load(lanes, mask) for source in sources]
+                    vectors = [(source + offset).load(elements, mask) for source in sources]
                     for row in range(rows):
                         first, *rest = (a * b for a, b in zip(factors[row], vectors, strict=True))
                         (output + (output_pitch * row + strip + offset)).add(sum(rest, first), mask)
@@ -42,7 +45,7 @@ def few_columns_product(unit: VectorUnit, columns: int) -> Function:
 
     It reads several bands of rows side by side: long separate streams are what memory delivers fastest.
     """
-    code, lanes = Function("few_columns_product"), unit.lanes
+    code, elements = Function("few_columns_product"), unit.elements
     rows, depth = code.integers("rows depth")
     left, right, output = code.pointers("left right output")
     left_pitch, right_pitch, output_pitch = code.integers("left_pitch right_pitch output_pitch")
@@ -51,17 +54,17 @@ def few_columns_product(unit: VectorUnit, columns: int) -> Function:
     for start, stop, count in ((code.constant(0), band_rows, bands), (band_rows * bands, rows, 1)):
         with code.loop(start, stop) as first:
             sums = {
-                first + band_rows * band: [Variable(code.zeros(lanes)) for _ in range(columns)]
+                first + band_rows * band: [Variable(code.zeros(elements)) for _ in range(columns)]
                 for band in range(count)
             }
-            for k, mask in code.spans(depth, lanes):
+            for k, mask in code.spans(depth, elements):
                 vectors = [
-                    (right + (right_pitch * column + k)).load(lanes, mask) for column in range(columns)
+                    (right + (right_pitch * column + k)).load(elements, mask) for column in range(columns)
                 ]
                 for row, totals in sums.items():
                     source = left + (row * left_pitch + k)
                     (source + _PREFETCHED_WORDS).prefetch()
-                    values = source.load(lanes, mask)
+                    values = source.load(elements, mask)
                     for total, vector in zip(totals, vectors, strict=True):
                         total.value += values * vector
             for row, totals in sums.items():
@@ -72,13 +75,13 @@ def few_columns_product(unit: VectorUnit, columns: int) -> Function:
 
 def magnitude_scan(unit: VectorUnit) -> Function:
     """ORs every x, or ~x where x is negative, into `result`. It stops once that passes 15 bits."""
-    code, lanes = Function("magnitude_scan"), unit.lanes
+    code, elements = Function("magnitude_scan"), unit.elements
     rows, columns, pitch = code.integers("rows columns pitch")
     matrix, result = code.pointers("matrix result")
     with code.loop(0, rows) as row, code.when(result.load() < 1 << 15):
-        bits = Variable(code.zeros(lanes))
-        for column, mask in code.spans(columns, lanes):
-            values = (matrix + (row * pitch + column)).load(lanes, mask)
+        bits = Variable(code.zeros(elements))
+        for column, mask in code.spans(columns, elements):
+            values = (matrix + (row * pitch + column)).load(elements, mask)
             bits.value |= values ^ (values >> 31)
         result.store(result.load() | bits.value.reduce("or"))
     return code
