@@ -1,0 +1,44 @@
+"""Verdicts that one process leaves for another: a shard's for the stage, and a leg's for after a kill."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from tilewright.replay.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Where the notes go. `key` changes whenever the settings or the code do, and `write` saves JSON."""
+
+    folder: Path
+    key: str
+    shards: int
+    write: Callable[[Path, dict[str, Any]], None]
+
+    def save(self, name: str, about: list[Any], verdicts: list[Verdict]) -> None:
+        self.write(self.folder / name, self._sealed(about, verdicts))
+
+    def load(self, name: str, about: list[Any]) -> list[Verdict]:
+        """What an earlier process found, unless its note is damaged or is about something else."""
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            note = json.loads((self.folder / name).read_bytes())
+            verdicts = [Verdict.from_json(entry) for entry in note["verdicts"]]
+            if note == self._sealed(about, verdicts):
+                return verdicts
+        return []
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+    def _sealed(self, about: list[Any], verdicts: list[Verdict]) -> dict[str, Any]:
+        content = {
+            "about": [self.key, self.shards, *about],
+            "verdicts": [verdict.as_json() for verdict in verdicts],
+        }
+        return content | {"seal": blake3(json.dumps(content, sort_keys=True).encode()).hexdigest()}

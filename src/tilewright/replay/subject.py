@@ -1,0 +1,87 @@
+"""What is to be checked, and with what means."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tilewright.arithmetic.expression import Expression
+from tilewright.arithmetic.layer import Layer
+from tilewright.errors import TilewrightError
+from tilewright.store.tensors import Tensor
+
+Method = Literal["replay", "probabilistic"]
+
+
+@dataclass(frozen=True)
+class Resources:
+    """`scratch` is a folder for files that have no name, and so go when the process does."""
+
+    memory: int
+    threads: int
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An expression, and what is said to be its value: the sums, the requantized values, or both.
+
+    When the result is someone's claim, `claim_name` is what messages call it. `reduced` names the inputs
+    that were unsigned words too large for the signed ones: left, right, left_zero, right_zero or bias.
+    """
+
+    expression: Expression
+    sums: Tensor | None
+    requantized: Tensor | None = None
+    method: Method = "replay"
+    claim_name: str | None = None
+    reduced: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.requantized and not self.layer.requantize:
+            raise ValueError("the expression has no requantized values")
+        if not (self._has_right_shape(self.result) or self.has_transposed_shape):
+            raise self.shape_error()
+
+    @property
+    def layer(self) -> Layer:
+        return self.expression.layer or Layer()
+
+    @property
+    def result(self) -> Tensor:
+        """The last of the tensors, which is the one that a claim means."""
+        result = self.requantized or self.sums
+        if result is None:
+            raise ValueError("there is nothing to check")
+        return result
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Positions count the rows of a stack's matrices one below another."""
+        return self.expression.stacking.stacked_shape
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        tensors = self.expression.left, self.expression.right, self.sums, self.requantized
+        return tuple(tensor.root for tensor in tensors if tensor)
+
+    @property
+    def has_transposed_shape(self) -> bool:
+        stacking = self.expression.stacking
+        return (
+            self.claim_name is not None
+            and not self._has_right_shape(self.result)
+            and self.result.shape == (stacking.count * stacking.columns, stacking.rows)
+        )
+
+    def shape_error(self) -> TilewrightError:
+        stacking = self.expression.stacking
+        place = f"{self.claim_name}: " if self.claim_name else ""
+        found, expected = ("×".join(map(str, shape)) for shape in (self.result.shape, self.shape))
+        return TilewrightError(
+            f"{place}A {stacking.rows}×{stacking.depth} matrix times a {stacking.depth}×{stacking.columns} "
+            f"matrix cannot be {found}; the product is {expected}. "
+            "Check the files' order, and whether one is transposed."
+        )
+
+    def _has_right_shape(self, tensor: Tensor) -> bool:
+        return tensor.shape in (self.shape, self.expression.stacking.stored_shape)

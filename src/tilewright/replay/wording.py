@@ -1,0 +1,24 @@
+"""What replay.json says, in words. Only a replay is ever called one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def assurance(document: Mapping[str, Any]) -> str:
+    """How far a verified product can be trusted."""
+    if document.get("method") == "probabilistic":
+        return "passed a probabilistic check (a wrong product passes with probability at most 2^-64)"
+    return "every element verified"
+
+
+def wrap_warning(document: Mapping[str, Any]) -> str | None:
+    if not document.get("wrapped"):
+        return None
+    first = document["first_wrapped"]
+    # An int64 sum wraps only from beyond int64, so a smaller one was taken in int32.
+    may_fit = -(1 << 63) <= first["true_value"] < 1 << 63
+    return (
+        f"Sums wrapped: at row {first['row']}, column {first['column']} the true sum is "
+        f"{first['true_value']}, which became {first['value']}. Set `arithmetic: exact` (--arithmetic exact) "
+        "for the true integers" + (", or `arithmetic: int64` if 64 bits are enough." if may_fit else ".")
+    )
