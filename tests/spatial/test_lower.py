@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from dataclasses import replace
 from itertools import product
 from random import Random
@@ -10,6 +11,7 @@ from support import spatial_oracle as oracle
 from tilewright import schemas
 from tilewright.errors import TilewrightError
 from tilewright.spatial.api import load_program, program_bytes, score_program
+from tilewright.spatial.build import tape_order
 from tilewright.spatial.build.blocking import Blocking, region_loads
 from tilewright.spatial.build.lower import (
     TooLargeError,
@@ -20,7 +22,8 @@ from tilewright.spatial.build.lower import (
     product_tape,
 )
 from tilewright.spatial.optimize.place import place
-from tilewright.spatial.run.execute import execute
+from tilewright.spatial.run import bytecode
+from tilewright.spatial.run.execute import execute, stream
 
 
 def operands(m, k, n):
@@ -144,3 +147,26 @@ def test_wrong_operands_and_foreign_programs_are_refused():
     for tape in (None, stated | {"input": stated["input"][:1] * 2}, stated | {"output": {"block": [0, 0]}}):
         with pytest.raises(TilewrightError, match="does not state the tape order"):
             product_tape(replace(program, metadata={"tape": tape}), left, right)
+
+
+@pytest.mark.parametrize("shape", [(1, 300_007, 1), (200_003, 1, 2), (2, 1, 200_003), (211, 307, 199)])
+def test_a_streamed_product_holds_one_operand_and_neither_tape(monkeypatch, shape):
+    monkeypatch.setattr(bytecode, "SLICE_INSTRUCTIONS", 5000)
+    monkeypatch.setattr(tape_order, "_PIECE_WORDS", 1000)
+    program = lower_product(*shape)
+    matrices = dict(zip(("left", "right"), operands(*shape), strict=True))
+    expected = matrices["left"] @ matrices["right"]
+
+    def sends(matrix):
+        tape = tape_order.tape_pieces(program, lambda name: matrices[name].copy())
+        return tape_order.is_product(program, stream(program, tape), matrix)
+
+    assert sends(expected)
+    expected[-1, -1] ^= 1
+    tracemalloc.start()
+    try:
+        assert not sends(expected)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * program.words + max(matrix.nbytes for matrix in matrices.values()) + 500_000

@@ -1,6 +1,6 @@
 """The order in which a lowered product's matrices lie on its tapes, as its metadata states it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.program.model import Program
+from tilewright.spatial.run.pieces import WordReader, Words
 
 _VERSION = "tilewright.product-tape/1"
 _RULE = (
     "Each matrix is transposed if it says so, then cut into blocks of the given rows and columns, smaller at "
     "the far edges. Blocks follow each other row by row, and so do the words of a block."
 )
-_CHUNK_WORDS = 1 << 15
+_PIECE_WORDS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -35,25 +36,28 @@ class Section:
     def document(self) -> dict[str, Any]:
         return vars(self) | {"shape": list(self.shape), "block": list(self.block)}
 
-    def pair(self, matrix: NDArray[Any], tape: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Views of the same elements in the matrix and on its stretch of tape, a few bands at a time."""
+    def views(self, matrix: NDArray[Any]) -> Iterator[NDArray[Any]]:
+        """Small parts of the matrix, whose elements in turn are the words of its stretch of tape."""
         if not self.words:
             return
         matrix = matrix.T if self.transposed else matrix
         rows, columns = matrix.shape
-        height = min(self.block[0], rows)
-        width = columns if height == 1 else min(self.block[1], columns)
-        whole_rows, whole_columns = rows - rows % height, columns - columns % width
-        # A few dozen rows at least, so that a transposition uses whole cache lines.
-        step = height * -(-max(32, _CHUNK_WORDS // columns) // height)
-        edges = sorted({*range(0, whole_rows, step), whole_rows, rows})
-        for top, bottom in pairwise(edges):
+        height, width = min(self.block[0], rows), min(self.block[1], columns)
+        if height == 1 or width == columns:
+            height = width = 1
+        # Whole bands at a time where they are short and have no ragged block.
+        bands = max(1, _PIECE_WORDS // (height * columns)) if columns % width == 0 else 1
+        for top, bottom in _stretches(rows, height, bands):
             tall = min(height, bottom - top)
-            bands = tape[top * columns : bottom * columns].reshape(-1, tall * columns)
-            for left, right, wide in ((0, whole_columns, width), (whole_columns, columns, columns % width)):
-                if wide:
-                    blocks = matrix[top:bottom, left:right].reshape(len(bands), tall, -1, wide).swapaxes(1, 2)
-                    yield blocks, bands[:, left * tall : right * tall].reshape(blocks.shape)
+            for left, right in _stretches(columns, width, max(1, _PIECE_WORDS // (tall * width))):
+                shape = ((bottom - top) // tall, tall, -1, min(width, right - left))
+                yield matrix[top:bottom, left:right].reshape(shape).swapaxes(1, 2)
+
+
+def _stretches(extent: int, size: int, blocks: int) -> Iterator[tuple[int, int]]:
+    """Starts and ends of so many whole blocks at a time, and of the ragged one alone."""
+    whole = extent - extent % size
+    return pairwise(sorted({*range(0, whole, size * blocks), whole, extent}))
 
 
 def describe_tapes(first: Section, second: Section, output: Section) -> dict[str, Any]:
@@ -66,35 +70,50 @@ def describe_tapes(first: Section, second: Section, output: Section) -> dict[str
     }
 
 
-def product_tape(program: Program, left: NDArray[np.int32], right: NDArray[np.int32]) -> NDArray[np.uint32]:
-    """The input tape of a lowered product, given its operands."""
+def tape_pieces(program: Program, load: Callable[[str], NDArray[np.int32]]) -> Iterator[Words]:
+    """The input tape of a lowered product. It holds one operand at a time, as `load` gives it by name."""
     inputs, _ = _read_sections(program)
-    operands = {"left": left, "right": right}
     for section in inputs:
-        if (shape := operands[section.matrix].shape) != section.shape:
-            raise TilewrightError(
-                f"{program.name}: takes a {section.matrix} matrix of {section.shape[0]}×{section.shape[1]}, "
-                f"not {'×'.join(map(str, shape))}. Give the operands that it was lowered for."
-            )
-    tape = np.empty(program.input_words, np.int32)
-    for section, stretch in zip(inputs, np.split(tape, [inputs[0].words]), strict=True):
-        for elements, words in section.pair(operands[section.matrix], stretch):
-            # Gathering in the source's own order first keeps a transposition within the cache.
-            np.copyto(words, elements.copy("K") if section.transposed else elements, casting="safe")
-    return tape.view(np.uint32)
+        yield from _pieces_of(section, load(section.matrix), program.name)
 
 
-def product_from_output(program: Program, words: NDArray[np.uint32]) -> NDArray[np.int32]:
+def _pieces_of(section: Section, matrix: NDArray[np.int32], name: str) -> Iterator[Words]:
+    if matrix.shape != section.shape:
+        raise TilewrightError(
+            f"{name}: takes a {section.matrix} matrix of {section.shape[0]}×{section.shape[1]}, "
+            f"not {'×'.join(map(str, matrix.shape))}. Give the operands that it was lowered for."
+        )
+    for view in section.views(matrix):
+        # Gathering in the source's own order first keeps a transposition within the cache.
+        yield view.astype(np.int32, "K", casting="safe").ravel().view(np.uint32)
+
+
+def product_tape(program: Program, left: NDArray[np.int32], right: NDArray[np.int32]) -> Words:
+    """The whole input tape of a lowered product, given its operands."""
+    pieces = tape_pieces(program, {"left": left, "right": right}.__getitem__)
+    return WordReader(pieces).take(program.input_words + 1)
+
+
+def product_from_output(program: Program, words: Words) -> NDArray[np.int32]:
     """The M×N product in the words that a lowered product sent."""
     _, section = _read_sections(program)
     if words.shape != (section.words,):
         raise TilewrightError(
             f"{program.name}: sends {section.words:,} words, not {words.size:,}. Give its whole output."
         )
-    product = np.empty(section.shape, np.int32)
-    for elements, sent in section.pair(product, words.view(np.int32)):
-        elements[...] = sent
+    product, sent = np.empty(section.shape, np.int32), WordReader([words])
+    for view in section.views(product):
+        view[...] = sent.take(view.size).view(np.int32).reshape(view.shape)
     return product
+
+
+def is_product(program: Program, output: Iterable[Words], product: NDArray[np.int32]) -> bool:
+    """Whether the output of a lowered product, in pieces, is this matrix."""
+    _, section = _read_sections(program)
+    sent = WordReader(output)
+    return product.shape == section.shape and all(
+        np.array_equal(sent.take(view.size).view(np.int32), view.ravel()) for view in section.views(product)
+    )
 
 
 def _read_sections(program: Program) -> tuple[list[Section], Section]:

@@ -29,8 +29,8 @@ NEXT, CALL, HALT = range(len(VARIANTS), len(VARIANTS) + 3)
 # The state of a run is an array of 64-bit integers, with the loop counters last.
 NEXT_RECORD, EXECUTED, RECEIVED, SENT, COUNTERS = range(5)
 
-# The most instructions in one call of compiled code, which cannot be interrupted.
-SLICE_INSTRUCTIONS = 1 << 27
+# The most instructions in one call of compiled code, which cannot wait for its tape or be interrupted.
+SLICE_INSTRUCTIONS = 1 << 22
 HOT_EXECUTIONS = 100_000
 _MOST_KERNEL_NODES = 200
 _OPCODES = {variant: index for index, variant in enumerate(VARIANTS)}

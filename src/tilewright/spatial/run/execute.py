@@ -1,9 +1,9 @@
 """Running a program on a tape, bit for bit."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
@@ -12,6 +12,7 @@ from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.compiler import CompiledKernels
 from tilewright.spatial.run.interpreter import load_interpreter
+from tilewright.spatial.run.pieces import WordReader, Words
 from tilewright.spatial.run.tape import MAX_TAPE_WORDS, as_words
 
 MAX_EXECUTED_INSTRUCTIONS = 10**13
@@ -21,13 +22,13 @@ MAX_EXECUTED_INSTRUCTIONS = 10**13
 class Execution:
     """The words sent, and each region's words at the end. A word that was never written shows as 0."""
 
-    output: NDArray[np.uint32]
-    regions: dict[str, NDArray[np.uint32]]
+    output: Words
+    regions: dict[str, Words]
 
 
 def execute(
     program: Program,
-    tape: NDArray[np.uint32],
+    tape: Words,
     name: str = "tape",
     *,
     progress: Progress = no_progress,
@@ -40,20 +41,46 @@ def execute(
     """
     tape = as_words(tape, name)
     _check_runnable(program, len(tape), name)
+    memory = np.zeros(program.words, np.uint32)
+    sent = WordReader(_run(program, memory, [tape], progress, hot_executions))
+    # Asking for a word too many runs the program to its end.
+    output = sent.take(program.output_words + 1)
+    positions = program.positions()
+    return Execution(output, {key: memory[positions[key] :][:words] for key, words in program.regions})
+
+
+def stream(program: Program, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
+    """As `execute`, for a whole tape that comes in pieces. Each piece of output lasts until the next."""
+    _check_runnable(program, program.input_words, "tape")
+    return _run(program, np.zeros(program.words, np.uint32), tape, progress, bytecode.HOT_EXECUTIONS)
+
+
+def _run(
+    program: Program, memory: Words, tape: Iterable[Words], progress: Progress, hot_executions: int
+) -> Iterator[Words]:
     code = bytecode.assemble(program, hot_executions)
     kernels = CompiledKernels(code.kernels, program.arithmetic)
     interpret = load_interpreter(program.arithmetic)
     table = np.array(code.table, np.int64)
     state = np.zeros(bytecode.COUNTERS + MAX_LOOP_DEPTH + 1, np.int64)
-    memory, output = np.zeros(program.words, np.uint32), np.empty(program.output_words, np.uint32)
-    arrays = [array.ctypes.data for array in (state, memory, tape, output)]
-    # Coming back to Python between slices lets Ctrl-C through.
+    # A slice ends at the first loop's end past its length, so after one more kernel or the text at most.
+    reach = 2 * bytecode.SLICE_INSTRUCTIONS + program.work.nodes
+    reader, unread = WordReader(tape), program.input_words
+    window = np.empty(min(reach + reach // 2, unread), np.uint32)
+    output = np.empty(min(reach, program.output_words), np.uint32)
+    state[bytecode.RECEIVED] = len(window)
+    arrays = [array.ctypes.data for array in (state, memory, window, output)]
+    # Coming back to Python between slices also lets Ctrl-C through.
     while table[state[bytecode.NEXT_RECORD]] != bytecode.HALT:
+        if unread and (kept := len(window) - int(state[bytecode.RECEIVED])) < reach:
+            window[:kept] = window[len(window) - kept :]
+            unread -= len(reader.fill(window[kept:]))
+            state[bytecode.RECEIVED] = 0
+        state[bytecode.SENT] = 0
         pause = int(state[bytecode.EXECUTED]) + bytecode.SLICE_INSTRUCTIONS
         interpret(table.ctypes.data, kernels.addresses, *arrays, pause)
         progress(int(state[bytecode.EXECUTED]), program.instruction_count)
-    positions = program.positions()
-    return Execution(output, {key: memory[positions[key] :][:words] for key, words in program.regions})
+        yield output[: state[bytecode.SENT]]
 
 
 def _check_runnable(program: Program, tape_words: int, name: str) -> None:
