@@ -133,3 +133,17 @@ def test_stacks_pair_as_in_numpy(left, right):
 def test_shapes_with_no_product_are_refused(left, right):
     with pytest.raises(TilewrightError, match="The left matrix is"):
         Stacking.of(left, right)
+
+
+@pytest.mark.parametrize("modulus", [2, 251, 2**31, 2**32, 2**63, 2**64 - 59, 2**64])
+def test_residues_add(modulus):
+    system = NumberSystem(modulus)
+    values = np.array([0, 1, modulus // 2, modulus - 2, modulus - 1], object)
+    elements = convert(values, system.dtype)
+    assert system.add(elements[:, None], elements).tolist() == ((values[:, None] + values) % modulus).tolist()
+
+
+def test_carries_run_through_wide_elements():
+    values = np.array([0, 1, -1, 2**64 - 1, 2**128 - 1, -(2**128), 3**100, -(3**100)], object)
+    elements = convert(values, np.dtype("V24"))
+    assert to_integers(EXACT.add(elements[:, None], elements)) == (values[:, None] + values).ravel().tolist()

@@ -60,6 +60,18 @@ def convert(values: Elements, dtype: ElementType) -> Elements:
     return converted
 
 
+def add_wrapping(first: Elements, second: Elements) -> Elements:
+    """A new array of sums, which wrap at the width of the elements."""
+    if not is_wide(first.dtype):
+        return np.asarray(first + second)
+    sums = words_of(first) + words_of(second)
+    carries = sums < words_of(first)
+    for index in range(1, sums.shape[-1]):
+        sums[..., index] += carries[..., index - 1]
+        carries[..., index] |= sums[..., index] < carries[..., index - 1]
+    return sums.view(first.dtype)[..., 0]
+
+
 def value_range(values: Elements) -> tuple[int, int]:
     """The least and the greatest of one or more integers."""
     if not is_wide(values.dtype):

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from math import prod
 from numbers import Integral
 
-from tilewright.arithmetic.elements import I32, I64, U64, ElementType, narrowest_type
+import numpy as np
+
+from tilewright.arithmetic.elements import I32, I64, U64, Elements, ElementType, add_wrapping, narrowest_type
 from tilewright.errors import TilewrightError
 
 MAX_MODULUS = 1 << 64
@@ -60,6 +62,17 @@ class NumberSystem:
             return value
         least = -self.modulus // 2 if self.wraps else 0
         return (value - least) % self.modulus + least
+
+    def add(self, first: Elements, second: Elements) -> Elements:
+        """A new array of sums. Both have one dtype, which for true integers must hold the sums too."""
+        if self.modulus is None or self.wraps or self.modulus == MAX_MODULUS:
+            return add_wrapping(first, second)
+        unsigned = np.dtype(f"<u{first.itemsize}")
+        # Subtracting the complement cannot overflow, as adding could.
+        complement = self.modulus - second.view(unsigned)
+        sums: Elements = first.view(unsigned) - complement
+        sums += (first.view(unsigned) < complement) * unsigned.type(self.modulus)
+        return sums.view(first.dtype)
 
 
 INT32 = NumberSystem(1 << 32, wraps=True)

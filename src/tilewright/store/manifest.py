@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -39,6 +39,14 @@ _CHUNK_DIGEST = re.compile(rb'"digest":"([0-9a-f]{64})"')
 
 def chunk_digest(data: bytes | memoryview) -> str:
     return blake3(_CHUNK_DOMAIN).update(data).hexdigest()
+
+
+@cache
+def zero_chunk_digest(length: int) -> str:
+    hasher = blake3(_CHUNK_DOMAIN)
+    for start in range(0, length, _READ_BYTES):
+        hasher.update(bytes(min(_READ_BYTES, length - start)))
+    return hasher.hexdigest()
 
 
 def compact_json(value: Any) -> bytes:

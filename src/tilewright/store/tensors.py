@@ -1,5 +1,6 @@
 """The content-addressed store of matrices. No byte leaves it without its digest having been checked."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -18,8 +19,11 @@ from tilewright.store.manifest import (
     chunk_digest,
     read_manifest,
     usual_chunk_bytes,
+    zero_chunk_digest,
 )
+from tilewright.store.packing import pack, unpack
 
+_PACKED_SUFFIX = ".packed"
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
@@ -46,6 +50,10 @@ class Tensor(TensorManifest):
         vars(view)["root"] = self.root
         return view
 
+    def is_zero_chunk(self, index: int) -> bool:
+        """Known from the digest, with no reading."""
+        return self.chunk_digests[index] == zero_chunk_digest(self.chunk_length(index))
+
     def read_chunk(self, index: int, buffer: memoryview) -> memoryview:
         """Read a chunk into the start of a byte buffer, authenticate it and return that part."""
         digest = self.chunk_digests[index]
@@ -53,11 +61,14 @@ class Tensor(TensorManifest):
         chunk = buffer[: self.chunk_length(index)]
         try:
             with open_regular(path) as file:
-                whole = file.readinto(chunk) == len(chunk) and not file.read(1)
+                if path.suffix == _PACKED_SUFFIX:
+                    whole = unpack(file, chunk)
+                else:
+                    whole = file.readinto(chunk) == len(chunk) and not file.read(1)
         except OSError as error:
             raise DamagedTensorError(self.root, path, f"cannot be read ({error.strerror})") from None
         if not whole:
-            raise DamagedTensorError(self.root, path, f"is not {len(chunk)} bytes long")
+            raise DamagedTensorError(self.root, path, f"does not hold {len(chunk)} bytes of values")
         if chunk_digest(chunk) != digest:
             raise DamagedTensorError(self.root, path, "does not match its digest")
         return chunk
@@ -81,6 +92,13 @@ class Store:
     directory: Path
 
     def chunk_path(self, digest: str) -> Path:
+        """The file that a chunk is read from: the plain one, unless there is only a packed one."""
+        path = self._plain_path(digest)
+        if os.path.lexists(path) or not os.path.lexists(packed := path.with_suffix(_PACKED_SUFFIX)):
+            return path
+        return packed
+
+    def _plain_path(self, digest: str) -> Path:
         return self.directory / f"chunks/{digest[:2]}/{digest}.bin"
 
     def manifest_path(self, root: str) -> Path:
@@ -104,15 +122,17 @@ class Store:
         dtype = np.dtype(dtype)
         chunk_bytes = chunk_bytes or usual_chunk_bytes(dtype)
         chunks = _cut_into_chunks(pieces, dtype, dtype.itemsize * rows * columns, chunk_bytes)
-        tensor = Tensor(
-            (rows, columns), chunk_bytes, ChunkDigests(map(self._put_chunk, chunks)), self, dtype=dtype
-        )
+        digests = ChunkDigests(self._put_chunk(chunk, dtype, plain) for chunk in chunks)
+        tensor = Tensor((rows, columns), chunk_bytes, digests, self, dtype=dtype)
         _ensure_content(self.manifest_path(tensor.root), tensor.encoded_parts)
         return tensor
 
-    def _put_chunk(self, chunk: memoryview) -> str:
+    def _put_chunk(self, chunk: memoryview, dtype: np.dtype[Any], plain: bool) -> str:
         digest = chunk_digest(chunk)
-        _ensure_content(self.chunk_path(digest), lambda: [chunk])
+        path = self._plain_path(digest)
+        # A plain file stays, and is mended, since a striped job may rely on it.
+        packed = None if plain or os.path.lexists(path) else pack(chunk, dtype.itemsize)
+        _ensure_content(path.with_suffix(_PACKED_SUFFIX) if packed else path, lambda: packed or [chunk])
         return digest
 
     def open(self, root: str) -> Tensor:
