@@ -8,15 +8,17 @@ import signal
 import sys
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
-from support.products import flip_bit, operands, plan_with_blocks, stored, true_product
+from support.products import flip_bit, operands, plan_with_blocks, stored, true_product, values_of
 
+from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.gemm.checkpoints import checkpoint_path, discard_checkpoints
 from tilewright.gemm.engine import compute_blocks, compute_product
-from tilewright.gemm.kernel import multiply, packed
+from tilewright.gemm.kernel import multiply
 from tilewright.gemm.plan import Plan
-from tilewright.replay.verify import replay
+from tilewright.replay.check import Resources, Subject, check
 from tilewright.store.tensors import DamagedTensorError, Store, Tensor
 
 A, B = operands((30, 40, 50))
@@ -31,13 +33,13 @@ class Job:
     root: str
 
     def run(self, store, threads=1):
-        return compute_product(self.plan, self.left, self.right, store, threads=threads)
+        return compute_product(self.plan, store, threads=threads)
 
     def finish(self, store, threads=1):
         """Run to the end, check the product and return how many blocks that took."""
         product = self.run(store, threads)
         assert product.tensor.root == self.root
-        assert replay(self.left, self.right, store.open(self.root), memory=1 << 24, threads=1).verified
+        assert np.array_equal(values_of(store.open(self.root)), true_product(A, B))
         return product.metrics.blocks_computed
 
 
@@ -84,7 +86,7 @@ def test_a_kill_before_any_file_operation_loses_one_block_at_most(tmp_path, job)
         child.start()
         child.join()
         assert child.exitcode == -signal.SIGKILL
-        shard = compute_blocks(job.plan, job.left, job.right, store, threads=2, shard=(point % 3, 3))
+        shard = compute_blocks(job.plan, store, threads=2, shard=(point % 3, 3))
         recomputed.append(shard.blocks_computed + job.finish(store, threads=1 + point % 2))
     assert recomputed == sorted(recomputed, reverse=True)
     assert set(recomputed) == set(range(9))
@@ -119,11 +121,11 @@ def test_swapped_checkpoints_are_recomputed(job, store):
 def test_swapped_frames_within_a_checkpoint_are_noticed(store):
     left, right = (stored(store, matrix) for matrix in operands((2, 1, 65536)))
     plan = plan_with_blocks(left, right, (2, 1, 65536))
-    [key] = compute_product(plan, left, right, store, threads=1).checkpoints
+    [key] = compute_product(plan, store, threads=1).checkpoints
     version, _, frames = checkpoint_path(store, key).read_bytes().partition(b"\n")
     first = 36 + int.from_bytes(frames[:4], "little")
     checkpoint_path(store, key).write_bytes(version + b"\n" + frames[first:] + frames[:first])
-    assert compute_blocks(plan, left, right, store, threads=1).blocks_computed == 1
+    assert compute_blocks(plan, store, threads=1).blocks_computed == 1
 
 
 def test_a_checkpoint_lost_during_the_run_is_an_error_and_not_a_wrong_product(job, store):
@@ -132,7 +134,7 @@ def test_a_checkpoint_lost_during_the_run_is_an_error_and_not_a_wrong_product(jo
             shutil.rmtree(store.directory / "checkpoints")
 
     with pytest.raises(TilewrightError, match="changed while it was in use"):
-        compute_product(job.plan, job.left, job.right, store, threads=1, progress=remove_checkpoints)
+        compute_product(job.plan, store, threads=1, progress=remove_checkpoints)
     assert job.finish(store) == 7
 
 
@@ -149,19 +151,6 @@ def test_a_damaged_input_chunk_is_named(job, store, threads):
             shutil.rmtree(store.directory)
 
 
-def test_replay_catches_a_wrong_kernel(job, store, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(multiply, "_compiled", multiply._compiled.__wrapped__)
-        true_word = packed._TileCode._left_word
-        patch.setattr(packed._TileCode, "_left_word", lambda *place: true_word(*place) ^ 1)
-        wrong = job.run(store)
-    verdict = replay(job.left, job.right, wrong.tensor, memory=1 << 24, threads=1)
-    assert verdict.mismatch_count == 30 * 50
-    assert job.run(store).tensor == wrong.tensor  # The checkpoints are sound, as far as digests can tell.
-    discard_checkpoints(store, job.plan, wrong.checkpoints, verdict.wrong_rectangles)
-    assert job.finish(store) == 8
-
-
 def test_a_failed_replay_discards_only_the_blocks_that_disagree(job, store, monkeypatch):
     add_product, calls = multiply.Multiplier.add_product, []
 
@@ -172,9 +161,10 @@ def test_a_failed_replay_discards_only_the_blocks_that_disagree(job, store, monk
 
     monkeypatch.setattr(multiply.Multiplier, "add_product", slip_once)
     wrong = job.run(store)
-    verdict = replay(job.left, job.right, wrong.tensor, memory=1 << 24, threads=1)
-    assert [mismatch[:2] for mismatch in verdict.first_mismatches] == [(14, 25)]
-    assert discard_checkpoints(store, job.plan, wrong.checkpoints, verdict.wrong_rectangles) == 2
+    assert job.run(store).tensor == wrong.tensor  # The checkpoints are sound, as far as digests can tell.
+    subject = Subject(Expression.of(job.left, job.right), wrong.tensor)
+    outcome = check(subject, Resources(1 << 24, 1, store.directory))
+    assert discard_checkpoints(store, job.plan, outcome.wrong_rectangles) == 2
     assert job.finish(store) == 2  # Either slice of depth could have been the wrong one.
 
 

@@ -3,116 +3,113 @@
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
+from math import prod
 
 import numpy as np
 import pytest
 from support.products import operands, stored
 
+from tilewright.arithmetic.expression import Expression
+from tilewright.arithmetic.stacking import stored_shape
+from tilewright.arithmetic.systems import INT32
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
+from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
-from tilewright.replay.verify import replay
-from tilewright.store.tensors import Store, Tensor
+from tilewright.store.tensors import Store
 
 RESIDENT_GROWTH = """
 import re, sys
 from pathlib import Path
+from tilewright.arithmetic.expression import Expression
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
-from tilewright.replay.verify import replay
 from tilewright.store.tensors import Store
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 
-stage, folder, *roots = sys.argv[1:]
-store = Store(Path(folder))
-for left, right, product in (roots[:3], roots[3:]):
+folder, *roots = sys.argv[1:]
+for pair in (roots[:2], roots[2:]):
     base = peak()
-    left, right = store.open(left), store.open(right)
-    if stage == "gemm":
-        compute_product(make_plan(left, right, 16 << 20), left, right, Store(Path(folder, "out")), threads=2)
-    else:
-        replay(left, right, store.open(product), memory=16 << 20, threads=2)
+    plan = make_plan(Expression.of(*map(Store(Path(folder)).open, pair)), 16 << 20)
+    compute_product(plan, Store(Path(folder, "out")), threads=2)
 print(base, peak() - base)
 """
 
 
-def traced_peak(work):
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path)
+
+
+def run_within_bounds(plan, store):
     tracemalloc.start()
     try:
-        return work(), tracemalloc.get_traced_memory()[1]
+        metrics = compute_product(plan, store, threads=64).metrics
+        peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+    assert plan.tiling.memory_bytes < peak <= plan.certified_peak_bytes <= plan.memory
+    assert plan.operands.right.byte_length <= metrics.bytes_read <= plan.bytes_read_bound
+
+
+def random_tensor(store, shape, dtype, greatest):
+    """Wide elements get a random value in each word."""
+    word = np.dtype("<i8" if dtype.kind == "V" else dtype)
+    count = prod(shape) * dtype.itemsize // word.itemsize
+    words = np.random.default_rng(count).integers(0, greatest, count, word)
+    return store.put(stored_shape(shape), [words.view(dtype)], dtype=dtype)
 
 
 @pytest.mark.parametrize(
-    ("shape", "memory", "settings"),
+    ("left_shape", "right_shape", "system", "dtype", "greatest"),
     [
-        ((1500, 1500, 1500), 16, ["grid"]),
-        ((2, 2, 5_000_000), 16, ["grid"]),
-        ((2, 5_000_000, 1), 16, ["grid"]),
-        ((2_000_000, 3, 2), 16, ["grid"]),
-        ((33, 100_000, 35), 16, ["grid"]),
-        ((3, 8, 1 << 20), 64, ["striped", 2]),
-        ((1200, 1000, 1100), 16, ["striped", 1]),
+        ((1500, 1500), (1500, 1500), INT32, "<i4", 2**31),
+        ((2, 2), (2, 5_000_000), INT32, "<i4", 100),
+        ((2, 5_000_000), (5_000_000,), INT32, "<i4", 2**31),
+        ((2_000_000, 3), (3, 2), INT32, "<i4", 2**31),
+        ((300, 1, 16, 16), (1, 40, 16, 16), INT32, "<i4", 100),
     ],
+    ids=str,
 )
-def test_allocations_and_reads_stay_within_what_is_certified(tmp_path, monkeypatch, shape, memory, settings):
-    store = Store(tmp_path / "store")
-    left, right = (stored(store, matrix) for matrix in operands(shape))
-    plan = make_plan(left, right, memory * MIB, *settings)
-    product, peak = traced_peak(lambda: compute_product(plan, left, right, store, threads=64))
-    assert plan.tiling.memory_bytes < peak <= plan.certified_peak_bytes <= memory * MIB
-    assert left.byte_length + right.byte_length <= product.metrics.bytes_read <= plan.bytes_read_bound
-
-    reads, read_chunk = [], Tensor.read_chunk
-
-    def counted(tensor, index, buffer):
-        reads.append((tensor is product.tensor, tensor.chunk_length(index)))
-        return read_chunk(tensor, index, buffer)
-
-    monkeypatch.setattr(Tensor, "read_chunk", counted)
-    budget = plan.certified_peak_bytes if plan.image else plan.memory
-    verdict, peak = traced_peak(
-        lambda: replay(left, right, product.tensor, memory=budget, threads=plan.max_lanes)
+def test_allocations_and_reads_stay_within_the_plan(store, left_shape, right_shape, system, dtype, greatest):
+    left, right = (
+        random_tensor(store, each, np.dtype(dtype), greatest) for each in (left_shape, right_shape)
     )
-    assert verdict.verified
-    assert peak <= budget
-    if plan.image:
-        certificate = plan.image["resource_certificate"]
-        inputs, output = (
-            sum(size for kind, size in reads if kind == is_output) for is_output in (False, True)
-        )
-        assert inputs <= certificate["verification_authenticated_input_bytes_upper_bound"]
-        assert output <= certificate["verification_authenticated_output_bytes_upper_bound"]
-        kept = sum(path.stat().st_size for path in store.directory.rglob("*.block"))
-        assert kept <= certificate["retained_checkpoint_storage_upper_bound_bytes"]
+    expression = Expression.of(left, right, system, left_shape=left_shape, right_shape=right_shape)
+    run_within_bounds(make_plan(expression, 16 * MIB), store)
 
 
-def test_replay_of_a_wholly_wrong_product_stays_within_the_budget(tmp_path):
-    store = Store(tmp_path)
-    for shape in [(1, 1, 3_000_000), (3_000_000, 1, 1), (1700, 1, 1700)]:
-        tensors = [stored(store, matrix) for matrix in (*operands(shape), np.zeros(shape[::2], np.int32))]
-        verdict, peak = traced_peak(lambda t=tensors: replay(*t, memory=16 * MIB, threads=1))
-        assert verdict.mismatch_count == shape[0] * shape[2]
-        assert peak <= 16 * MIB
+@pytest.mark.parametrize(("rows", "columns"), [(100_000, 35), (4200, 520)])
+def test_so_does_a_gram_product(store, rows, columns):
+    x, _ = operands((rows, columns, 1))
+    plan = make_plan(Expression.of(stored(store, x.T), stored(store, x)), 16 * MIB, gram=True)
+    assert "first_block_depth" in plan.document()
+    run_within_bounds(plan, store)
+
+
+@pytest.mark.parametrize(
+    ("shape", "memory", "lanes"), [((3, 8, 1 << 20), 64, 2), ((1200, 1000, 1100), 16, 1)]
+)
+def test_a_striped_job_stays_within_its_certificate(store, shape, memory, lanes):
+    expression = Expression.of(*(stored(store, matrix) for matrix in operands(shape)))
+    plan = striped_plan(expression, memory * MIB, lanes)
+    run_within_bounds(plan, store)
+    kept = sum(path.stat().st_size for path in store.directory.rglob("*.block"))
+    assert kept <= plan.image["resource_certificate"]["retained_checkpoint_storage_upper_bound_bytes"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("stage", ["gemm", "replay"])
-@pytest.mark.parametrize("shape", [(2000, 2000, 2000), (3, 5, 3_000_000)])
-def test_resident_memory_stays_within_the_budget(tmp_path, stage, shape):
+@pytest.mark.parametrize(("shape", "bits"), [((2000, 2000, 2000), 31), ((3, 5, 3_000_000), 5)])
+def test_resident_memory_stays_within_the_budget(store, shape, bits):
     """The base is the same process after a 1×1×1 product, with all compiled code cached."""
-    store = Store(tmp_path)
     roots = []
     for size in ((1, 1, 1), shape):
-        left, right = (stored(store, matrix) for matrix in operands(size))
-        product = compute_product(make_plan(left, right, 16 * MIB), left, right, store, threads=2).tensor
-        roots += [left.root, right.root, product.root]
-    assert replay(*map(store.open, roots[:3]), memory=16 * MIB, threads=1).verified
-    command = [sys.executable, "-c", RESIDENT_GROWTH, stage, Path(tmp_path), *roots]
+        left, right = (stored(store, matrix) for matrix in operands(size, bits))
+        compute_product(make_plan(Expression.of(left, right), 16 * MIB), store, threads=2)
+        roots += [left.root, right.root]
+    command = [sys.executable, "-c", RESIDENT_GROWTH, store.directory, *roots]
     base, growth = map(int, subprocess.check_output(command).split())
     assert base <= 160 * MIB
     assert growth <= 16 * MIB

@@ -1,3 +1,5 @@
+import hashlib
+import json
 import random
 import re
 import subprocess
@@ -6,19 +8,23 @@ import sys
 import pytest
 
 from tilewright import schemas
+from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import GIB, MIB
+from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
 from tilewright.store.tensors import Tensor
 
 
-def plan_for(shape, memory, *settings, chunk_bytes=MIB, **options):
+def plan_for(shape, memory, schedule="grid", *settings, chunk_bytes=MIB, **options):
     """A plan needs no values, so these operands have none."""
     left, right = (
         Tensor((rows, columns), chunk_bytes, ["0" * 64] * -(-4 * rows * columns // chunk_bytes), None)
         for rows, columns in (shape[:2], shape[1:])
     )
-    return make_plan(left, right, memory, *settings, **options)
+    return (make_plan if schedule == "grid" else striped_plan)(
+        Expression.of(left, right), memory, *settings, **options
+    )
 
 
 def least_budget(*arguments):
@@ -93,7 +99,6 @@ def test_the_limits_that_upstream_reports():
 @pytest.mark.parametrize(
     ("shape", "settings", "options", "message"),
     [
-        ((3, 3, 3), ["diagonal"], {}, "`grid` or `striped`"),
         ((3, 0, 3), ["grid"], {}, "at least one row"),
         ((3, 3, 3), ["striped", 4], {}, "from 1 to 3"),
         ((99, 3, 3), ["striped", 65], {}, "from 1 to 64"),
@@ -113,3 +118,20 @@ def test_bad_settings_are_refused(shape, settings, options, message):
 def test_planning_loads_no_compiler():
     code = "import sys, tilewright.gemm.plan; assert not {'llvmlite', 'numba'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "memory", "schedule", "digest"),
+    [
+        ((1, 1, 1), 512, "grid", "a5d1b5b52a9cd68f"),
+        ((8192, 8192, 8192), 64, "grid", "f3fe82ef7a926083"),
+        ((5940, 2767, 102), 16, "grid", "9739a2ac220067f7"),
+        ((64, 33554432, 64), 16, "grid", "4458dcd8ef705ca0"),
+        ((300, 200, 70000), 16, "grid", "44e72d0122e07b54"),
+        ((3, 56, 1048576), 64, "striped", "ea4aacf5d8a19810"),
+    ],
+)
+def test_int32_plans_and_keys_are_those_of_the_first_release(shape, memory, schedule, digest):
+    """If these change, the checkpoints in people's stores are of no more use."""
+    plan = plan_for(shape, memory * MIB, schedule)
+    assert hashlib.sha256(json.dumps([plan.document(), plan.keys]).encode()).hexdigest()[:16] == digest

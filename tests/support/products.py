@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.arithmetic.expression import Expression
 from tilewright.formats.units import MIB
 from tilewright.gemm.blocks import Tiling
 from tilewright.gemm.plan import make_plan
@@ -38,13 +39,12 @@ def values_of(tensor):
     return np.concatenate(list(tensor.pieces())).reshape(tensor.shape)
 
 
-def plan_with_blocks(left, right, block, left_depth=None, right_depth=None, lanes=2):
+def plan_with_blocks(left, right, block, left_depth=None, right_depth=None, **options):
     """A grid plan with small blocks of (rows, depth, columns), so that a small product has many."""
-    plan = make_plan(left, right, 16 * MIB)
+    plan = make_plan(Expression.of(left, right, **options), 16 * MIB)
     left_depth = left_depth or block[1]
-    tiling = Tiling(plan.shape, *block, left_depth, right_depth or left_depth, block[2])
-    bound = tiling.read_bound(left, right)
-    return replace(plan, tiling=tiling, max_lanes=lanes, workspace_bytes=lanes * MIB, bytes_read_bound=bound)
+    tiling = Tiling(plan.operands, *block, left_depth, right_depth or left_depth, block[2])
+    return replace(plan, tiling=tiling, workspace_bytes=2 * MIB, bytes_read_bound=tiling.read_bound)
 
 
 def flip_bit(path, position):

@@ -1,12 +1,12 @@
 """Finished blocks on disk, under keys made of their position and the chunks that they were computed from.
 
 A file is a version line and then the block's frames in row-major order. A frame is its length (u32), a
-digest of the key, the frame's number and its data, and that data: int32 values compressed with zstandard.
+digest of the key, the frame's number and its data, and that data: the sums, compressed with zstandard.
 """
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -14,42 +14,26 @@ from typing import BinaryIO
 import numpy as np
 import zstandard
 from blake3 import blake3
-from numpy.typing import NDArray
 
+from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
-from tilewright.gemm.blocks import FRAME_ELEMENTS, Block, cut, frame_rows
-from tilewright.gemm.panels import chunks_under
+from tilewright.gemm.blocks import FRAME_BYTES, VERSION_LINE, Block, Tiling, cut, frame_shape
+from tilewright.gemm.old_calls import ignoring_operands
+from tilewright.gemm.operands import Operands
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
 from tilewright.store.disk import open_regular, publish, sweep_files
-from tilewright.store.tensors import Store, Tensor
+from tilewright.store.tensors import Store
 
-_VERSION_LINE = b"tilewright.checkpoint/1\n"
 _FRAME_HEAD = struct.Struct("<I32s")
-_MAX_FRAME_BYTES = 5 * FRAME_ELEMENTS
+_MAX_FRAME_BYTES = FRAME_BYTES * 5 // 4
 _COMPRESSION_LEVEL = 1
 
 
-def checkpoint_keys(plan: Plan, left: Tensor, right: Tensor) -> list[str]:
-    """A key for each block, in the plan's order."""
-
-    @lru_cache(maxsize=256)
-    def operand_digest(side: int, rows: range, columns: range) -> bytes:
-        tensor = (left, right)[side]
-        place = rows.start, rows.stop, columns.start, columns.stop, tensor.shape[1], tensor.chunk_bytes
-        hasher = blake3(struct.pack("<6Q", *place))
-        for index in chunks_under(tensor, rows, columns):
-            hasher.update(bytes.fromhex(tensor.chunk_digests[index]))
-        return hasher.digest()
-
-    return [
-        blake3(
-            _VERSION_LINE
-            + operand_digest(0, block.rows, block.depth)
-            + operand_digest(1, block.depth, block.columns)
-        ).hexdigest()
-        for block in plan.tiling.blocks()
-    ]
+@ignoring_operands
+def checkpoint_keys(plan: Plan) -> list[str]:
+    """Of every checkpoint that a plan can use, and that a sweep must therefore keep."""
+    return plan.keys + plan.earlier.keys if plan.earlier else plan.keys
 
 
 def checkpoint_path(store: Store, key: str) -> Path:
@@ -59,21 +43,21 @@ def checkpoint_path(store: Store, key: str) -> Path:
 class Checkpoint:
     """One block's file. Reading keeps a position but no open file, as a band may have thousands."""
 
-    __slots__ = ("_frame_rows", "_frames_read", "_key", "_position", "_store", "block")
+    __slots__ = ("_frames_read", "_key", "_operands", "_position", "_store", "block")
 
-    def __init__(self, store: Store, plan: Plan, block: Block, key: str) -> None:
+    def __init__(self, store: Store, operands: Operands, block: Block, key: str) -> None:
         self.block = block
         self._store = store
         self._key = key
-        self._frame_rows = frame_rows(plan.shape[2])
+        self._operands = operands
         self._frames_read = 0
-        self._position = len(_VERSION_LINE)
+        self._position = len(VERSION_LINE)
 
     @property
     def path(self) -> Path:
         return checkpoint_path(self._store, self._key)
 
-    def write(self, sums: NDArray[np.int32], team: Team) -> None:
+    def write(self, sums: Elements, team: Team) -> None:
         """Atomically. The lanes compress one frame each at a time."""
         compressors = [zstandard.ZstdCompressor(_COMPRESSION_LEVEL) for _ in range(team.size)]
         packed: dict[int, tuple[bytes, bytes]] = {}
@@ -81,12 +65,12 @@ class Checkpoint:
         def compress(lane: int, frame: tuple[int, tuple[range, range]]) -> None:
             number, (rows, columns) = frame
             values = np.ascontiguousarray(sums[rows.start : rows.stop, columns.start : columns.stop])
-            data = compressors[lane].compress(values.data)
+            data = compressors[lane].compress(values.view(np.uint8).data)
             packed[number] = _FRAME_HEAD.pack(len(data), self._digest(number, data)), data
 
         frames = enumerate(self._frames())
         with publish(self.path) as file:
-            file.write(_VERSION_LINE)
+            file.write(VERSION_LINE)
             while batch := list(islice(frames, team.size)):
                 team.run(compress, batch)
                 for number, _ in batch:
@@ -97,14 +81,14 @@ class Checkpoint:
         try:
             with open_regular(self.path) as file:
                 return (
-                    file.read(len(_VERSION_LINE)) == _VERSION_LINE
+                    file.read(len(VERSION_LINE)) == VERSION_LINE
                     and all(self._read_frame(file, number) for number, _ in enumerate(self._frames()))
                     and not file.read(1)
                 )
         except OSError:
             return False
 
-    def next_frame(self, decompressor: zstandard.ZstdDecompressor) -> NDArray[np.int32]:
+    def next_frame(self, decompressor: zstandard.ZstdDecompressor) -> Elements:
         """The values of the frame after the last one read, flat."""
         try:
             with open_regular(self.path) as file:
@@ -116,11 +100,12 @@ class Checkpoint:
             raise TilewrightError(f"{self.path}: changed while it was in use. Run the same command again.")
         self._frames_read += 1
         self._position += _FRAME_HEAD.size + len(data)
-        return np.frombuffer(decompressor.decompress(data), np.int32)
+        return np.frombuffer(decompressor.decompress(data), self._operands.sums)
 
     def _frames(self) -> Iterator[tuple[range, range]]:
-        for rows in cut(range(len(self.block.rows)), self._frame_rows):
-            for columns in cut(range(len(self.block.columns)), FRAME_ELEMENTS):
+        height, width = frame_shape(self._operands.stacking.columns, self._operands.sums)
+        for rows in cut(range(len(self.block.rows)), height):
+            for columns in cut(range(len(self.block.columns)), width):
                 yield rows, columns
 
     def _read_frame(self, file: BinaryIO, number: int) -> bytes | None:
@@ -135,18 +120,29 @@ class Checkpoint:
         return blake3(data, key=bytes.fromhex(self._key)).update(struct.pack("<Q", number)).digest()
 
 
-def discard_checkpoints(store: Store, plan: Plan, keys: Sequence[str], wrong: Iterable[Sequence[int]]) -> int:
-    """Remove the blocks that overlap a (row start, row stop, column start, column stop), and count them."""
+def checkpoints_of(tiling: Tiling, store: Store) -> Iterator[Checkpoint]:
+    for block, key in zip(tiling.blocks(), tiling.keys, strict=True):
+        yield Checkpoint(store, tiling.operands, block, key)
+
+
+@ignoring_operands
+def discard_checkpoints(store: Store, plan: Plan, wrong: Iterable[Sequence[int]]) -> int:
+    """Remove the blocks that overlap a (row start, row stop, column start, column stop), and count them.
+
+    Rows count through a stack's results, one below another.
+    """
     rectangles = list(wrong)
     discarded = 0
-    for block, key in zip(plan.tiling.blocks(), keys, strict=True):
-        rows, columns = block.rows, block.columns
-        if any(
-            top < rows.stop and rows.start < bottom and first < columns.stop and columns.start < last
-            for top, bottom, first, last in rectangles
-        ):
-            checkpoint_path(store, key).unlink(missing_ok=True)
-            discarded += 1
+    for tiling in filter(None, (plan.tiling, plan.earlier)):
+        for checkpoint in checkpoints_of(tiling, store):
+            rows, columns = checkpoint.block.rows, checkpoint.block.columns
+            if any(
+                top < rows.stop and rows.start < bottom and first < columns.stop and columns.start < last
+                for top, bottom, first, last in rectangles
+            ):
+                with suppress(FileNotFoundError):
+                    checkpoint.path.unlink()
+                    discarded += 1
     return discarded
 
 

@@ -1,13 +1,16 @@
 """Reads rectangles of a stored matrix, touching each chunk under them once."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.arithmetic.elements import Elements, ElementType
 from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.native.threads import Team
-from tilewright.store.manifest import ELEMENT_BYTES, TensorManifest
+from tilewright.store.manifest import TensorManifest
 from tilewright.store.tensors import Tensor
 
 _Bytes = NDArray[np.uint8]
@@ -15,40 +18,59 @@ _Bytes = NDArray[np.uint8]
 
 def chunks_under(matrix: TensorManifest, rows: range, columns: range) -> Sequence[int]:
     """The indices of the chunks that hold any part of a rectangle, rising."""
-    chunk, pitch = matrix.chunk_bytes, ELEMENT_BYTES * matrix.shape[1]
-    first, width = rows.start * pitch + ELEMENT_BYTES * columns.start, ELEMENT_BYTES * len(columns)
+    chunk, element = matrix.chunk_bytes, matrix.dtype.itemsize
+    pitch, width = element * matrix.shape[1], element * len(columns)
+    first = rows.start * pitch + element * columns.start
     starts = range(first, first + len(rows) * pitch, pitch)
     if pitch - width < chunk:  # No chunk fits between two rows.
         return range(first // chunk, (starts[-1] + width - 1) // chunk + 1)
     return [index for start in starts for index in range(start // chunk, (start + width - 1) // chunk + 1)]
 
 
+def shaped(memory: _Bytes, shape: tuple[int, ...], dtype: ElementType) -> Elements:
+    """The start of a buffer as an array."""
+    return memory[: prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+
+
+def is_zero(panel: Elements) -> bool:
+    """Most panels are decided by their first few words."""
+    words = panel.view(np.uint32)
+    return not (np.count_nonzero(words[0, :64]) or words.max())
+
+
 class PanelReader:
     """Holds one panel of a matrix, and the last chunk read, with which the next panel often begins."""
 
-    def __init__(self, tensor: Tensor, elements: int, team: Team, scratch: list[NDArray[np.int32]]) -> None:
+    def __init__(self, tensor: Tensor, panel_bytes: int, team: Team, scratch: list[Elements]) -> None:
         """`scratch` has room for a chunk for each lane. It is used only during a `read`."""
         self.bytes_read = 0
         self._tensor = tensor
         self._team = team
         self._scratch = [words.view(np.uint8) for words in scratch]
-        self._buffer = aligned_empty(elements)
+        self._buffer = aligned_empty(panel_bytes, np.uint8)
         self._held: tuple[range, range] | None = None
         self._kept = np.empty(tensor.chunk_bytes, np.uint8)
         self._kept_index = -1
 
-    def read(self, rows: range, columns: range) -> NDArray[np.int32]:
+    def read(self, rows: range, columns: range) -> Elements:
         """The rectangle's values, valid until the next call."""
-        panel = self._buffer[: len(rows) * len(columns)].reshape(len(rows), len(columns))
+        panel = shaped(self._buffer, (len(rows), len(columns)), self._tensor.dtype)
         if self._held != (rows, columns):
-            origin = ELEMENT_BYTES * (rows.start * self._tensor.shape[1] + columns.start)
+            origin = panel.itemsize * (rows.start * self._tensor.shape[1] + columns.start)
             self._fill(panel.view(np.uint8), origin, chunks_under(self._tensor, rows, columns))
             self._held = rows, columns
         return panel
 
+    def read_unless_zero(self, rows: range, columns: range) -> Elements | None:
+        """None for a rectangle of zeros, which is not even read if its chunks hold nothing else."""
+        if all(map(self._tensor.is_zero_chunk, chunks_under(self._tensor, rows, columns))):
+            return None
+        panel = self.read(rows, columns)
+        return None if is_zero(panel) else panel
+
     def _fill(self, panel: _Bytes, origin: int, indices: Sequence[int]) -> None:
         tensor = self._tensor
-        pitch = ELEMENT_BYTES * tensor.shape[1]
+        pitch = tensor.dtype.itemsize * tensor.shape[1]
         is_contiguous = panel.shape[1] == pitch or len(panel) == 1
 
         def fetch(lane: int, index: int) -> None:
@@ -68,6 +90,15 @@ class PanelReader:
             indices = indices[1:]
         self._team.run(fetch, indices)
         self.bytes_read += sum(map(tensor.chunk_length, indices))
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """Where a tiling's panels lie. `spare` is for those that it must rearrange."""
+
+    left: PanelReader
+    right: PanelReader
+    spare: _Bytes
 
 
 def _scatter(chunk: _Bytes, start: int, panel: _Bytes, pitch: int) -> None:

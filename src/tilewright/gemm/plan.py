@@ -1,175 +1,144 @@
 """A product's plan: its blocks, and the memory and reading that it certifies.
 
-A plan depends on shapes, chunk sizes and settings alone. All lanes work on one block at a time and share
-its buffers, so the blocks are the same for any number of cores.
+A plan depends on shapes, element types, chunk sizes and settings alone. All lanes work on one block at a
+time and share its buffers, so the blocks are the same for any number of cores.
 """
 
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.arithmetic.expression import Expression
+from tilewright.arithmetic.systems import INT32
 from tilewright.errors import TilewrightError
-from tilewright.formats.units import MIB
-from tilewright.gemm.blocks import KEY_BYTES, Tiling, budget_too_small, ceil_div
+from tilewright.formats.units import MIB, format_bytes
+from tilewright.gemm.batches import choose_batches
+from tilewright.gemm.blocks import KEY_BYTES, Tiling, ceil_div
+from tilewright.gemm.gram import choose_gram
 from tilewright.gemm.grid import choose_tiling
-from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, USEFUL_WORKSPACE_BYTES
-from tilewright.gemm.mfenx.certificate import product_shape
-from tilewright.gemm.mfenx.image import derive_image
-from tilewright.store.manifest import ELEMENT_BYTES
-from tilewright.store.tensors import Tensor
+from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, useful_workspace_bytes
+from tilewright.gemm.old_calls import taking_operands
+from tilewright.gemm.operands import Operands
 
 LEAST_GRID_MEMORY = 16 * MIB
+LANE_RESERVE = MIB  # A stack, a compressor and a compressed frame.
 
 _MAX_LANES = 64
-_BUDGET_PER_WORKSPACE = 16  # Lanes take an eighth of the budget; the rest makes blocks larger.
-_LANE_RESERVE = MIB  # A stack, a compressor and a compressed frame.
+_BUDGET_PER_WORKSPACE = 16  # In int32, lanes take an eighth of the budget; the rest makes blocks larger.
 _RESERVE = MIB  # The interpreter's own objects, and the frames of assembly.
 _BYTES_PER_CHUNK = 40  # Its digest, while the manifest is in memory.
-_LEAST_STRIPED_PANEL = MIB
-_MAX_STRIPED_PANEL = 16 * MIB
 
 
 @dataclass(frozen=True)
 class Plan:
+    """`earlier` is how older stores have cut the same product. A whole set of its checkpoints serves too."""
+
     schedule: str
     memory: int
     tiling: Tiling
     max_lanes: int
     workspace_bytes: int  # Shared out among the lanes that run, for reading chunks and for packing.
-    output_chunk_bytes: int
     certified_peak_bytes: int
     bytes_read_bound: int
+    earlier: Tiling | None = None
     image: dict[str, Any] | None = None
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.tiling.shape
+    def operands(self) -> Operands:
+        return self.tiling.operands
 
     @property
     def block_count(self) -> int:
         return self.tiling.block_count
 
+    @property
+    def keys(self) -> list[str]:
+        """Each block's, in order."""
+        return self.tiling.keys
+
     def document(self) -> dict[str, Any]:
         """plan.json."""
-        tiling = self.tiling
+        system, count = self.operands.system, self.operands.stacking.count
         return {
             "format": "tilewright.plan/1",
             "schedule": self.schedule,
-            "shape": list(tiling.shape),
+            "shape": list(self.operands.shape),
+            **({"matrices": count} if count > 1 else {}),
+            **(system.settings if system != INT32 else {}),
             "memory": self.memory,
             "certified_peak_bytes": self.certified_peak_bytes,
             "bytes_read_bound": self.bytes_read_bound,
             "max_lanes": self.max_lanes,
-            "block_rows": tiling.block_rows,
-            "block_depth": tiling.block_depth,
-            "block_columns": tiling.block_columns,
-            "block_count": tiling.block_count,
-            "left_panel": [tiling.block_rows, tiling.left_panel_depth],
-            "right_panel": [tiling.right_panel_depth, tiling.right_panel_columns],
+            **self.tiling.document(),
         }
 
 
+@taking_operands
 def make_plan(
-    left: Tensor,
-    right: Tensor,
-    memory: int,
-    schedule: str = "grid",
-    lanes: int = 1,
-    *,
-    io_bytes: int = MIB,
-    admitted: bool = False,
+    expression: Expression, memory: int, *, magnitudes: tuple[int, int] | None = None, gram: bool = False
 ) -> Plan:
-    """Plan left·right within `memory` bytes, or refuse with the least budget that would do.
+    """Plan left·right on the grid schedule within `memory` bytes, or refuse with the least that would do.
 
-    `lanes` and `io_bytes` are choices of a striped image. Only an `admitted` one may have idle lanes.
+    `magnitudes` are the operands' greatest, and spare true integers a reading. `gram` promises that left is
+    the transpose of right.
     """
-    product_shape(left, right)
-    if schedule == "grid":
-        if plan := _grid_plan(left, right, memory):
-            return plan
-        raise budget_too_small(memory, _least_grid_memory(left, right))
-    if schedule != "striped":
-        raise TilewrightError(f"`schedule` is {schedule!r}. Give `grid` or `striped`.")
-    image = derive_image(left, right, memory, io_bytes, lanes)
-    pieces = image["schedule"]["piece_count"]
-    if pieces < lanes and not admitted:
-        raise TilewrightError(
-            f"{left.shape[0]} rows on {lanes} lanes make only {pieces} pieces, and other readers of the "
-            f"image may refuse an idle lane. Set `lanes: {pieces}`."
-        )
-    return _striped_plan(left, right, image)
+    operands = Operands.of(expression, magnitudes)
+    gram = gram and operands.left.shape == operands.right.shape[::-1] and operands.stacking.count == 1
+    if plan := _grid_plan(operands, memory, gram):
+        return plan
 
-
-def _grid_plan(left: Tensor, right: Tensor, memory: int) -> Plan | None:
-    """None when the budget is too small. Past the floor, that takes hundreds of gigabytes of data."""
-    workspace = _least_workspace(left, right)
-    lanes = max(2, min(_MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
-    fixed = _fixed_bytes(left, right, MIB) + lanes * (workspace + _LANE_RESERVE)
-    tiling = choose_tiling(left, right, memory - fixed) if memory >= LEAST_GRID_MEMORY else None
-    if tiling is None:
-        return None
-    peak = fixed + tiling.memory_bytes
-    spare = max(0, min(memory - peak, lanes * (USEFUL_WORKSPACE_BYTES - workspace)))
-    return Plan(
-        schedule="grid",
-        memory=memory,
-        tiling=tiling,
-        max_lanes=lanes,
-        workspace_bytes=lanes * workspace + spare,
-        output_chunk_bytes=MIB,
-        certified_peak_bytes=peak + spare,
-        bytes_read_bound=tiling.read_bound(left, right),
-    )
-
-
-def _least_grid_memory(left: Tensor, right: Tensor) -> int:
-    def is_enough(memory: int) -> bool:
-        return _grid_plan(left, right, memory) is not None
+    def is_enough(budget: int) -> bool:
+        return _grid_plan(operands, budget, gram) is not None
 
     enough = LEAST_GRID_MEMORY
     while not is_enough(enough):
         enough *= 2
     budgets = range(max(LEAST_GRID_MEMORY, enough // 2), enough + 1, MIB)
-    return budgets[bisect_left(budgets, True, key=is_enough)]
+    raise budget_too_small(memory, budgets[bisect_left(budgets, True, key=is_enough)])
 
 
-def _striped_plan(left: Tensor, right: Tensor, image: dict[str, Any]) -> Plan:
-    """The image's pieces, with the largest right panel that stays within its certificate."""
-    certificate = image["resource_certificate"]
-    _, depth, columns = shape = product_shape(left, right)
-    rows, io_bytes = certificate["rows_per_piece"], certificate["max_io_bytes"]
-    peak = certificate["certified_managed_peak_bytes"]
-    room = peak - _fixed_bytes(left, right, io_bytes) - KEY_BYTES * certificate["piece_count"]
-    room -= ELEMENT_BYTES * rows * (depth + columns)
-    lane_bytes = _least_workspace(left, right) + _LANE_RESERVE
-    lanes = min(certificate["lanes"], (room - _LEAST_STRIPED_PANEL) // lane_bytes)
-    panel = min(room - lanes * lane_bytes, _MAX_STRIPED_PANEL) // ELEMENT_BYTES
-    tiling = Tiling(
-        shape, rows, depth, columns, depth, max(1, min(depth, panel // columns)), min(columns, panel)
-    )
-    return Plan(
-        schedule="striped",
-        memory=certificate["max_managed_bytes"],
-        tiling=tiling,
-        max_lanes=lanes,
-        workspace_bytes=lanes * _least_workspace(left, right),
-        output_chunk_bytes=io_bytes,
-        certified_peak_bytes=peak,
-        bytes_read_bound=min(
-            tiling.read_bound(left, right), certificate["primary_authenticated_input_bytes_upper_bound"]
-        ),
-        image=image,
+def budget_too_small(memory: int, least: int, alternatives: str = "") -> TilewrightError:
+    return TilewrightError(
+        f"`memory` is {format_bytes(memory)}, but this product needs at least {least} bytes. "
+        f"Set `memory: {ceil_div(least, MIB)}MiB` or more{alternatives}."
     )
 
 
-def _least_workspace(left: Tensor, right: Tensor) -> int:
-    return max(LEAST_WORKSPACE_BYTES, left.chunk_bytes, right.chunk_bytes)
+def least_workspace(operands: Operands) -> int:
+    return max(LEAST_WORKSPACE_BYTES, operands.left.chunk_bytes, operands.right.chunk_bytes)
 
 
-def _fixed_bytes(left: Tensor, right: Tensor, output_chunk_bytes: int) -> int:
+def fixed_bytes(operands: Operands, output_chunk_bytes: int) -> int:
     """The reserve, the manifests, and one kept chunk of each operand or the output chunk being filled."""
-    output_chunks = ceil_div(ELEMENT_BYTES * left.shape[0] * right.shape[1], output_chunk_bytes)
-    chunks = len(left.chunk_digests) + len(right.chunk_digests) + output_chunks
+    left, right = operands.left, operands.right
+    chunks = len(left.chunk_digests) + len(right.chunk_digests)
+    chunks += ceil_div(operands.output_bytes, output_chunk_bytes)
     return (
         _RESERVE + _BYTES_PER_CHUNK * chunks + max(left.chunk_bytes + right.chunk_bytes, output_chunk_bytes)
+    )
+
+
+def _grid_plan(operands: Operands, memory: int, gram: bool) -> Plan | None:
+    """None when the budget is too small. Past the floor, that takes hundreds of gigabytes of data."""
+    if memory < LEAST_GRID_MEMORY:
+        return None
+    workspace, useful = least_workspace(operands), useful_workspace_bytes(operands.sums, operands.modulus)
+    lanes = max(2, min(_MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
+    if operands.effort > 1:  # Values are split into parts there.
+        workspace = max(workspace, min(useful, memory // (4 * lanes)))
+    lane_bytes = lanes * (workspace + LANE_RESERVE)
+    fixed = fixed_bytes(operands, MIB) + lane_bytes
+    tiling = choose_batches(operands, memory - fixed) or choose_tiling(operands, memory - fixed)
+    if tiling is None:
+        return None
+    earlier = None
+    if gram:
+        earlier_keys = KEY_BYTES * tiling.block_count
+        if stable := choose_gram(operands, (memory - lane_bytes) // 2, memory - fixed - earlier_keys):
+            tiling, earlier = stable, tiling if operands.system == INT32 else None
+            fixed += earlier_keys
+    peak = fixed + tiling.memory_bytes
+    spare = max(0, min(memory - peak, lanes * (useful - workspace)))
+    return Plan(
+        "grid", memory, tiling, lanes, lanes * workspace + spare, peak + spare, tiling.read_bound, earlier
     )

@@ -14,7 +14,6 @@ from blake3 import blake3
 from tilewright.formats.units import KIB, MIB
 from tilewright.store.disk import holds_exactly
 
-ELEMENT_BYTES = 4
 MAX_CHUNK_BYTES = 16 * MIB
 
 _CHUNK_DOMAIN = b"rarecomp-mfenx/tensor-chunk/v1\0"

@@ -2,7 +2,8 @@
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import KIB, MIB
-from tilewright.gemm.blocks import budget_too_small, ceil_div
+from tilewright.gemm.blocks import ceil_div
+from tilewright.gemm.plan import budget_too_small
 from tilewright.store.manifest import MAX_CHUNK_BYTES, TensorManifest
 
 _MAX_LANES = 64
@@ -11,22 +12,11 @@ _MAX_CHUNKS = 16384
 _USE_GRID = "Use `schedule: grid`, which has no such limit."
 
 
-def product_shape(left: TensorManifest, right: TensorManifest) -> tuple[int, int, int]:
-    """(M, K, N), once the operands are known to have a product."""
-    (rows, depth), (right_rows, columns) = left.shape, right.shape
-    shapes = f"The left matrix is {rows}×{depth} and the right is {right_rows}×{columns}"
-    if depth != right_rows:
-        raise TilewrightError(f"{shapes}: the inner sizes differ. Transpose one if need be.")
-    if 0 in (rows, depth, columns):
-        raise TilewrightError(f"{shapes}. Give matrices with at least one row and one column.")
-    return rows, depth, columns
-
-
 def derive_certificate(
     left: TensorManifest, right: TensorManifest, memory: int, io: int, lanes: int
 ) -> dict[str, int]:
     """The certificate for a budget, an I/O size and a lane count, with its fields in schema order."""
-    rows, depth, columns = product_shape(left, right)
+    rows, depth, columns = (*left.shape, right.shape[1])
     left_bytes, right_bytes, output_bytes = left.byte_length, right.byte_length, 4 * rows * columns
     _check_limits(left, right, memory, io, lanes)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from blake3 import blake3
 
+from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.formats.compression import read_input
 from tilewright.formats.text import parse_json
@@ -98,6 +99,7 @@ def admit_image(path: Path, foreign: Store) -> AdmittedImage:
         for name in ("max_managed_bytes", "max_io_bytes", "lanes")
     )
     try:
+        Expression.of(left, right)  # Refuses shapes that have no product.
         derived = derive_image(left, right, memory, io_bytes, lanes)
     except TilewrightError as error:
         raise TilewrightError(f"{path}: is not a valid image. {error}") from None

@@ -1,0 +1,64 @@
+"""A product as the engine sees it: what it reads, and the sums that it keeps."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Self
+
+from tilewright.arithmetic.elements import I32, ElementType, value_range
+from tilewright.arithmetic.expression import Expression
+from tilewright.arithmetic.stacking import Stacking
+from tilewright.arithmetic.systems import NumberSystem
+from tilewright.gemm.kernel.workspace import exact_sums_dtype
+from tilewright.store.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Operands:
+    """`sums` is the type of a block's elements. The product is stored in `stored_shape`."""
+
+    left: Tensor
+    right: Tensor
+    system: NumberSystem
+    stacking: Stacking
+    sums: ElementType
+    stored_shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, expression: Expression, magnitudes: tuple[int, int] | None = None) -> Self:
+        """True integers need each operand's greatest magnitude, and are read for it if it is not given."""
+        left, right, stacking = expression.left, expression.right, expression.stacking
+        sums = expression.system.dtype
+        if sums is None:
+            sums = exact_sums_dtype(stacking.depth * prod(magnitudes or map(_magnitude, (left, right))))
+        # With one right matrix, a stack of products is one tall product.
+        paired = Stacking.of(left.shape, right.shape) if prod(stacking.right_stack) == 1 else stacking
+        return cls(left, right, expression.system, paired, sums, stacking.stored_shape)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """M, K and N of each product in the stack."""
+        return self.stacking.rows, self.stacking.depth, self.stacking.columns
+
+    @property
+    def element_bytes(self) -> tuple[int, int, int]:
+        return self.left.dtype.itemsize, self.right.dtype.itemsize, self.sums.itemsize
+
+    @property
+    def output_bytes(self) -> int:
+        return self.sums.itemsize * prod(self.stored_shape)
+
+    @property
+    def modulus(self) -> int | None:
+        """What the kernel must reduce by. Machine words wrap by themselves."""
+        return None if self.system.wraps else self.system.modulus
+
+    @property
+    def effort(self) -> int:
+        """About how many int32 multiply-adds one of these costs."""
+        if self.modulus is None and self.left.dtype == self.right.dtype == self.sums == I32:
+            return 1
+        return 3 * self.left.dtype.itemsize * self.right.dtype.itemsize // I32.itemsize**2
+
+
+def _magnitude(tensor: Tensor) -> int:
+    return max(abs(extreme) for piece in tensor.pieces() if len(piece) for extreme in value_range(piece))
