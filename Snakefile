@@ -14,6 +14,8 @@ include: "workflow/rules/lower.smk"
 include: "workflow/rules/score.smk"
 include: "workflow/rules/allocate.smk"
 include: "workflow/rules/execute.smk"
+include: "workflow/rules/batch.smk"
+include: "workflow/rules/result.smk"
 include: "workflow/rules/report.smk"
 
 
@@ -21,3 +23,4 @@ rule all:
     default_target: True
     input:
         "results/report.receipt.json",
+        results_to_delete,

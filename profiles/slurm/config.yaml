@@ -1,8 +1,6 @@
 # Needs the `slurm` extra. Add your site's account and partition under default-resources.
 executor: slurm
 jobs: 100
-# Cores that one gemm or replay job asks for.
-max-threads: 8
 # A job killed at its time limit gets longer, and resumes from its checkpoints.
 retries: 3
 latency-wait: 60

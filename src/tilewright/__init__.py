@@ -10,13 +10,19 @@ from tilewright.errors import TilewrightError
 
 if TYPE_CHECKING:
     from tilewright.gemm.matmul import matmul
-    from tilewright.placement import allocate
+    from tilewright.kinds.allocate import allocate
+    from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
 
-__all__ = ["TilewrightError", "allocate", "matmul", "score"]
+__all__ = ["TilewrightError", "allocate", "matmul", "score", "snakefile"]
 
 # Every rule is a fresh process, so none should pay for the imports of another.
-_HOMES = {"allocate": "placement", "matmul": "gemm.matmul", "score": "spatial.api"}
+_HOMES = {
+    "allocate": "kinds.allocate",
+    "matmul": "gemm.matmul",
+    "score": "spatial.api",
+    "snakefile": "pipeline.layout",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from jsonschema import Draft202012Validator
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB
+from tilewright.kinds.table import KINDS
 from tilewright.pipeline.config.load import ConfigError, load_jobs
 from tilewright.pipeline.layout import bundle_root
 from tilewright.schemas import load_schema
@@ -29,23 +30,34 @@ def files(here):
 
 def load(text):
     Path("config/config.yaml").write_bytes(text.encode() if isinstance(text, str) else text)
-    return load_jobs({})
+    return load_jobs({}, KINDS)
 
 
 def test_defaults_and_sizes():
     model, product = load("jobs: {p: {left: a.npy, right: a.npy}, m: {buffers: a.npy, capacity: 1.5 MiB}}")
-    assert (product.memory, product.schedule, product.shards) == (512 * MIB, "grid", 1)
-    assert (model.capacity, model.time_limit, model.stages) == (1_572_864, 20, ("manifest", "allocate"))
+    assert (product.settings.memory, product.settings.schedule, product.settings.shards) == (
+        512 * MIB,
+        "grid",
+        1,
+    )
+    assert (model.settings.capacity, model.settings.time_limit) == (1_572_864, 20)
+    assert list(model.stages) == ["manifest", "allocate"]
 
 
 def test_stages_follow_claimed_and_until():
     [job] = load("jobs: {p: {left: a.npy, right: a.npy, claimed: a.npy, until: replay}}")
-    assert job.stages == ("manifest", "replay")
+    assert list(job.stages) == ["manifest", "replay"]
 
 
 def test_numbers_that_arrive_as_text():
-    [job] = load_jobs({"jobs": {"m": {"mlp": {"width": "48", "rate": "1e-3", "stream_queries": "False"}}}})
-    assert (job.mlp["width"], job.mlp["rate"], job.mlp["stream_queries"]) == (48, 0.001, False)
+    [job] = load_jobs(
+        {"jobs": {"m": {"mlp": {"width": "48", "rate": "1e-3", "stream_queries": "False"}}}}, KINDS
+    )
+    assert (job.config["mlp"]["width"], job.config["mlp"]["rate"], job.config["mlp"]["stream_queries"]) == (
+        48,
+        0.001,
+        False,
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -56,7 +68,7 @@ def test_configs_as_windows_saves_them(encoding):
 
 def test_anchors_and_merges_are_not_repeats():
     jobs = load("jobs:\n  a: &base {buffers: a.npy, capacity: 1}\n  b: {<<: *base, capacity: 2}")
-    assert [job.capacity for job in jobs] == [1, 2]
+    assert [job.settings.capacity for job in jobs] == [1, 2]
 
 
 def test_all_mistakes_are_reported_at_once():
@@ -108,7 +120,10 @@ job: 1
 
 def test_a_sweep_makes_a_job_for_each_combination():
     jobs = load("jobs: {net: {mlp: {rate: 0.1}, sweep: {mlp.width: [48, 32], mlp.epochs: [75, 100]}}}")
-    assert [(job.name, job.mlp["epochs"], job.mlp["width"], job.mlp["rate"]) for job in jobs] == [
+    assert [
+        (job.name, job.config["mlp"]["epochs"], job.config["mlp"]["width"], job.config["mlp"]["rate"])
+        for job in jobs
+    ] == [
         (f"net-mlp.epochs={epochs}-mlp.width={width}", epochs, width, 0.1)
         for epochs in (75, 100)
         for width in (32, 48)
@@ -119,7 +134,7 @@ def test_a_sweep_makes_a_job_for_each_combination():
 def test_a_glob_makes_a_job_for_each_file():
     jobs = load("jobs: {chip: {buffers: 'tiles/*'}, literal: {buffers: 'b[1].csv'}}")
     assert [job.name for job in jobs] == ["chip-it_s 3", "chip-t2", "chip-t10", "literal"]
-    assert jobs[2].inputs == {"buffers": {"path": "tiles/t10.json.gz"}}
+    assert jobs[2].paths == {"buffers": Path("tiles/t10.json.gz")}
 
 
 @pytest.mark.parametrize(
@@ -193,8 +208,8 @@ def test_any_config_gives_jobs_or_our_own_error():
 
 
 def test_the_demo_runs_only_without_jobs():
-    assert {"stream", "adam", "tile92"} < {job.name for job in load_jobs({})}
-    assert [job.name for job in load_jobs({"jobs": {"mine": {"mlp": {}}}})] == ["mine"]
+    assert {"stream", "adam", "tile92"} < {job.name for job in load_jobs({}, KINDS)}
+    assert [job.name for job in load_jobs({"jobs": {"mine": {"mlp": {}}}}, KINDS)] == ["mine"]
 
 
 @pytest.mark.parametrize("name", ["config.yaml", "starter.yaml"])

@@ -5,15 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from tilewright.errors import TilewrightError
+from tilewright.kinds.table import KINDS
 from tilewright.pipeline.config.load import parse_jobs
-from tilewright.pipeline.runner import run_report, run_stage
-from tilewright.pipeline.step import Workspace
-from tilewright.pipeline.tasks import make_task
+from tilewright.pipeline.graph import Graph, Survey
+from tilewright.pipeline.layout import Workspace
+from tilewright.pipeline.reporting import run_report
+from tilewright.pipeline.runner import run_stage
 
 
 def prepare(**jobs):
-    workspace = Workspace(Path("results"), Path("state"))
-    return workspace, [make_task(job, workspace.digests) for job in parse_jobs({"jobs": jobs})]
+    """The workspace, and the jobs' tasks in the order given, so list a job after those that it reads."""
+    graph = Graph(parse_jobs({"jobs": jobs}, KINDS))
+    in_order = sorted(graph.jobs.values(), key=lambda job: list(jobs).index(job.sweep or job.name))
+    return Workspace(Path("results"), Path("state"), KINDS), [graph.task(job.name) for job in in_order]
 
 
 def run_job(settings, stages=None):
@@ -30,7 +34,7 @@ def run_all(**jobs):
         with suppress(TilewrightError):
             for stage in task.job.stages:
                 run_stage(workspace, task, stage, threads=2)
-    run_report(workspace, tasks)
+    run_report(Survey(Graph.of_tasks(tasks), workspace))
     return {row["job"]: row for row in read("summary.json")["jobs"]}
 
 

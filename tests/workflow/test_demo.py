@@ -6,6 +6,7 @@ import sys
 import numpy as np
 from support.projects import CHECKOUT, Project, random_matrix
 
+from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
 
 
@@ -26,7 +27,7 @@ def test_the_demo_derives_the_published_values(tmp_path):
     assert demo.product("small-product").tolist() == [[-8, 48], [7, 90]]
     assert np.load(demo / "results/small-program/output.npy").view("f4").tolist() == [30]
     assert "infeasible, 8,272 bytes short" in demo.output
-    assert audit(demo / "results").problems == []
+    assert audit(demo / "results", KINDS).problems == []
     assert demo.run() == set()
 
 

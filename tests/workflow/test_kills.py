@@ -6,6 +6,7 @@ import psutil
 import pytest
 from support.projects import Project, random_matrix, wait_until
 
+from tilewright.kinds.table import KINDS
 from tilewright.pipeline.gc import collect_garbage
 
 JOB = {"left": "a.npy", "right": "b.npy", "memory": "16MiB", "until": "replay"}
@@ -39,7 +40,7 @@ def test_a_stopped_run_resumes(tmp_path, undisturbed, stop, shards):
         assert "Traceback" not in run.communicate()[0]
     assert not (project / "results/p/product.npy").exists()
     finished = len(checkpoints(project))
-    collect_garbage(project / "results", dry_run=False)
+    collect_garbage(project / "results", KINDS, dry_run=False)
 
     project.configure(p=JOB | {"shards": shards})
     project.run()
@@ -55,7 +56,7 @@ def test_a_live_run_is_left_alone(tmp_path, undisturbed):
         os.killpg(run.pid, signal.SIGSTOP)
         project.run(ok=False)
         assert "Another run is at work" in project.output
-        assert collect_garbage(project / "results", dry_run=False).busy
+        assert collect_garbage(project / "results", KINDS, dry_run=False).busy
         os.killpg(run.pid, signal.SIGCONT)
         output = run.communicate()[0]
     assert run.returncode == 0, output

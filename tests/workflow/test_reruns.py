@@ -96,7 +96,7 @@ def test_changed_code_reruns_the_stages_that_use_it(project, tmp_path):
     project.command = [sys.executable, "-m", "snakemake", "--snakefile", tmp_path / "copy/Snakefile"]
     reinstalled = {"PYTHONPATH": str(tmp_path / "copy/src")}
     assert project.run(env=reinstalled) == set()
-    with (tmp_path / "copy/src/tilewright/replay/verdict.py").open("a") as source:
+    with (tmp_path / "copy/src/tilewright/replay/__init__.py").open("a") as source:
         source.write("EDITED = True\n")
     assert project.run(env=reinstalled) == {"p/replay"}
 

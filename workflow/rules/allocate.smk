@@ -1,18 +1,16 @@
 # Give each buffer, or each region of a program, an address.
 rule allocate:
     input:
-        earlier_receipt("allocate"),
-        rerun_unless_current("allocate"),
+        awaited_and_forced("allocate"),
     output:
         "results/{job}/allocate.receipt.json",
     log:
         "results/{job}/logs/allocate.log",
-    threads: 1
+    threads: threads_for("allocate")
     resources:
-        mem_mb=2048,
-        runtime=solver_minutes,
+        mem_mb=megabytes_for("allocate"),
+        runtime=minutes_for("allocate"),
     params:
-        key=stage_key("allocate"),
         step=step("allocate"),
     shell:
-        "{params.step}"
+        "{params.step} --threads {threads}"

@@ -1,18 +1,16 @@
 # Run the placed program, and compare what it sends with what it should.
 rule execute:
     input:
-        earlier_receipt("execute"),
-        rerun_unless_current("execute"),
+        awaited_and_forced("execute"),
     output:
         "results/{job}/execute.receipt.json",
     log:
         "results/{job}/logs/execute.log",
-    threads: 1
+    threads: threads_for("execute")
     resources:
-        mem_mb=3072,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("execute"),
+        runtime=minutes_for("execute"),
     params:
-        key=stage_key("execute"),
         step=step("execute"),
     shell:
-        "{params.step}"
+        "{params.step} --threads {threads}"

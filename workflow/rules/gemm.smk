@@ -1,17 +1,16 @@
 # Compute one share of a product's blocks, as checkpoints in the store.
 rule gemm_shard:
     input:
-        earlier_receipt("gemm"),
+        awaited("gemm"),
     output:
         temp("results/{job}/logs/gemm.{shard}.done"),
     log:
         "results/{job}/logs/gemm.{shard}.log",
-    threads: product_threads
+    threads: threads_for("gemm")
     resources:
-        mem_mb=budget_mb,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("gemm"),
+        runtime=minutes_for("gemm"),
     params:
-        key=stage_key("gemm"),
         step=step("gemm"),
     shell:
         "{params.step} --threads {threads} --shard {wildcards.shard}"
@@ -20,19 +19,17 @@ rule gemm_shard:
 # Compute the blocks that have no checkpoint, and assemble the product.
 rule gemm:
     input:
-        earlier_receipt("gemm"),
+        awaited_and_forced("gemm"),
         shards_of("gemm"),
-        rerun_unless_current("gemm"),
     output:
         "results/{job}/gemm.receipt.json",
     log:
         "results/{job}/logs/gemm.log",
-    threads: product_threads
+    threads: threads_for("gemm")
     resources:
-        mem_mb=budget_mb,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("gemm"),
+        runtime=minutes_for("gemm"),
     params:
-        key=stage_key("gemm"),
         step=step("gemm"),
     shell:
         "{params.step} --threads {threads}"

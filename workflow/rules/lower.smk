@@ -1,19 +1,17 @@
 # Turn a verified product into a blocked spatial program.
 rule lower:
     input:
-        earlier_receipt("lower"),
-        rerun_unless_current("lower"),
+        awaited_and_forced("lower"),
     output:
         "results/{job}/lower.receipt.json",
     log:
         "results/{job}/logs/lower.log",
     localrule: True
-    threads: 1
+    threads: threads_for("lower")
     resources:
-        mem_mb=2048,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("lower"),
+        runtime=minutes_for("lower"),
     params:
-        key=stage_key("lower"),
         step=step("lower"),
     shell:
-        "{params.step}"
+        "{params.step} --threads {threads}"

@@ -1,18 +1,17 @@
 # Hash a job's inputs, and put its matrices in the chunk store.
 rule manifest:
     input:
-        rerun_unless_current("manifest"),
+        awaited_and_forced("manifest"),
     output:
         "results/{job}/manifest.receipt.json",
     log:
         "results/{job}/logs/manifest.log",
     localrule: True
-    threads: 1
+    threads: threads_for("manifest")
     resources:
-        mem_mb=budget_mb,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("manifest"),
+        runtime=minutes_for("manifest"),
     params:
-        key=stage_key("manifest"),
         step=step("manifest"),
     shell:
-        "{params.step}"
+        "{params.step} --threads {threads}"

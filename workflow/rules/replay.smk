@@ -1,17 +1,16 @@
 # Recompute one share of a product's elements.
 rule replay_shard:
     input:
-        earlier_receipt("replay"),
+        awaited("replay"),
     output:
         temp("results/{job}/logs/replay.{shard}.done"),
     log:
         "results/{job}/logs/replay.{shard}.log",
-    threads: product_threads
+    threads: threads_for("replay")
     resources:
-        mem_mb=budget_mb,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("replay"),
+        runtime=minutes_for("replay"),
     params:
-        key=stage_key("replay"),
         step=step("replay"),
     shell:
         "{params.step} --threads {threads} --shard {wildcards.shard}"
@@ -20,19 +19,17 @@ rule replay_shard:
 # Recompute every element that no shard has, and only then publish the product.
 rule replay:
     input:
-        earlier_receipt("replay"),
+        awaited_and_forced("replay"),
         shards_of("replay"),
-        rerun_unless_current("replay"),
     output:
         "results/{job}/replay.receipt.json",
     log:
         "results/{job}/logs/replay.log",
-    threads: product_threads
+    threads: threads_for("replay")
     resources:
-        mem_mb=budget_mb,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("replay"),
+        runtime=minutes_for("replay"),
     params:
-        key=stage_key("replay"),
         step=step("replay"),
     shell:
         "{params.step} --threads {threads}"

@@ -1,8 +1,7 @@
 # Show all jobs at a glance.
 rule report:
     input:
-        last_receipts,
-        rerun_unless_current("report"),
+        all_jobs,
     output:
         "results/report.receipt.json",
         "results/summary.json",
@@ -16,7 +15,6 @@ rule report:
         mem_mb=2048,
         runtime=growing_minutes,
     params:
-        key=stage_key("report"),
-        step=step("report"),
+        step=report_step,
     shell:
         "{params.step}"

@@ -1,19 +1,17 @@
 # Price a program in energy and cycles.
 rule score:
     input:
-        earlier_receipt("score"),
-        rerun_unless_current("score"),
+        awaited_and_forced("score"),
     output:
         "results/{job}/score.receipt.json",
     log:
         "results/{job}/logs/score.log",
     localrule: True
-    threads: 1
+    threads: threads_for("score")
     resources:
-        mem_mb=2048,
-        runtime=growing_minutes,
+        mem_mb=megabytes_for("score"),
+        runtime=minutes_for("score"),
     params:
-        key=stage_key("score"),
         step=step("score"),
     shell:
-        "{params.step}"
+        "{params.step} --threads {threads}"

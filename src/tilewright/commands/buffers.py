@@ -38,7 +38,7 @@ def allocate(
     A CSV without a capacity is packed as low as can be found. Every verdict exits 0.
     Given a spatial program, order its regions for least energy.
     """
-    from tilewright.placement import is_program
+    from tilewright.kinds.allocate import is_program
 
     check_output(output, buffers)
     size = None if capacity is None else parse_size(capacity)
@@ -67,7 +67,7 @@ def _place_buffers(path: Path, capacity: int | None, time_limit: float) -> _Answ
 
 
 def _place_regions(path: Path, capacity: int | None) -> _Answer:
-    from tilewright.placement import place_program
+    from tilewright.kinds.allocate import place_program
     from tilewright.spatial.api import program_bytes
 
     placement = place_program(path, capacity)

@@ -40,9 +40,7 @@ def multiply(
     from tilewright.pipeline.locks import claim_folder
 
     job = _job(memory, left=left, right=right)
-    check_output(
-        output, *(Path(source.get("path", "")) for source in job.inputs.values()), suffixes=(".npy", ".csv")
-    )
+    check_output(output, *job.paths.values(), suffixes=(".npy", ".csv"))
     work = output.with_name(f".{output.name}.tilewright")
     with claim_folder(work):
         try:
@@ -73,7 +71,8 @@ def verify(
         _show(_run(job, Path(work), threads), f"{claimed} is the product", as_json)
 
 
-def _job(memory: str, **matrices: str) -> "Job":
+def _job(memory: str, **matrices: str) -> "Job[Any]":
+    from tilewright.kinds.table import KINDS
     from tilewright.pipeline.config.files import parse_yaml
     from tilewright.pipeline.config.load import ConfigError, parse_jobs
 
@@ -82,7 +81,9 @@ def _job(memory: str, **matrices: str) -> "Job":
         for key, text in matrices.items()
     }
     try:
-        [job] = parse_jobs({"jobs": {"product": {**sources, "memory": memory, "until": "replay"}}})
+        [job] = parse_jobs(
+            {"jobs": {"product": {**sources, "memory": memory, "until": "replay"}}}, KINDS, results=None
+        )
     except ConfigError as error:
         raise TilewrightError(
             "\n".join(line.removeprefix("job product, key ") for line in error.mistakes)
@@ -90,21 +91,23 @@ def _job(memory: str, **matrices: str) -> "Job":
     return job
 
 
-def _run(job: "Job", work: Path, threads: int | None) -> dict[str, Any]:
+def _run(job: "Job[Any]", work: Path, threads: int | None) -> dict[str, Any]:
+    from tilewright.kinds.product.matrices import product_shape
+    from tilewright.kinds.product.report import input_warnings
+    from tilewright.kinds.table import KINDS
     from tilewright.native.threads import available_cores
+    from tilewright.pipeline.graph import Graph
+    from tilewright.pipeline.layout import Workspace
     from tilewright.pipeline.runner import run_stage
-    from tilewright.pipeline.step import Workspace
-    from tilewright.pipeline.tasks import make_task
-    from tilewright.report.summary import input_warnings
 
-    workspace = Workspace(work, work)
-    task = make_task(job, workspace.digests)
+    workspace = Workspace(work, work, KINDS)
+    task = Graph([job]).task(job.name)
     for stage in job.stages:
         step = run_stage(workspace, task, stage, threads or available_cores(), interactive=True)
     replay = read_json(step.folder / "replay.json")
     warnings = list(input_warnings(step.read_json("manifest.json")["inputs"], replay["overflow"]))
     fields = {field: replay[field] for field in ("verified", "output_root", "overflow")}
-    return {"shape": list(step.product_shape), **fields, "warnings": warnings}
+    return {"shape": list(product_shape(step)), **fields, "warnings": warnings}
 
 
 def _save_as_csv(product: Path, output: Path) -> None:

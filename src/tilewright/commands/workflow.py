@@ -70,9 +70,10 @@ def _as_utf8(config_file: str) -> str:
 
 def audit(results: Results = Path("results"), as_json: AsJson = False) -> None:
     """Check a results folder: schemas, digests and the chain of receipts. Exits 1 if anything is amiss."""
+    from tilewright.kinds.table import KINDS
     from tilewright.pipeline.audit import audit as audit_folder
 
-    found = audit_folder(results)
+    found = audit_folder(results, KINDS)
     verdict = f"{len(found.problems)} problem(s)" if found.problems else "All is sound"
     lines = [*found.problems, *found.notes, f"{verdict} in {found.files} files of {found.jobs} job(s)."]
     show({"sound": not found.problems, **asdict(found)}, lines, as_json)
@@ -86,9 +87,10 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Free the chunks and checkpoints that no job in the results folder needs."""
+    from tilewright.kinds.table import KINDS
     from tilewright.pipeline.gc import collect_garbage
 
-    freed = collect_garbage(results, dry_run)
+    freed = collect_garbage(results, KINDS, dry_run)
     line = f"{'Would free' if dry_run else 'Freed'} {format_bytes(freed.bytes)} in {freed.files:,} files."
     if freed.busy:
         line = "A run is using the store, so nothing was freed. Try again when it has ended."

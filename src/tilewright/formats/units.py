@@ -9,7 +9,9 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?) ?(?:([kmgt])(i?)b|b)?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(
+    r"(\d{1,20}(?:\.\d{1,20})?(?:e\+?\d{1,2})?) ?(?:([kmgt])(i?)b|b)?", re.IGNORECASE | re.ASCII
+)
 
 
 def parse_size(size: int | str) -> int:

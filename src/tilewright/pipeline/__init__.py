@@ -1,1 +1,1 @@
-"""From a config to artifacts: what must run, and one thin step for each rule."""
+"""From a config to artifacts: what must run, and running it. It knows no kind of job, and asks each."""

@@ -1,4 +1,4 @@
-"""BLAKE3 digests of files, remembered so that an unchanged file is not read again."""
+"""BLAKE3 digests of files, remembered so that an unchanged large file is not read again."""
 
 import json
 import os
@@ -12,9 +12,11 @@ from blake3 import blake3
 from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
 from tilewright.formats.compression import open_input
-from tilewright.formats.units import MIB
+from tilewright.formats.units import KIB, MIB
 
 _SECOND_NS = 10**9
+# Smaller files are hashed sooner than their digests are looked up.
+_LEAST_REMEMBERED_BYTES = 64 * KIB
 
 
 def digest_value(value: Any) -> str:
@@ -23,12 +25,11 @@ def digest_value(value: Any) -> str:
 
 def digest_file(path: Path, *, decompress: bool = False, limit: int | None = None) -> str:
     hasher = blake3()
-    buffer = memoryview(bytearray(MIB))
     size = 0
     with open_input(path) if decompress else path.open("rb") as file:
-        while count := file.readinto(buffer):
-            hasher.update(buffer[:count])
-            size += count
+        while piece := file.read(256 * KIB):
+            hasher.update(piece)
+            size += len(piece)
             if limit is not None and size > limit:
                 raise TilewrightError(
                     f"{path}: expands to over {limit // MIB} MiB. Check that it is the right file."
@@ -36,20 +37,26 @@ def digest_file(path: Path, *, decompress: bool = False, limit: int | None = Non
     return hasher.hexdigest()
 
 
-class Digests:
-    """A digest holds for as long as the file's size, inode, mtime and ctime do. No program can set ctime."""
+def signature(path: Path) -> list[list[int]]:
+    """What changes with every write to a file, or to the files of a folder. No program can set ctime."""
+    try:
+        return [_stamp(file.stat()) for file in (_files_under(path) if path.is_dir() else [path])]
+    except OSError:
+        return []
 
-    def __init__(self, memory_file: Path | None = None) -> None:
-        self._file = memory_file
-        self._entries: dict[str, Any] = {}
-        self._changed = False
-        if memory_file is not None:
-            with suppress(OSError, ValueError, TypeError):
-                self._entries = dict(json.loads(memory_file.read_bytes()))
+
+class Digests:
+    """A digest holds for as long as the file's signature does. Many processes may share one `folder`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
 
     def of_input(self, path: Path) -> str:
         try:
-            return self._digest(path, decompress=False)
+            if not path.is_dir():
+                return self._digest(path, decompress=False)
+            files = _files_under(path)
+            return digest_value({str(file.relative_to(path)): self._digest(file, False) for file in files})
         except OSError as error:
             raise TilewrightError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
 
@@ -60,27 +67,29 @@ class Digests:
         except (OSError, TilewrightError):
             return None
 
-    def save(self) -> None:
-        if self._file is not None and self._changed:
-            with suppress(OSError):
-                write_bytes(self._file, json.dumps(self._entries).encode())
-            self._changed = False
-
     def _digest(self, path: Path, decompress: bool) -> str:
-        name = f"{'gz' if decompress else 'raw'}:{path}"
         started = time.time_ns()
         status = path.stat()
-        match self._entries.get(name):
-            case [signature, str(digest)] if signature == _signature(status):
-                return digest
+        if self._folder is None or status.st_size < _LEAST_REMEMBERED_BYTES:
+            return digest_file(path, decompress=decompress)
+        entry = self._folder / digest_value([str(path), decompress])[:32]
+        with suppress(OSError, ValueError):
+            match json.loads(entry.read_bytes()):
+                case [stamp, str(digest)] if stamp == _stamp(status):
+                    return digest
         digest = digest_file(path, decompress=decompress)
         # A second write within one tick of the filesystem's clock would leave the times as they are.
         tick = 2 * _SECOND_NS if status.st_ctime_ns % _SECOND_NS == 0 else _SECOND_NS // 20
         if status.st_ctime_ns + tick < started:
-            self._entries[name] = [_signature(status), digest]
-            self._changed = True
+            with suppress(OSError):
+                write_bytes(entry, json.dumps([_stamp(status), digest]).encode())
         return digest
 
 
-def _signature(status: os.stat_result) -> list[int]:
+def _stamp(status: os.stat_result) -> list[int]:
     return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _files_under(folder: Path) -> list[Path]:
+    walk = os.walk(folder, followlinks=True)
+    return sorted(Path(parent, name) for parent, _, names in walk for name in names)

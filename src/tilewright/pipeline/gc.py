@@ -1,16 +1,18 @@
 """Freeing what no result needs from the store."""
 
-import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.gemm.checkpoints import sweep_checkpoints
-from tilewright.pipeline.layout import PLANNED_CHECKPOINTS, STORE
+from tilewright.pipeline.kind import Kinds
+from tilewright.pipeline.layout import STORE
 from tilewright.pipeline.locks import take_store
 from tilewright.store.tensors import Store
+
+_DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Collected:
     busy: bool
 
 
-def collect_garbage(results: Path, dry_run: bool) -> Collected:
+def collect_garbage(results: Path, kinds: Kinds, dry_run: bool) -> Collected:
     """Keep the matrices and checkpoints of every job that has a folder, finished or not."""
     if not (results / STORE).is_dir():
         raise TilewrightError(f"{results}: has no store. Give the `results` folder of a run.")
@@ -31,21 +33,12 @@ def collect_garbage(results: Path, dry_run: bool) -> Collected:
     if held is None:
         return Collected(0, 0, dry_run, busy=True)
     with held:
-        roots: set[str] = set()
-        checkpoints: set[str] = set()
-        for path in results.glob("*/manifest.json"):
-            inputs = _read(path).get("inputs", {})
-            gemm = _read(path.with_name("gemm.json"))
-            roots.update(entry["digest"] for entry in inputs.values() if "shape" in entry)
-            roots.update([gemm["output_root"]] if gemm else [])
-            for record in (gemm, _read(path.parent / PLANNED_CHECKPOINTS)):
-                checkpoints.update(record.get("checkpoints", ()))
+        needed: set[str] = set()
+        for record in {record for kind in kinds for record in kind.store_records}:
+            for path in results.glob(f"*/{record}"):
+                # Not parsed, so that a damaged record still keeps all that it names.
+                with suppress(FileNotFoundError, IsADirectoryError):
+                    needed.update(digest.decode() for digest in _DIGEST.findall(path.read_bytes()))
         store = Store(results / STORE)
-        freed = [store.sweep(roots, dry_run), sweep_checkpoints(store, checkpoints, dry_run)]
+        freed = [store.sweep(needed, dry_run), sweep_checkpoints(store, needed, dry_run)]
     return Collected(sum(files for files, _ in freed), sum(size for _, size in freed), dry_run, busy=False)
-
-
-def _read(path: Path) -> Any:
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_bytes())
-    return {}

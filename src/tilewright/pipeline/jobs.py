@@ -1,65 +1,58 @@
-"""A job, its stages, and the settings that each stage's result depends on."""
+"""A checked job: its settings, its stages, and where its inputs come from."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
-from tilewright.formats.units import MIB
+from tilewright.pipeline.kind import Kind, Needs, Stage
 
-STAGES = ("manifest", "gemm", "replay", "lower", "score", "allocate", "execute")
-MATRIX_KEYS = ("left", "right", "claimed")
-FILE_KEYS = ("image", "program", "tape", "labels", "buffers")
-
-_PROGRAM_STAGES = ("manifest", "score", "allocate", "execute")
-_CHAINS = {
-    "product": STAGES,
-    "image": STAGES,
-    "program": _PROGRAM_STAGES,
-    "mlp": _PROGRAM_STAGES,
-    "buffers": ("manifest", "allocate"),
-}
+Settings = TypeVar("Settings", bound=Kind, covariant=True)
 
 
 @dataclass(frozen=True)
-class Job:
-    """A checked job with its defaults filled in. `inputs` maps a config key to a path and its options."""
+class Edge:
+    """An input that is another job's result: the first of `files` that its `stage` wrote."""
+
+    job: str
+    stage: str
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job(Generic[Settings]):
+    """`settings` were parsed from `config`. Each input is in `paths` or in `edges`, by its dotted key."""
 
     name: str
-    kind: str
-    inputs: dict[str, dict[str, Any]]
-    memory: int = 512 * MIB
-    schedule: str = "grid"
-    lanes: int = 1
-    shards: int = 1
-    store: str | None = None
-    mlp: dict[str, Any] | None = None
-    capacity: int | None = None
-    time_limit: float = 20
-    until: str | None = None
+    settings: Settings
+    config: dict[str, Any]
+    paths: dict[str, Path]
+    edges: dict[str, Edge] = field(default_factory=dict)
     sweep: str | None = None
     swept: dict[str, Any] = field(default_factory=dict)
 
+    @cached_property
+    def stages(self) -> dict[str, Stage]:
+        stages = {}
+        for stage in self.settings.stages():
+            stages[stage.name] = stage
+            if stage.name == self.config.get("until"):
+                break
+        return stages
+
     @property
-    def stages(self) -> tuple[str, ...]:
-        chain = _CHAINS[self.kind]
-        if self.until is not None:
-            chain = chain[: chain.index(self.until) + 1]
-        return tuple(stage for stage in chain if stage != "gemm" or "claimed" not in self.inputs)
+    def last_stage(self) -> str:
+        return next(reversed(self.stages))
 
-    def stages_before(self, stage: str) -> tuple[str, ...]:
-        return self.stages[: self.stages.index(stage)]
+    def stages_before(self, stage: str) -> list[str]:
+        names = list(self.stages)
+        return names[: names.index(stage)]
 
-    def step_module(self, stage: str) -> str:
-        step = "place" if stage == "allocate" and self.kind != "buffers" else stage
-        return f"tilewright.pipeline.steps.{step}"
+    def writer_of(self, file: str) -> str | None:
+        return next((name for name, stage in self.stages.items() if file in stage.artifacts), None)
 
-    def settings_for(self, stage: str) -> dict[str, Any]:
-        """What shapes a stage's artifacts besides file contents and earlier stages. Never a path."""
-        match stage:
-            case "manifest":
-                options = {key: {**source, "path": None} for key, source in self.inputs.items()}
-                return {"kind": self.kind, "inputs": options, "mlp": self.mlp}
-            case "gemm":
-                return {"memory": self.memory, "schedule": self.schedule, "lanes": self.lanes}
-            case "allocate":
-                return {"capacity": self.capacity, "time_limit": float(self.time_limit)}
-        return {}
+    def has_input(self, key: str) -> bool:
+        return key in self.paths or key in self.edges
+
+    def needs(self, stage: str) -> Needs:
+        return self.settings.needs(stage, self.paths)

@@ -1,43 +1,50 @@
 """Where things are: the bundled workflow, a results folder, and the state kept between runs."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from tilewright.pipeline.digests import Digests
+from tilewright.pipeline.kind import Kinds
+
 CONFIG_FILE = Path("config/config.yaml")
+RESULTS = Path("results")
 STORE = "store"
 LOGS = "logs"
-# Tells `tilewright gc` what an interrupted product will resume from.
-PLANNED_CHECKPOINTS = f"{LOGS}/gemm.checkpoints"
+FIRST_STAGE = "manifest"
+REPORT_STAGE = "report"
 REPORT_FILES = ("summary.json", "summary.csv", "report.html")
 RESERVED_NAMES = {STORE, LOGS, "readme.md", "report.receipt.json", *REPORT_FILES}
+RECEIPT_SUFFIX = ".receipt.json"
 
-# Every file that a stage may write in a job's folder, with its schema where it has one.
-ARTIFACTS = {
-    "manifest.json": "manifest",
-    "plan.json": "plan",
-    "image.json": "image",
-    "gemm.json": "gemm",
-    "replay.json": "replay",
-    "product.npy": None,
-    "lowering.json": "lowering",
-    "program.json.gz": "program",
-    "score.json": "score",
-    "profile.json": "profile",
-    "allocation.json": "allocation",
-    "placed.csv": None,
-    "placed.json": "tile-dump",
-    "placed.json.gz": "program",
-    "placed-score.json": "score",
-    "placed-profile.json": "profile",
-    "execution.json": "execution",
-    "output.npy": None,
-}
+
+@dataclass(frozen=True)
+class Workspace:
+    """`state` holds what is worth keeping between runs but safe to lose."""
+
+    results: Path
+    state: Path
+    kinds: Kinds
+
+    @cached_property
+    def digests(self) -> Digests:
+        return Digests(self.state / "digests")
 
 
 def receipt_name(stage: str) -> str:
-    return f"{stage}.receipt.json"
+    return stage + RECEIPT_SUFFIX
+
+
+def artifact_names(kinds: Kinds) -> set[str]:
+    return {name for kind in kinds for stage in kind.chain for name in stage.artifacts}
 
 
 def bundle_root() -> Path:
     """The folder with the Snakefile: inside an installed package, or else the checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "_bundle" if (package / "_bundle").is_dir() else package.parents[1]
+
+
+def snakefile() -> str:
+    """The path of Tilewright's Snakefile, for a workflow that imports it as a module."""
+    return str(bundle_root() / "Snakefile")

@@ -4,6 +4,7 @@ import fcntl
 import os
 import threading
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -12,7 +13,6 @@ from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
 from tilewright.pipeline.layout import STORE
 
-_RUN_VARIABLE = "TILEWRIGHT_RUN"
 _WATCH_SECONDS = 0.5
 
 
@@ -36,15 +36,15 @@ def claim_folder(state: Path) -> IO[bytes]:
         raise TilewrightError(
             f"Another run is at work in {Path.cwd()}. Wait for it to end, or stop it."
         ) from None
-    os.environ[_RUN_VARIABLE] = os.urandom(16).hex()
-    write_bytes(state / "run.id", os.environ[_RUN_VARIABLE].encode())
+    run = os.environ[_variable_for(state)] = os.urandom(16).hex()
+    write_bytes(state / "run.id", run.encode())
     return held
 
 
 def exit_if_disowned(state: Path) -> None:
     """End a job that outlived its run, without touching the files of the run that followed."""
     with suppress(OSError, KeyError):
-        if (state / "run.id").read_text() != os.environ[_RUN_VARIABLE]:
+        if (state / "run.id").read_text() != os.environ[_variable_for(state)]:
             os._exit(1)
 
 
@@ -55,6 +55,11 @@ def watch_for_later_runs(state: Path) -> None:
             time.sleep(_WATCH_SECONDS)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _variable_for(state: Path) -> str:
+    """Jobs learn their run from the environment: a variable for each folder, as a run may claim several."""
+    return f"TILEWRIGHT_RUN_{zlib.crc32(bytes(state)):08X}"
 
 
 def _lock(path: Path, operation: int) -> IO[bytes]:

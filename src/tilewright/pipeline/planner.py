@@ -1,121 +1,105 @@
-"""What the Snakefile asks: which jobs there are, what each stage depends on, and whether it is current.
+"""What the Snakefile asks: which jobs there are, what each stage waits for, and whether it is current.
 
-Planning deletes nothing, and writes only under the state folder.
+Planning changes nothing that a live run in the same folder relies on.
 """
 
 import json
-import math
-import os
-from contextlib import suppress
-from dataclasses import asdict
+import shlex
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from blake3 import blake3
 
-from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
-from tilewright.formats.text import read_json
-from tilewright.formats.units import MIB
+from tilewright.pipeline.batches import choose_batches
+from tilewright.pipeline.clearing import clear_job, own_files
+from tilewright.pipeline.config.links import absence_of
+from tilewright.pipeline.graph import Graph, Survey
 from tilewright.pipeline.jobs import Job
-from tilewright.pipeline.layout import receipt_name
+from tilewright.pipeline.kind import Kinds
+from tilewright.pipeline.layout import LOGS, RESULTS, Workspace, receipt_name
 from tilewright.pipeline.locks import claim_folder, share_store
-from tilewright.pipeline.receipts import current_receipts
-from tilewright.pipeline.step import Workspace
-from tilewright.pipeline.tasks import Task, make_task, report_key
+from tilewright.pipeline.reporting import report_is_current, run_report
+from tilewright.pipeline.tasks import tasks_bytes
+from tilewright.report.summary import Row
 
-MAX_THREADS = 64
+_STATE = Path(".snakemake/tilewright")
+_STEP_MODULE = "tilewright.commands.step"
 
-# A step's base, and the Snakemake processes that wrap it on a cluster.
-_OVERHEAD_MB = 512
+
+def workspace_for(results: Path, kinds: Kinds) -> Workspace:
+    """Each results folder has its own state, so that a workflow can import this one twice."""
+    name = "" if results == RESULTS else blake3(bytes(results)).hexdigest(8)
+    return Workspace(results, _STATE / name, kinds)
 
 
 class Planner:
-    def __init__(self, jobs: list[Job], workspace: Workspace) -> None:
-        self.jobs = {job.name: job for job in jobs}
+    """Files are named by their paths from the results folder."""
+
+    def __init__(self, jobs: list[Job[Any]], workspace: Workspace) -> None:
         self.workspace = workspace
-        self._marker = workspace.state / "outdated"
-        self._marker.mkdir(parents=True, exist_ok=True)
-        self._tasks: dict[str, Task] = {}
-        self._task_files: dict[str | None, Path] = {}
-        self._current: dict[str, set[str]] = {}
+        self.graph = Graph(jobs)
+        self.jobs = self.graph.jobs
+        self.survey = Survey(self.graph, workspace)
+        self.batches = choose_batches(self.graph)
+        self.batch_of = {name: number for number, names in enumerate(self.batches) for name in names}
+        self._task_files: dict[tuple[str, ...], Path] = {}
         self._locks: list[IO[bytes]] = []
 
-    def task(self, job: str) -> Task:
-        # Lazily, as each job on a cluster reads the Snakefile again and needs only its own.
-        if job not in self._tasks:
-            self._tasks[job] = make_task(self.jobs[job], self.workspace.digests)
-        return self._tasks[job]
+    def proof_of(self, job: str, stage: str) -> str:
+        """The file whose rule runs a stage."""
+        if job in self.batch_of:
+            return f"{LOGS}/batch.{self.batch_of[job]}.done"
+        return f"{job}/{receipt_name(stage)}"
 
-    def tasks(self) -> list[Task]:
-        return [self.task(job) for job in self.jobs]
+    def awaited_by(self, job: str, stage: str) -> list[str]:
+        if earlier := self.jobs[job].stages_before(stage):
+            return [self.proof_of(job, earlier[-1])]
+        return [self.proof_of(edge.job, edge.stage) for edge in self.jobs[job].edges.values()]
 
-    def key(self, stage: str, job: str | None) -> str:
-        return report_key(self.tasks()) if job is None else self.task(job).keys[stage]
+    def last_proofs(self) -> list[str]:
+        return list(dict.fromkeys(self.proof_of(name, job.last_stage) for name, job in self.jobs.items()))
 
-    def task_file(self, job: str | None) -> Path:
-        """The file that tells a job's steps, or with None the report, what to do. Its content names it."""
-        if job not in self._task_files:
-            tasks = self.tasks() if job is None else [self.task(job)]
-            data = json.dumps([asdict(task) for task in tasks]).encode()
-            path = self._task_files[job] = (
-                self.workspace.state / "tasks" / f"{blake3(data).hexdigest(12)}.json"
-            )
-            if not path.is_file() or path.read_bytes() != data:
-                write_bytes(path, data)
-        return self._task_files[job]
+    def absence_of(self, job: str, key: str) -> str | None:
+        absence = absence_of(self.jobs[job].paths[key])
+        return absence and f"job {job}, key {key}: {absence}"
 
-    def is_current(self, stage: str, job: str | None) -> bool:
-        digests = self.workspace.digests
-        if job is None:
-            jobs_are_current = [self.is_current(job.stages[-1], name) for name, job in self.jobs.items()]
-            report = current_receipts(self.workspace.results, {stage: self.key(stage, None)}, digests)
-            digests.save()
-            return all(jobs_are_current) and bool(report)
-        if job not in self._current:
-            self._current[job] = set(
-                current_receipts(self.workspace.results / job, self.task(job).keys, digests)
-            )
-        return stage in self._current[job]
+    def existing_results(self) -> list[str]:
+        results, kinds = self.workspace.results, self.workspace.kinds
+        return [f"{job}/{name}" for job in self.jobs for name in sorted(own_files(results / job, kinds))]
 
-    def outdate(self, stage: str, job: str | None) -> None:
-        """Make the marker folder newer than a stage's receipt, so that Snakemake runs the stage again."""
-        with suppress(FileNotFoundError):
-            written = (self.workspace.results / (job or "") / receipt_name(stage)).stat().st_mtime + 2
-            if self._marker.stat().st_mtime < written:
-                os.utime(self._marker, (written, written))
-
-    def threads(self, job: str) -> int:
-        settings = self.jobs[job]
-        return settings.lanes if settings.schedule == "striped" else MAX_THREADS
-
-    def memory_mb(self, job: str) -> int:
-        settings = self.jobs[job]
-        budget = settings.memory
-        if settings.kind == "image":
-            # A faulty image is for the manifest stage to refuse.
-            with suppress(TilewrightError, LookupError, TypeError, ValueError):
-                image = read_json(Path(settings.inputs["image"]["path"]))
-                budget = int(image["resource_certificate"]["max_managed_bytes"])
-        return math.ceil(budget / MIB) + _OVERHEAD_MB
+    def command(self, step: str, jobs: Iterable[str], *options: str) -> str:
+        """The shell command for a stage, a batch or the report. Its task file tells it what to do."""
+        task_file = self._task_file(tuple(jobs))
+        words = [sys.executable, "-P", "-m", _STEP_MODULE, step, self.workspace.results, task_file, *options]
+        return shlex.join(map(str, words))
 
     def start(self) -> None:
         """Claim the folder for this run, and keep `tilewright gc` out of the store until it ends."""
         self._locks = [claim_folder(self.workspace.state), share_store(self.workspace.results)]
-        # Snakemake would take an input from the future for a sign of clock skew.
-        os.utime(self._marker, (0, 0))
-        for unused in set(self.workspace.state.glob("tasks/*")) - set(
-            map(self.task_file, [None, *self.jobs])
-        ):
+        needed, self._task_files = self._task_files, {}
+        for unused in set(self.workspace.state.glob("tasks/*")) - set(map(self._task_file, needed)):
             unused.unlink(missing_ok=True)
-        self.workspace.digests.save()
 
-    def finish(self) -> None:
-        """Print how each job ended, first writing the summary if a failure kept the report from running."""
-        from tilewright.pipeline.runner import run_report
-        from tilewright.report.terminal import print_summary
+    def finish(self, failed: bool) -> list[Row]:
+        """The rows of the summary, which is first written if a failure kept the report from running."""
+        for name, job in self.jobs.items():
+            # The rule that should have made an input has failed.
+            if failed and not all(path.exists() for path in job.paths.values()):
+                clear_job(self.workspace.results / name, self.workspace.kinds, (), ())
+        survey = Survey(self.graph, self.workspace)
+        if not report_is_current(survey):
+            return run_report(survey)
+        rows: list[Row] = json.loads((self.workspace.results / "summary.json").read_bytes())["jobs"]
+        return rows
 
-        self._current.clear()
-        if not self.is_current("report", None):
-            run_report(self.workspace, self.tasks())
-        print_summary(read_json(self.workspace.results / "summary.json")["jobs"], self.workspace.results)
+    def _task_file(self, jobs: tuple[str, ...]) -> Path:
+        if jobs not in self._task_files:
+            data = tasks_bytes([self.graph.task(job) for job in jobs])
+            path = self.workspace.state / "tasks" / f"{blake3(data).hexdigest(12)}.json"
+            if not path.is_file() or path.read_bytes() != data:
+                write_bytes(path, data)
+            self._task_files[jobs] = path
+        return self._task_files[jobs]

@@ -1,7 +1,7 @@
 """Receipts: a stage's last write, and the only evidence that its artifacts are current."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +25,12 @@ class Receipt:
     read: dict[str, str]
     wrote: dict[str, str]
     skipped: str | None
+    upstream: dict[str, str] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
         members = {"format": FORMAT, **asdict(self)}
+        if not self.upstream:
+            del members["upstream"]
         return members | {"seal": digest_value(members)}
 
     def digest(self) -> str:

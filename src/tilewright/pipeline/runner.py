@@ -1,23 +1,25 @@
-"""Running one step with its log, metrics and receipt. Rules call `python -m tilewright.pipeline.runner`."""
+"""Running one step with its log, metrics and receipt."""
 
-import argparse
 import os
 import re
 import resource
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from tilewright.errors import TilewrightError, describe_os_error
+from tilewright.errors import TilewrightError, VerificationError, describe_os_error
 from tilewright.files import write_bytes
-from tilewright.formats.text import printable
-from tilewright.pipeline.locks import exit_if_disowned, share_store, watch_for_later_runs
+from tilewright.pipeline.clearing import clear_job
+from tilewright.pipeline.kind import load_function
+from tilewright.pipeline.layout import Workspace
+from tilewright.pipeline.locks import exit_if_disowned, share_store
 from tilewright.pipeline.receipts import json_bytes
-from tilewright.pipeline.step import JobStep, Step, Workspace
-from tilewright.pipeline.tasks import REPORT_MODULE, Task, read_tasks, report_key
+from tilewright.pipeline.step import JobStep, Step
+from tilewright.pipeline.tasks import Task
 from tilewright.schemas import validate
 
 
@@ -28,36 +30,36 @@ def run_stage(
     threads: int,
     shard: int | None = None,
     interactive: bool = False,
-) -> JobStep:
-    step = JobStep(
+) -> JobStep[Any]:
+    step: JobStep[Any] = JobStep(
         workspace=workspace,
         folder=workspace.results / task.job.name,
         stage=stage,
-        key=task.keys[stage],
+        schemas=task.job.stages[stage].artifacts,
         threads=threads,
         shard=shard,
         interactive=interactive,
-        inputs=task.input_digests,
         task=task,
     )
-    _run(step, task.job.step_module(stage))
+    try:
+        run_step(step, lambda: load_function(task.job.stages[stage].step)(step))
+    except TilewrightError:
+        for reader in task.readers[stage]:
+            with suppress(OSError):
+                clear_job(workspace.results / reader, workspace.kinds, (), ())
+        raise
     return step
 
 
-def run_report(workspace: Workspace, tasks: list[Task]) -> None:
-    step = Step(workspace=workspace, folder=workspace.results, stage="report", key=report_key(tasks))
-    _run(step, REPORT_MODULE, tasks)
-
-
-def _run(step: Step, module: str, *arguments: object) -> None:
+def run_step(step: Step, work: Callable[[], object]) -> None:
     started = time.monotonic()
     error = None
     try:
         with share_store(step.workspace.results):
             step.log_path("log").parent.mkdir(parents=True, exist_ok=True)
-            step.log(f"{step.label}: started with key {step.key}")
             step.begin()
-            import_module(module).run(step, *arguments)
+            step.log(f"{step.label}: started with key {step.key}")
+            work()
             if step.shard is None:
                 step.write_receipt()
             step.log(f"{step.label}: " + (f"skipped. {step.skipped}" if step.skipped else "done"))
@@ -79,7 +81,7 @@ def _run(step: Step, module: str, *arguments: object) -> None:
 
 
 def _write_metrics(step: Step, seconds: float, error: TilewrightError | None) -> None:
-    metrics = {
+    metrics: dict[str, Any] = {
         "format": "tilewright.metrics/1",
         "key": step.key,
         "error": error and str(error),
@@ -89,6 +91,8 @@ def _write_metrics(step: Step, seconds: float, error: TilewrightError | None) ->
         "threads": step.threads,
         **step.metrics,
     }
+    if isinstance(error, VerificationError):
+        metrics["evidence"] = step.wrote
     validate("metrics", metrics, "metrics")
     exit_if_disowned(step.workspace.state)
     with suppress(OSError):  # On a full disk, the step's own error matters more.
@@ -101,34 +105,3 @@ def _peak_rss_bytes() -> int:
         if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return int(peak[1]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description="Run one step of the workflow.")
-    parser.add_argument("stage")
-    parser.add_argument("results", type=Path)
-    parser.add_argument("task_file", type=Path, help="as planning wrote it, in <state>/tasks/")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--shard", type=int)
-    options = parser.parse_args()
-    workspace = Workspace(options.results, options.task_file.parents[1])
-    watch_for_later_runs(workspace.state)
-    tasks = read_tasks(options.task_file)
-    try:
-        if options.stage == "report":
-            run_report(workspace, tasks)
-        else:
-            run_stage(workspace, tasks[0], options.stage, options.threads, options.shard)
-    except TilewrightError as error:
-        subject = (
-            "the report" if options.stage == "report" else f"job {tasks[0].job.name}, stage {options.stage}"
-        )
-        print(f"Error in {subject}: {printable(str(error))}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -2,20 +2,21 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from blake3 import blake3
 
-from tilewright.errors import TilewrightError
-from tilewright.files import TEMPORARY_SUFFIX, atomic_write, write_bytes
-from tilewright.pipeline.digests import Digests
-from tilewright.pipeline.jobs import STAGES, Job
-from tilewright.pipeline.layout import ARTIFACTS, LOGS, REPORT_FILES, receipt_name
+from tilewright.files import atomic_write, write_bytes
+from tilewright.pipeline.clearing import clear_job, clear_leftovers, clear_report, note_extra
+from tilewright.pipeline.digests import signature
+from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_inputs
+from tilewright.pipeline.jobs import Job, Settings
+from tilewright.pipeline.layout import FIRST_STAGE, LOGS, Workspace, receipt_name
 from tilewright.pipeline.locks import exit_if_disowned
 from tilewright.pipeline.meter import Unit, meter
 from tilewright.pipeline.receipts import Receipt, json_bytes, load_receipt
@@ -25,31 +26,24 @@ from tilewright.schemas import validate
 
 Content = TypeVar("Content")
 
-
-@dataclass(frozen=True)
-class Workspace:
-    """`state` holds what is worth keeping between runs but safe to lose."""
-
-    results: Path
-    state: Path
-
-    @cached_property
-    def digests(self) -> Digests:
-        return Digests(self.state / "digests.json")
+_READ_ATTEMPTS = 3
 
 
 @dataclass(kw_only=True)
 class Step:
+    """`schemas` has each file that the step may write. Its `key` is known once it has begun."""
+
     workspace: Workspace
     folder: Path
     stage: str
-    key: str
+    schemas: Mapping[str, str | None]
+    key: str = ""
     threads: int = 1
     shard: int | None = None
     interactive: bool = False
     metrics: dict[str, int] = field(default_factory=dict)
     skipped: str | None = None
-    inputs: dict[str, str] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=lambda: Inputs({}, {}))
     read: dict[str, str] = field(default_factory=dict)
     wrote: dict[str, str] = field(default_factory=dict)
 
@@ -75,22 +69,18 @@ class Step:
             return meter(self.stage, unit)
         return meter(self.label, unit, self.say)
 
+    def write_json(self, name: str, document: dict[str, Any]) -> None:
+        validate(self.schemas[name] or "", document, name)
+        self._write(name, json_bytes(document))
+
     def write(self, name: str, data: bytes) -> None:
-        exit_if_disowned(self.workspace.state)
-        write_bytes(self.folder / name, data)
-        self.wrote[name] = blake3(data).hexdigest()
-
-    def write_json(self, name: str, document: dict[str, Any], kind: str | None = None) -> None:
-        validate(kind or ARTIFACTS[name] or "", document, name)
-        self.write(name, json_bytes(document))
-
-    def write_checked(self, name: str, data: bytes) -> None:
-        """Write a file whose format fixes its bytes, validating it if it is JSON."""
-        if kind := ARTIFACTS[name]:
-            validate(kind, json.loads(data), name)
-        self.write(name, data)
+        """Write a file whose format fixes its bytes, validating it if it has a schema."""
+        if schema := self.schemas[name]:
+            validate(schema, json.loads(data), name)
+        self._write(name, data)
 
     def write_pieces(self, name: str, pieces: Iterable[bytes | memoryview]) -> None:
+        self._before_writing(name)
         hasher = blake3()
         with atomic_write(self.folder / name) as file:
             for piece in pieces:
@@ -102,65 +92,72 @@ class Step:
     def begin(self) -> None:
         """Remove what this step outdates, so that none of it outlives a failure."""
         exit_if_disowned(self.workspace.state)
-        for name in (receipt_name("report"), *REPORT_FILES):
-            (self.workspace.results / name).unlink(missing_ok=True)
-        for leftover in (*self.folder.glob(f".*{TEMPORARY_SUFFIX}"), self.log_path("metrics.json")):
-            leftover.unlink(missing_ok=True)
+        clear_report(self.workspace.results)
+        clear_leftovers(self.folder)
+        self.log_path("metrics.json").unlink(missing_ok=True)
 
     def write_receipt(self) -> None:
-        inputs, read, wrote = (
-            dict(sorted(digests.items())) for digests in (self.inputs, self.read, self.wrote)
+        read, wrote = dict(sorted(self.read.items())), dict(sorted(self.wrote.items()))
+        receipt = Receipt(
+            self.stage, self.key, self.inputs.digests, read, wrote, self.skipped, self.inputs.upstream
         )
-        receipt = Receipt(self.stage, self.key, inputs, read, wrote, self.skipped)
-        self.write_json(receipt_name(self.stage), receipt.document(), "receipt")
+        validate("receipt", document := receipt.document(), receipt_name(self.stage))
+        exit_if_disowned(self.workspace.state)
+        write_bytes(self.folder / receipt_name(self.stage), json_bytes(document))
+
+    def _write(self, name: str, data: bytes) -> None:
+        self._before_writing(name)
+        write_bytes(self.folder / name, data)
+        self.wrote[name] = blake3(data).hexdigest()
+
+    def _before_writing(self, name: str) -> None:
+        if name not in self.schemas:
+            raise LookupError(f"{self.stage} does not declare {name}")
+        exit_if_disowned(self.workspace.state)
 
 
 @dataclass(kw_only=True)
-class JobStep(Step):
+class JobStep(Step, Generic[Settings]):
+    """`earlier` has the receipts of the stages before this one."""
+
     task: Task
+    earlier: dict[str, Receipt] = field(default_factory=dict)
 
     @property
-    def job(self) -> Job:
+    def job(self) -> Job[Settings]:
         return self.task.job
+
+    @property
+    def settings(self) -> Settings:
+        return self.job.settings
 
     @property
     def label(self) -> str:
         return f"job {self.job.name}, {self.stage}" + ("" if self.shard is None else f" shard {self.shard}")
 
     @cached_property
-    def earlier(self) -> dict[str, Receipt]:
-        """The receipts of the stages before this one."""
-        receipts = {}
-        for stage in self.job.stages_before(self.stage):
-            receipt = load_receipt(self.folder, stage)
-            if receipt is None or receipt.key != self.task.keys[stage]:
-                raise _changed_meanwhile(self.folder / receipt_name(stage))
-            receipts[stage] = receipt
-            self.read[receipt_name(stage)] = receipt.digest()
-        return receipts
+    def shards(self) -> int:
+        return self.job.needs(self.stage).shards
 
     @property
     def share(self) -> tuple[int, int]:
         """Which share of the work this step does, and of how many."""
-        return (0, 1) if self.shard is None else (self.shard, self.job.shards)
-
-    @property
-    def product_shape(self) -> tuple[int, int, int]:
-        inputs = self.read_json("manifest.json")["inputs"]
-        (rows, inner), (_, columns) = inputs["left"]["shape"], inputs["right"]["shape"]
-        return rows, inner, columns
+        return (0, 1) if self.shard is None else (self.shard, self.shards)
 
     def write_note(self, path: Path, note: dict[str, Any]) -> None:
         """Leave word for a later step. Notes are not artifacts."""
         exit_if_disowned(self.workspace.state)
         write_bytes(path, json_bytes(note))
 
+    def has_artifact(self, name: str) -> bool:
+        return any(name in receipt.wrote for receipt in self.earlier.values())
+
     def artifact(self, name: str) -> Path:
         """An earlier stage's file, checked against that stage's receipt."""
         path = self.folder / name
         expected = next(receipt.wrote[name] for receipt in self.earlier.values() if name in receipt.wrote)
         if self.read.get(name) != expected and self.workspace.digests.of_artifact(path) != expected:
-            raise _changed_meanwhile(path)
+            raise changed_meanwhile(path)
         self.read[name] = expected
         return path
 
@@ -168,30 +165,41 @@ class JobStep(Step):
         return json.loads(self.artifact(name).read_bytes())
 
     def input_path(self, key: str) -> Path:
-        return Path(self.job.inputs[key]["path"])
+        """For messages and for a look at a header. `read_input` is the way to its content."""
+        return self.inputs.path(self.job, self.workspace.results, key)
 
     def read_input(self, key: str, read: Callable[[Path], Content]) -> Content:
-        content = read(self.input_path(key))
-        self.confirm_input(key)
-        return content
-
-    def confirm_input(self, key: str) -> None:
-        """Call after reading a user's file: it must still be what the run was planned for."""
-        if self.workspace.digests.of_input(self.input_path(key)) != self.task.input_digests[key]:
-            raise _changed_meanwhile(self.input_path(key))
+        """What `read` makes of an input, which is known to have held the bytes of the key throughout."""
+        path = self.input_path(key)
+        for _ in range(_READ_ATTEMPTS):
+            before = signature(path)
+            content = read(path)
+            if self.workspace.digests.of_input(path) != self.inputs.digests[key]:
+                break
+            if signature(path) == before:  # Or it may have been changed and changed back.
+                return content
+        raise changed_meanwhile(path)
 
     def begin(self) -> None:
         super().begin()
+        before = self.job.stages_before(self.stage)
+        self.earlier = {stage: found for stage in before if (found := load_receipt(self.folder, stage))}
+        self.read = {receipt_name(stage): receipt.digest() for stage, receipt in self.earlier.items()}
         self.skipped = next((receipt.skipped for receipt in self.earlier.values() if receipt.skipped), None)
-        kept = {name for receipt in self.earlier.values() for name in receipt.wrote}
-        outdated = [stage for stage in STAGES if stage not in self.earlier]
-        for name in (*map(receipt_name, outdated), *(name for name in ARTIFACTS if name not in kept)):
-            (self.folder / name).unlink(missing_ok=True)
-        for stage in outdated:
-            if stage != self.stage:
-                for log in (self.folder / LOGS).glob(f"{stage}.*"):
-                    log.unlink(missing_ok=True)
+        kept = {*self.read, *(name for receipt in self.earlier.values() for name in receipt.wrote)}
+        clear_job(self.folder, self.workspace.kinds, kept, [*before, self.stage])
 
+        if self.stage == FIRST_STAGE:
+            self.inputs = hash_inputs(self.job, self.workspace)
+        elif first := self.earlier.get(FIRST_STAGE):
+            self.inputs = Inputs(first.inputs, first.upstream)
+        keys = self.task.keys(self.inputs)
+        for stage in before:
+            if stage not in self.earlier or self.earlier[stage].key != keys[stage]:
+                raise changed_meanwhile(self.folder / receipt_name(stage))
+        self.key = keys[self.stage]
 
-def _changed_meanwhile(path: Path) -> TilewrightError:
-    return TilewrightError(f"{path}: changed while the run was under way. Run the same command again.")
+    def _before_writing(self, name: str) -> None:
+        super()._before_writing(name)
+        if name in self.job.stages[self.stage].extras:
+            note_extra(self.folder, name)

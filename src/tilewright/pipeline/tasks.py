@@ -1,46 +1,66 @@
-"""What planning hands to a step: a job, its inputs' digests and its stages' keys."""
+"""What the planner hands to a step: a job, and all of its stages' keys that inputs do not decide."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.pipeline.code import code_digest
-from tilewright.pipeline.digests import Digests, digest_value
-from tilewright.pipeline.jobs import Job
-
-REPORT_MODULE = "tilewright.pipeline.steps.report"
+from tilewright.pipeline.digests import digest_value
+from tilewright.pipeline.inputs import Inputs
+from tilewright.pipeline.jobs import Edge, Job
+from tilewright.pipeline.kind import Kinds
 
 
 @dataclass(frozen=True)
 class Task:
-    job: Job
-    input_digests: dict[str, str]
-    keys: dict[str, str]
+    """`recipes` has a digest of each stage's settings and code.
+
+    `readers` has, for each stage, the jobs that cannot run without it, however indirectly.
+    """
+
+    job: Job[Any]
+    recipes: dict[str, str]
+    readers: dict[str, list[str]]
+
+    def keys(self, inputs: Inputs) -> dict[str, str]:
+        """Each key names every part that it covers, so exchanging two inputs or two values changes it."""
+        keys = {}
+        key = digest_value(asdict(inputs))
+        for stage, recipe in self.recipes.items():
+            key = keys[stage] = digest_value({"after": key, "recipe": recipe})
+        return keys
 
 
-def make_task(job: Job, digests: Digests) -> Task:
-    """Each key names every part that it covers, so exchanging two inputs or two values changes it."""
-    inputs = {
-        key: digests.of_input(Path(source["path"])) for key, source in job.inputs.items() if "path" in source
-    }
-    keys = {}
-    key = digest_value(inputs)
-    for stage in job.stages:
-        parts = {
-            "after": key,
-            "settings": job.settings_for(stage),
-            "code": code_digest(job.step_module(stage)),
+def tasks_bytes(tasks: list[Task]) -> bytes:
+    entries = [
+        {
+            "name": task.job.name,
+            "kind": task.job.settings.name,
+            "config": task.job.config,
+            "paths": {key: str(path) for key, path in task.job.paths.items()},
+            "edges": {key: asdict(edge) for key, edge in task.job.edges.items()},
+            "sweep": task.job.sweep,
+            "swept": task.job.swept,
+            "recipes": task.recipes,
+            "readers": task.readers,
         }
-        key = keys[stage] = digest_value(parts)
-    return Task(job, inputs, keys)
+        for task in tasks
+    ]
+    return json.dumps(entries).encode()
 
 
-def report_key(tasks: list[Task]) -> str:
-    jobs = [[task.job.name, task.job.sweep, task.job.swept, task.keys] for task in tasks]
-    return digest_value({"jobs": jobs, "code": code_digest(REPORT_MODULE)})
-
-
-def read_tasks(path: Path) -> list[Task]:
-    entries: list[dict[str, Any]] = json.loads(path.read_bytes())
-    return [Task(Job(**entry["job"]), entry["input_digests"], entry["keys"]) for entry in entries]
+def read_tasks(path: Path, kinds: Kinds) -> list[Task]:
+    by_name = {kind.name: kind for kind in kinds}
+    tasks = []
+    for entry in json.loads(path.read_bytes()):
+        job = Job(
+            entry["name"],
+            by_name[entry["kind"]].parse(entry["config"]),
+            entry["config"],
+            {key: Path(text) for key, text in entry["paths"].items()},
+            {key: Edge(**edge | {"files": tuple(edge["files"])}) for key, edge in entry["edges"].items()},
+            entry["sweep"],
+            entry["swept"],
+        )
+        tasks.append(Task(job, entry["recipes"], entry["readers"]))
+    return tasks

@@ -6,13 +6,10 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tilewright.allocator.result import Allocation
 from tilewright.report.drawing import Bars, Picture
-from tilewright.report.memory_picture import memory_picture
-from tilewright.report.product_pictures import product_pictures
-from tilewright.report.program_pictures import program_pictures, sweep_picture
-from tilewright.report.results import JobResult
+from tilewright.report.entry import Detail, Entry
 from tilewright.report.summary import Row
+from tilewright.report.sweeps import sweep_picture
 
 # A tooltip takes an element for each buffer, and a browser slows down beyond some ten thousand.
 _MAX_TOOLTIPS = 8000
@@ -25,18 +22,13 @@ class Section:
     figures: list[Picture | Bars]
 
 
-def render_page(results: list[JobResult], rows: list[Row]) -> str:
+def render_page(entries: list[Entry], rows: list[Row]) -> str:
     sweeps: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         if row["sweep"] is not None:
             sweeps[row["sweep"]].append(row)
-    sections = []
-    tooltips_left = _MAX_TOOLTIPS
-    for result, row in zip(results, rows, strict=True):
-        buffer_count = len(result.problem.buffers) if result.problem else 0
-        tooltips = buffer_count <= tooltips_left
-        tooltips_left -= buffer_count * tooltips
-        sections.append(_section(result, row, tooltips))
+    detail = Detail(_MAX_TOOLTIPS)
+    sections = [_section(entry, row, detail) for entry, row in zip(entries, rows, strict=True)]
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -51,18 +43,10 @@ def render_page(results: list[JobResult], rows: list[Row]) -> str:
     )
 
 
-def _section(result: JobResult, row: Row, tooltips: bool) -> Section:
-    sentences = [
-        f"Skipped {', '.join(result.skipped)}. {reason}" for reason in dict.fromkeys(result.skipped.values())
+def _section(entry: Entry, row: Row, detail: Detail) -> Section:
+    skips = [
+        f"Skipped {', '.join(entry.skipped)}. {reason}" for reason in dict.fromkeys(entry.skipped.values())
     ]
-    figures: list[Picture | Bars] = []
-    if "plan.json" in result.artifacts:
-        figures += product_pictures(result.artifacts["plan.json"])
-    if "profile.json" in result.artifacts:
-        figures += program_pictures(result, row)
-    if result.kind == "buffers" and "allocation.json" in result.artifacts:
-        allocation = Allocation.from_document(result.artifacts["allocation.json"])
-        sentences += allocation.describe()
-        if result.problem and (picture := memory_picture(result.problem, allocation, tooltips)):
-            figures.append(picture)
-    return Section(row, sentences, figures)
+    parts = [*skips, *entry.illustrate(detail)]
+    sentences = [part for part in parts if isinstance(part, str)]
+    return Section(row, sentences, [part for part in parts if not isinstance(part, str)])

@@ -6,93 +6,45 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.formats.units import format_energy
-from tilewright.report.results import JobResult
+from tilewright.report.entry import Entry
+from tilewright.schemas import load_schema
 
 Row = dict[str, Any]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def summary_row(result: JobResult) -> Row:
-    field = result.field
-    inputs = field("manifest.json", "inputs") or {}
-    correct, total = field("execution.json", "correct"), field("execution.json", "total")
-    figures = {
-        "shape": [*inputs["left"]["shape"], inputs["right"]["shape"][1]] if "left" in inputs else None,
-        "output_root": field("replay.json", "output_root"),
-        "verified": field("replay.json", "verified"),
-        "overflow": field("replay.json", "overflow"),
-        "energy_fj": field("score.json", "energy_fj"),
-        "cycles": field("score.json", "cycles"),
-        "placed_energy_fj": field("placed-score.json", "energy_fj"),
-        "placed_cycles": field("placed-score.json", "cycles"),
-        "energy_bound_fj": field("profile.json", "lower_bound_fj"),
-        "naive_energy_fj": field("lowering.json", "naive_energy_fj"),
-        "allocation": field("allocation.json", "status"),
-        "height": field("allocation.json", "height"),
-        "lower_bound": field("allocation.json", "lower_bound"),
-        "shortfall_bytes": field("allocation.json", "shortfall_bytes"),
-        "timed_out": field("allocation.json", "timed_out"),
-        "execution": field("execution.json", "status"),
-        "correct": correct,
-        "total": total,
-        "accuracy": correct / total if total else None,
-    }
-    return {
-        "job": result.name,
-        "kind": result.kind,
-        "status": result.status,
-        "stage": result.stage,
-        "reason": result.reason,
-        "verdict": "; ".join(_findings(result, figures)) or f"done up to {result.stage}",
-        "warnings": list(input_warnings(inputs, figures["overflow"])),
-        "skipped": result.skipped,
-        "sweep": result.sweep,
-        "swept": result.swept,
-        **figures,
+def summary_row(entry: Entry) -> Row:
+    """Every row has all of the schema's columns, in its order."""
+    standing, verdict = entry.standing, entry.verdict
+    columns = load_schema("summary")["properties"]["jobs"]["items"]["properties"]
+    return dict.fromkeys(columns) | {
+        "job": entry.name,
+        "kind": entry.kind,
+        "status": standing.status,
+        "stage": standing.stage,
+        "reason": standing.reason,
+        "verdict": "; ".join(_findings(entry)) or f"done up to {standing.stage}",
+        "warnings": verdict.warnings,
+        "skipped": entry.skipped,
+        "sweep": entry.sweep,
+        "swept": entry.swept,
+        "result": verdict.result and f"{entry.name}/{verdict.result}",
+        "attention": standing.status != "ok" or verdict.attention,
+        **verdict.figures,
     }
 
 
-def input_warnings(inputs: dict[str, Any], overflow: str | None) -> Iterator[str]:
-    for key, entry in inputs.items():
-        yield from (f"{key}: {note}" for note in entry.get("notes", ()))
-        if entry.get("modulo_2_32"):
-            yield f"{key}: uint32 values were taken modulo 2^32"
-    if overflow == "possible":
-        yield "overflow is possible: the product is exact modulo 2^32, but may differ from the true integers"
-
-
-def _findings(result: JobResult, figures: Row) -> Iterator[str]:
-    if result.status != "ok":
-        yield f"failed at {result.stage}" if result.status == "failed" else f"{result.stage} has not run"
-        return
-    if figures["verified"]:
-        yield "{}×{}×{} verified".format(*figures["shape"])
-    if figures["energy_fj"] is not None:
-        before, after = figures["energy_fj"], figures["placed_energy_fj"]
-        saving = after is not None and format_energy(after) != format_energy(before)
-        yield format_energy(before) + (f", {format_energy(after)} once placed" if saving else "")
-    if result.kind == "buffers" and figures["allocation"]:
-        yield _allocation_verdict(result.artifacts["allocation.json"])
-    if figures["execution"] == "matched":
-        yield "execution matched"
-    if figures["total"]:
-        yield f"{figures['correct']:,} of {figures['total']:,} correct"
-    if result.skipped:
-        yield f"{', '.join(result.skipped)} skipped"
-
-
-def _allocation_verdict(allocation: dict[str, Any]) -> str:
-    if allocation["status"] == "placed":
-        return f"placed, height {allocation['height']:,}" + (
-            " (least possible)" if allocation["optimal"] else ""
-        )
-    if allocation["shortfall_bytes"] is not None:
-        return f"infeasible, {allocation['shortfall_bytes']:,} bytes short"
-    if allocation["shortfall_bounds"]:
-        return "infeasible, {:,} to {:,} bytes short".format(*allocation["shortfall_bounds"])
-    return "infeasible" if allocation["status"] == "infeasible" else "unknown within the time limit"
+def _findings(entry: Entry) -> Iterator[str]:
+    standing = entry.standing
+    if standing.status == "failed":
+        yield f"failed at {standing.stage}"
+    elif standing.status == "pending":
+        yield "not run" if standing.reason else f"{standing.stage} has not run"
+    else:
+        yield from entry.verdict.findings
+        if entry.skipped:
+            yield f"{', '.join(entry.skipped)} skipped"
 
 
 def summary_csv(rows: list[Row]) -> str:

@@ -29,9 +29,13 @@ def print_summary(rows: list[dict[str, Any]], results: Path) -> None:
 
     lines = [f"and {len(rows) - len(shown):,} more jobs"] if len(rows) > len(shown) else []
     lines += [f"Warning for {row['job']}: {warning}" for row in shown for warning in row["warnings"]]
-    lines += [f"{row['job']} failed at {row['stage']}: {row['reason']}" for row in shown if row["reason"]]
+    lines += [f"{row['job']} {_fate(row)}: {row['reason']}" for row in shown if row["reason"]]
     for line in [*lines, f"Details: {results / 'report.html'} and {results / 'summary.csv'}"]:
         console.print(printable(line), soft_wrap=True)
+
+
+def _fate(row: dict[str, Any]) -> str:
+    return f"failed at {row['stage']}" if row["status"] == "failed" else "was not run"
 
 
 def _urgency(row: dict[str, Any]) -> tuple[bool, ...]:

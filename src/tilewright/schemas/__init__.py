@@ -1,6 +1,7 @@
-"""Strict JSON Schemas: `<kind>.schema.json` for the config and for each kind of artifact."""
+"""Strict JSON Schemas: `<name>.schema.json` for each artifact, and under `jobs/` for each kind of job."""
 
 import json
+import posixpath
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,22 +11,48 @@ import jsonschema_rs
 
 from tilewright.errors import TilewrightError
 
+_SUFFIX = ".schema.json"
+
 
 @cache
-def load_schema(kind: str) -> dict[str, Any]:
-    schema: dict[str, Any] = json.loads((Path(__file__).parent / f"{kind}.schema.json").read_bytes())
+def load_schema(name: str) -> dict[str, Any]:
+    """The schema, with what it takes from other files put in place."""
+
+    def inline(node: dict[str, Any]) -> dict[str, Any]:
+        file, _, pointer = node.get("$ref", "").partition("#")
+        if not file:
+            return node
+        target = load_schema(posixpath.join(posixpath.dirname(name), file.removesuffix(_SUFFIX)))
+        for part in pointer.split("/")[1:]:
+            target = target[part]
+        return {key: value for key, value in (target | node).items() if key not in ("$ref", "$schema")}
+
+    text = (Path(__file__).parent / f"{name}{_SUFFIX}").read_bytes()
+    schema: dict[str, Any] = json.loads(text, object_hook=inline)
     return schema
 
 
-def validate(kind: str, document: Any, name: str) -> None:
-    """Raise unless `document`, called `name` in the message, is a valid artifact of this kind."""
-    # The reference validator takes seconds on a program, so it sees only what the compiled one does not pass.
+def is_surely_valid(schema: str, document: Any) -> bool:
+    """The reference validator takes seconds on a program, so it sees only what this one does not pass."""
     with suppress(ValueError):
-        if jsonschema_rs.is_valid(load_schema(kind), document):
-            return
+        return _compiled(schema).is_valid(document)
+    return False
+
+
+def validate(schema: str, document: Any, name: str) -> None:
+    """Raise unless `document`, called `name` in the message, meets the schema."""
+    if is_surely_valid(schema, document):
+        return
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match
 
-    error = best_match(Draft202012Validator(load_schema(kind)).iter_errors(document))
+    error = best_match(Draft202012Validator(load_schema(schema)).iter_errors(document))
     if error is not None:
-        raise TilewrightError(f"{name}: breaks the {kind} schema at {error.json_path}: {error.message[:200]}")
+        raise TilewrightError(
+            f"{name}: breaks the {schema} schema at {error.json_path}: {error.message[:200]}"
+        )
+
+
+@cache
+def _compiled(schema: str) -> jsonschema_rs.Draft202012Validator:
+    return jsonschema_rs.Draft202012Validator(load_schema(schema))

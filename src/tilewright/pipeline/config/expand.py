@@ -12,10 +12,10 @@ from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
 
-MAX_JOBS = 100_000
+from tilewright.pipeline.config.names import safe_suffix
+from tilewright.pipeline.kind import Kinds
 
-# These would need quoting in a cluster's submit command, or mean something to Snakemake.
-_UNSAFE_IN_NAME = re.compile(r"[^\w.=+@ -]")
+MAX_JOBS = 100_000
 
 
 class ExpansionError(Exception):
@@ -31,14 +31,21 @@ class Variant:
     swept: dict[str, Any]
 
 
-def expand(settings: dict[str, Any]) -> Iterator[Variant]:
+def count_combinations(settings: Any) -> int:
+    sweep = settings.get("sweep") if isinstance(settings, dict) else None
+    lists = sweep.values() if isinstance(sweep, dict) else ()
+    return math.prod(len(values) for values in lists if isinstance(values, list))
+
+
+def expand(settings: dict[str, Any], kinds: Kinds, results: Path) -> Iterator[Variant]:
+    inputs = {key for kind in kinds for key in kind.input_keys}
     for swept in _combinations(settings) if "sweep" in settings else [{}]:
         chosen = deepcopy({key: value for key, value in settings.items() if key != "sweep"})
         for key, value in swept.items():
-            _assign(chosen, key, value)
+            _assign(chosen, key, value, inputs)
         suffix = "".join(f"-{key}={_label(value)}" for key, value in swept.items())
-        for stem, matched in _matches(chosen):
-            yield Variant(_UNSAFE_IN_NAME.sub("_", stem + suffix), matched, swept)
+        for stem, matched in _matches(chosen, kinds, results):
+            yield Variant(safe_suffix(stem + suffix), matched, swept)
 
 
 def _combinations(settings: dict[str, Any]) -> list[dict[str, Any]]:
@@ -48,17 +55,15 @@ def _combinations(settings: dict[str, Any]) -> list[dict[str, Any]]:
     for key, values in sweep.items():
         if not isinstance(key, str) or not isinstance(values, list) or not values:
             raise ExpansionError(("sweep", key), "must be a list of one or more values, as in [32, 48].")
-    if math.prod(map(len, sweep.values())) > MAX_JOBS:
-        raise ExpansionError(("sweep",), f"has more than {MAX_JOBS:,} combinations. List fewer values.")
     # Sorted, so that reordering the config renames no job.
     keys = sorted(sweep)
     return [dict(zip(keys, values, strict=True)) for values in product(*(sweep[key] for key in keys))]
 
 
-def _assign(settings: dict[str, Any], dotted_key: str, value: Any) -> None:
+def _assign(settings: dict[str, Any], dotted_key: str, value: Any, inputs: set[str]) -> None:
     *parents, last = dotted_key.split(".")
     for parent in parents:
-        if parent in ("left", "right", "claimed") and isinstance(settings.get(parent), str):
+        if parent in inputs and isinstance(settings.get(parent), str):
             settings[parent] = {"path": settings[parent]}
         settings = settings.setdefault(parent, {})
         if not isinstance(settings, dict):
@@ -76,14 +81,20 @@ def _label(value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
-def _matches(settings: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    key = "buffers" if "buffers" in settings else "program"
+def _matches(settings: dict[str, Any], kinds: Kinds, results: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    key = next((kind.pattern_key for kind in kinds if kind.pattern_key and kind.pattern_key in settings), "")
     pattern = settings.get(key)
     if not isinstance(pattern, str) or not glob.has_magic(pattern) or os.path.lexists(pattern):
         yield "", settings
         return
     found = glob.iglob(pattern, recursive=True)  # noqa: PTH207 (Path.glob refuses absolute patterns)
-    paths = sorted(path for path in found if Path(path).is_file())
+    # Or `**/*.csv` would take in, on a second run, what the first one wrote.
+    skipped = () if Path(pattern).absolute().is_relative_to(results.absolute()) else (results.absolute(),)
+    paths = sorted(
+        path
+        for path in found
+        if Path(path).is_file() and not any(map(Path(path).absolute().is_relative_to, skipped))
+    )
     if not paths:
         raise ExpansionError((key,), f"no file matches {pattern}. Patterns start from {Path.cwd()}.")
     for path in paths:

@@ -1,9 +1,11 @@
 """Config files, read more strictly than Snakemake reads them."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
@@ -15,7 +17,40 @@ MAX_CONFIG_BYTES = 16 * MIB
 MAX_CONFIG_NODES = 1_000_000
 MAX_CONFIG_DEPTH = 16
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F][0-9a-fA-F_]*|0o[0-7][0-7_]*|0b[01][01_]*|[0-9][0-9_]*)$")
+_FLOAT = re.compile(
+    r"[-+]?(?:(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?|\.(?:inf|Inf|INF|nan|NaN|NAN))$"
+)
+_MISREAD_NUMBER = re.compile(r"(?<![\w.])(?:0[0-9_o]|[0-9][0-9_]*(?::[0-9]|(?:\.[0-9]*)?[eE]))")
+_NUMBER_TAGS = {"tag:yaml.org,2002:int": _INTEGER, "tag:yaml.org,2002:float": _FLOAT}
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Numbers as meant. YAML 1.1 takes 010 for eight, 1:30 for ninety, and 008 and 1e9 for text."""
+
+    yaml_implicit_resolvers: ClassVar = {
+        first: [resolver for resolver in resolvers if resolver[0] not in _NUMBER_TAGS]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _construct_number(loader: _Loader, node: yaml.ScalarNode) -> int | float:
+    text = node.value.replace("_", "")
+    if re.match(r"[-+]?0[xob]", text):
+        return int(text, 0)
+    return float(text.replace(".", "")) if text[-1:].isalpha() else read_number(text)
+
+
+for _tag, _pattern in _NUMBER_TAGS.items():
+    _Loader.add_implicit_resolver(_tag, _pattern, list("-+.0123456789"))
+    _Loader.add_constructor(_tag, _construct_number)
+
+
+def read_number(text: str) -> int | float:
+    """Decimal text, exactly if it is a whole number without a point. Raises ValueError."""
+    if whole := re.fullmatch(r"([-+]?[0-9]+)(?:[eE]\+?([0-9]{1,2}))?", text):
+        return int(whole[1]) * int(10 ** int(whole[2] or 0))
+    return float(text)
 
 
 def read_config(path: Path) -> tuple[dict[str, Any], list[str]]:
@@ -27,6 +62,35 @@ def read_config(path: Path) -> tuple[dict[str, Any], list[str]]:
             f"{path}: holds no settings. Start it with `jobs:`; `tilewright init` writes one."
         )
     return config, repeats
+
+
+def with_decimal_numbers(value: Any, files: Iterable[Path]) -> Any:
+    """Mend `value`, which is all or part of a config that Snakemake has read from `files` as YAML 1.1."""
+    for path in reversed(list(files)):
+        with suppress(TilewrightError, yaml.YAMLError, ValueError):
+            text = read_text(path, MAX_CONFIG_BYTES)
+            if _MISREAD_NUMBER.search(text) and not _is_json(text):
+                value = _mend_within(value, yaml.safe_load(text), parse_yaml(text, str(path))[0])
+    return value
+
+
+def _mend_within(value: Any, misread: Any, meant: Any) -> Any:
+    """Mend `value` from each mapping in a file that it may have been taken from."""
+    if isinstance(misread, dict) and isinstance(meant, dict):
+        if isinstance(value, dict) and not value.keys().isdisjoint(misread.keys()):
+            value = _mend(value, misread, meant)
+        for key in misread:
+            value = _mend_within(value, misread[key], meant.get(key))
+    return value
+
+
+def _mend(value: Any, misread: Any, meant: Any) -> Any:
+    if isinstance(value, dict) and isinstance(misread, dict) and isinstance(meant, dict):
+        return {
+            key: _mend(item, misread[key], meant[key]) if key in misread and key in meant else item
+            for key, item in value.items()
+        }
+    return meant if value == misread else value
 
 
 def _is_json(text: str) -> bool:

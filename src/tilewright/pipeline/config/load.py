@@ -1,42 +1,70 @@
 """From a config to checked jobs. Every mistake is reported at once, before anything runs."""
 
-import re
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.units import parse_size
-from tilewright.pipeline.config.expand import ExpansionError, Variant, expand
-from tilewright.pipeline.config.files import describe_place, read_config
-from tilewright.pipeline.config.settings import Mistake, check_settings, kind_of, unknown_key
-from tilewright.pipeline.jobs import FILE_KEYS, MATRIX_KEYS, Job
-from tilewright.pipeline.layout import CONFIG_FILE, RESERVED_NAMES, bundle_root
+from tilewright.pipeline.config import names
+from tilewright.pipeline.config.expand import MAX_JOBS, ExpansionError, Variant, count_combinations, expand
+from tilewright.pipeline.config.files import describe_place, read_config, with_decimal_numbers
+from tilewright.pipeline.config.links import Linker, absence_of, cycles_among, sources_in
+from tilewright.pipeline.config.settings import check_settings, kind_of, unknown_key
+from tilewright.pipeline.jobs import Job
+from tilewright.pipeline.kind import Kinds, Mistake
+from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root
 
-MAX_NAME_BYTES = 200
-
-_SAFE_NAME = re.compile(r"\w[\w.=+-]*")
+_MOST_MISTAKES_SHOWN = 50
 
 
 class ConfigError(TilewrightError):
-    def __init__(self, mistakes: list[str]) -> None:
-        count = "a mistake" if len(mistakes) == 1 else f"{len(mistakes)} mistakes"
-        super().__init__("\n  ".join([f"The config has {count}:", *mistakes]))
+    def __init__(self, mistakes: list[str], advice: str | None = None) -> None:
+        count = "a mistake" if len(mistakes) == 1 else f"{len(mistakes):,} mistakes"
+        shown = (
+            mistakes if len(mistakes) <= _MOST_MISTAKES_SHOWN else [*mistakes[:_MOST_MISTAKES_SHOWN], "..."]
+        )
+        super().__init__(
+            "\n  ".join([f"The config has {count}:", *shown]) + (f"\n{advice}" if advice else "")
+        )
         self.mistakes = mistakes
 
 
-def load_jobs(config: dict[str, Any], files: Iterable[Path] = ()) -> list[Job]:
-    """The jobs of `config`, which was read from `files`; else of the folder's own config; else the demo."""
+def load_jobs(
+    config: dict[str, Any], kinds: Kinds, files: Iterable[Path] = (), results: Path = RESULTS
+) -> list[Job[Any]]:
+    """The jobs of `config`, made from `files` by Snakemake; else the folder's own; else the demo."""
+    files = list(files)
     repeats = [repeat for path in files for repeat in read_config(path)[1]]
-    if not config and CONFIG_FILE.is_file():
-        config, repeats = read_config(CONFIG_FILE)
-    elif not config:
-        config = _demo()
-    return parse_jobs(config, repeats)
+    replaces_the_file = bool(config) and not files and CONFIG_FILE.is_file()
+    if config:
+        config = with_decimal_numbers(config, files)
+    else:
+        config, repeats = read_config(CONFIG_FILE) if CONFIG_FILE.is_file() else (_demo(), [])
+    try:
+        return parse_jobs(config, kinds, results, repeats)
+    except ConfigError as error:
+        if not replaces_the_file:
+            raise
+        raise ConfigError(
+            error.mistakes,
+            f"`--config` replaces the config file's jobs. To change settings of the jobs in {CONFIG_FILE}, "
+            f"add `--configfile {CONFIG_FILE}`.",
+        ) from None
 
 
-def parse_jobs(config: dict[str, Any], known_mistakes: Iterable[str] = ()) -> list[Job]:
+def parse_jobs(
+    config: dict[str, Any],
+    kinds: Kinds,
+    results: Path | None = RESULTS,
+    known_mistakes: Iterable[str] = (),
+    may_appear: Callable[[Path], bool] = lambda path: False,
+) -> list[Job[Any]]:
+    """`results` is None for jobs that will run in a folder of their own, where no input can be.
+
+    `may_appear` says whether something outside these jobs might yet make a file that is missing.
+    """
     mistakes: list[Mistake] = [((key,), unknown_key(key, ["jobs"])) for key in config if key != "jobs"]
     entries = config.get("jobs", {})
     if "jobs" in config and not (isinstance(entries, dict) and entries):
@@ -44,73 +72,117 @@ def parse_jobs(config: dict[str, Any], known_mistakes: Iterable[str] = ()) -> li
             (("jobs",), "lists no jobs. Give each a name, as in `gram: {left: a.npy, right: b.npy}`.")
         )
         entries = {}
-    jobs: dict[str, Job] = {}
+    _check_count(sum(map(count_combinations, entries.values())))
+    parser = _Parser(kinds, results or Path(os.devnull))
     for name, settings in entries.items():
-        found: list[Mistake] = []
-        for job in _parse_entry(name, settings, found):
-            # Some filesystems ignore case.
-            if (other := jobs.setdefault(job.name.casefold(), job)) is not job:
-                found.append(((), f"the name {job.name} is also taken by job {other.sweep or other.name}. "
-                              "Rename a job or a file, or remove a repeated value."))  # fmt: skip
-        mistakes += [(("jobs", name, *keys), message) for keys, message in found]
+        parser.add_entry(name, settings)
+    jobs = parser.link(may_appear)
+    mistakes += parser.mistakes
     messages = [*known_mistakes, *(f"{describe_place(keys)}: {message}" for keys, message in mistakes)]
     if messages:
         raise ConfigError(list(dict.fromkeys(messages)))
-    return sorted(jobs.values(), key=lambda job: _natural_order(job.name))
+    return sorted(jobs, key=lambda job: names.natural_order(job.name))
 
 
-def _parse_entry(name: Any, settings: Any, mistakes: list[Mistake]) -> Iterator[Job]:
-    if not isinstance(name, str):
-        mistakes.append(((), "YAML did not read this name as text. Put it in quotes."))
-    elif not _SAFE_NAME.fullmatch(name):
-        mistakes.append(
-            ((), "a job's name becomes a folder. Use letters and digits, and . _ - + = between them.")
+def _check_count(count: int) -> None:
+    if count > MAX_JOBS:
+        raise ConfigError(
+            [f"key jobs: makes {count:,} jobs or more, and the limit is {MAX_JOBS:,}. Split it."]
         )
-    if not isinstance(settings, dict):
-        mistakes.append(((), "has no settings. Give them as in {left: a.npy, right: b.npy}."))
-        return
-    try:
-        for variant in expand(settings):
-            full_name = f"{name}{variant.suffix}"
-            if full_name.casefold() in RESERVED_NAMES:
-                mistakes.append(((), f"results/{full_name} is reserved. Choose another name."))
-            if len(full_name.encode(errors="replace")) > MAX_NAME_BYTES:
-                mistakes.append(
-                    ((), f"the name {full_name} is over {MAX_NAME_BYTES} bytes long. Shorten it.")
-                )
-            if job := _parse_variant(full_name, variant, mistakes):
-                yield replace(job, sweep=name, swept=variant.swept) if variant.suffix else job
-    except ExpansionError as error:
-        mistakes.append((error.keys, str(error)))
 
 
-def _parse_variant(name: str, variant: Variant, mistakes: list[Mistake]) -> Job | None:
-    kind = kind_of(variant.settings)
-    if kind is None:
-        mistakes.append(
-            ((), "does not say what to do. Give `left` and `right`, `image`, `program`, `mlp` or `buffers`.")
-        )
-        return None
-    settings, found = check_settings(kind, variant.settings)
-    mistakes += found
-    if found:
-        return None
-    sources = {key: settings.pop(key) for key in (*MATRIX_KEYS, *FILE_KEYS) if key in settings}
-    inputs = {key: {"path": source} if isinstance(source, str) else source for key, source in sources.items()}
-    settings |= {key: parse_size(settings[key]) for key in ("memory", "capacity") if key in settings}
-    return Job(name, kind, inputs, **settings)
+class _Parser:
+    def __init__(self, kinds: Kinds, results: Path) -> None:
+        self.mistakes: list[Mistake] = []
+        self._kinds = kinds
+        self._results = results
+        self._jobs: dict[str, Job[Any]] = {}
+        self._faulty: set[str] = set()
+        self._paths: list[tuple[Any, str, Path]] = []
+
+    def add_entry(self, name: Any, settings: Any) -> None:
+        found: list[Mistake] = []
+        for job in self._parse_entry(name, settings, found):
+            # Some filesystems ignore case.
+            if (other := self._jobs.setdefault(job.name.casefold(), job)) is not job:
+                found.append(((), f"the name {job.name} is also taken by job {other.sweep or other.name}. "
+                              "Rename a job or a file, or remove a repeated value."))  # fmt: skip
+            _check_count(len(self._jobs))
+        self._note(name, found)
+
+    def link(self, may_appear: Callable[[Path], bool]) -> list[Job[Any]]:
+        jobs = {job.name: job for job in self._jobs.values()}
+        linker = Linker(jobs, self._kinds, self._results)
+        linked = {}
+        for name, job in jobs.items():
+            found: list[Mistake] = []
+            # A job that reads a faulty one is not itself at fault.
+            if self._faulty.isdisjoint(sources_in(job.config, type(job.settings), "job").values()):
+                linked[name] = linker.link(job, found)
+            self._note(job.sweep or name, found)
+        for cycle in cycles_among(linked):
+            loop = f"these jobs form a cycle: {cycle[0]} reads {', which reads '.join(cycle[1:])}."
+            self._note(cycle[0], [((), f"{loop} Let one of them read a file instead.")])
+        for name, key, path in self._paths:
+            if (absence := absence_of(path)) and not (
+                linker.is_in_a_jobs_folder(path) or path.parent.name in self._faulty or may_appear(path)
+            ):
+                self._note(name, [(tuple(key.split(".")), absence)])
+        return list(linked.values())
+
+    def _note(self, name: Any, found: list[Mistake]) -> None:
+        self.mistakes += [(("jobs", name, *keys), message) for keys, message in found]
+
+    def _parse_entry(self, name: Any, settings: Any, mistakes: list[Mistake]) -> Iterator[Job[Any]]:
+        if not isinstance(name, str):
+            mistakes.append(((), "YAML did not read this name as text. Put it in quotes."))
+        elif not names.is_safe(name):
+            mistakes.append(
+                ((), "a job's name becomes a folder. Use letters and digits, and . _ - + = between them.")
+            )
+        if not isinstance(settings, dict):
+            mistakes.append(((), "has no settings. Give them as in {left: a.npy, right: b.npy}."))
+            return
+        try:
+            for variant in expand(settings, self._kinds, self._results):
+                full_name = f"{name}{variant.suffix}"
+                mistakes += [((), fault) for fault in names.faults_of(full_name)]
+                if job := self._parse_variant(name, variant, mistakes):
+                    yield replace(job, sweep=name, swept=variant.swept) if variant.suffix else job
+                else:
+                    self._faulty.add(full_name)
+        except ExpansionError as error:
+            mistakes.append((error.keys, str(error)))
+
+    def _parse_variant(self, name: Any, variant: Variant, mistakes: list[Mistake]) -> Job[Any] | None:
+        kind = kind_of(variant.settings, self._kinds)
+        if kind is None:
+            *others, last = (" and ".join(f"`{mark}`" for mark in kind.marks) for kind in self._kinds)
+            mistakes.append(((), f"does not say what to do. Give {', '.join(others)} or {last}."))
+            return None
+        config, found = check_settings(kind, variant.settings)
+        paths = {key: Path(path) for key, path in sources_in(config, kind, "path").items()}
+        self._paths += [(name, key, path) for key, path in paths.items()]
+        mistakes += found
+        if found:
+            return None
+        try:
+            settings = kind.parse(config)
+            settings.check()
+        except TilewrightError as error:
+            mistakes.append(((), str(error)))
+            return None
+        return Job(f"{name}{variant.suffix}", settings, config, paths)
 
 
 def _demo() -> dict[str, Any]:
     """The bundled config, whose paths start from the bundle."""
-    config, _ = read_config(bundle_root() / CONFIG_FILE)
-    for settings in config["jobs"].values():
-        for key in (*MATRIX_KEYS, *FILE_KEYS):
-            if isinstance(settings.get(key), str):
-                settings[key] = str(bundle_root() / settings[key])
+
+    def rebased(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: rebased(item) for key, item in value.items()}
+        is_path = isinstance(value, str) and value.startswith(f"{CONFIG_FILE.parent}/")
+        return str(bundle_root() / value) if is_path else value
+
+    config: dict[str, Any] = rebased(read_config(bundle_root() / CONFIG_FILE)[0])
     return config
-
-
-def _natural_order(name: str) -> tuple[list[str | int], str]:
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name

@@ -1,29 +1,17 @@
-"""Checking one job's settings against the config schema, with mistakes in plain words."""
+"""Checking one job's settings against its kind's schema, with mistakes in plain words."""
 
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jsonschema import Draft202012Validator, ValidationError
+from tilewright.pipeline.config.files import read_number
+from tilewright.pipeline.kind import Kind, Kinds, Mistake
+from tilewright.schemas import is_surely_valid, load_schema
 
-from tilewright.pipeline.jobs import FILE_KEYS, MATRIX_KEYS
-from tilewright.schemas import load_schema
-
-Keys = tuple[Any, ...]
-Mistake = tuple[Keys, str]
-
-_KIND_OF_KEY = {
-    "left": "product",
-    "right": "product",
-    "image": "image",
-    "program": "program",
-    "mlp": "mlp",
-    "buffers": "buffers",
-}
+if TYPE_CHECKING:
+    from jsonschema import ValidationError
 
 
 def unknown_key(key: Any, known: Iterable[str]) -> str:
@@ -36,51 +24,49 @@ def unknown_key(key: Any, known: Iterable[str]) -> str:
     )
 
 
-def kind_of(settings: dict[str, Any]) -> str | None:
+def kind_of(config: dict[str, Any], kinds: Kinds) -> type[Kind] | None:
     """The kind that a job's keys name, or failing that the kind that they come closest to naming."""
-    exact = [key for key in _KIND_OF_KEY if key in settings]
-    close = (near for key in settings for near in get_close_matches(str(key).lower(), _KIND_OF_KEY, 1, 0.7))
-    key = exact[0] if exact else next(close, None)
-    return _KIND_OF_KEY.get(key or "")
+    marks = {mark: kind for kind in kinds for mark in kind.marks}
+    exact = [mark for mark in marks if mark in config]
+    close = (near for key in config for near in get_close_matches(str(key).lower(), marks, 1, 0.7))
+    return marks.get(exact[0] if exact else next(close, ""))
 
 
 def complete(value: Any, schema: dict[str, Any]) -> Any:
-    """Fill in defaults, and undo the quoting of numbers by `--config` and by YAML's reading of 1e3."""
-    schema = _definition(schema["$ref"].rpartition("/")[2]) if "$ref" in schema else schema
+    """Fill in defaults, and undo the quoting of numbers and Booleans by `--config`."""
     if isinstance(value, dict) and "properties" in schema:
         known = schema["properties"]
         defaults = {key: rule["default"] for key, rule in known.items() if "default" in rule}
         return {key: complete(item, known.get(key, {})) for key, item in (defaults | value).items()}
     if isinstance(value, list):
         return [complete(item, schema.get("items", {})) for item in value]
-    if schema.get("type") == "boolean" and isinstance(value, str):
-        return {"true": True, "false": False}.get(value.lower(), value)
-    if schema.get("type") in ("integer", "number") and isinstance(value, str):
+    types = {found} if isinstance(found := schema.get("type", ()), str) else {*found}
+    if isinstance(value, str) and "boolean" in types:
+        value = {"true": True, "false": False}.get(value.lower(), value)
+    if isinstance(value, str) and types & {"integer", "number"}:
         with suppress(ValueError):
-            value = int(value) if value.isdigit() else float(value)
+            number = read_number(value)
+            # A size may be text, and is then rounded down to whole bytes.
+            value = value if "string" in types and "number" not in types and number % 1 else number
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def check_settings(kind: str, given: dict[str, Any]) -> tuple[dict[str, Any], list[Mistake]]:
+def check_settings(kind: type[Kind], given: dict[str, Any]) -> tuple[dict[str, Any], list[Mistake]]:
     """The completed settings, and all that is wrong with them."""
-    settings: dict[str, Any] = complete(given, _definition(kind))
-    mistakes = [mistake for error in _validator(kind).iter_errors(settings) for mistake in _explain(error)]
-    return settings, [*mistakes, *_contradictions(settings), *_missing_files(settings)]
+    schema = f"jobs/{kind.name}"
+    config: dict[str, Any] = complete(given, load_schema(schema))
+    mistakes = []
+    if not is_surely_valid(schema, config):
+        from jsonschema import Draft202012Validator
+
+        errors = Draft202012Validator(load_schema(schema)).iter_errors(config)
+        mistakes = [mistake for error in errors for mistake in _explain(error)]
+    return config, [*mistakes, *kind.mistakes(config)]
 
 
-def _definition(name: str) -> dict[str, Any]:
-    definition: dict[str, Any] = load_schema("config")["$defs"][name]
-    return definition
-
-
-@cache
-def _validator(kind: str) -> Draft202012Validator:
-    return Draft202012Validator({**_definition(kind), "$defs": load_schema("config")["$defs"]})
-
-
-def _explain(error: ValidationError) -> Iterator[Mistake]:
+def _explain(error: "ValidationError") -> Iterator[Mistake]:
     keys = tuple(error.absolute_path)
     schema: Any = error.schema
     value: Any = error.instance
@@ -100,39 +86,3 @@ def _explain(error: ValidationError) -> Iterator[Mistake]:
                 keys,
                 f"{'an empty value' if value is None else repr(value)[:60]} is not valid. Give {expected}.",
             )
-
-
-def _contradictions(settings: dict[str, Any]) -> Iterator[Mistake]:
-    for key in MATRIX_KEYS:
-        if isinstance(source := settings.get(key), dict):
-            if ("path" in source) == ("fill" in source):
-                yield (key,), "needs either `path` or `fill`. Give one of them."
-            elif "fill" in source:
-                for option in sorted(map(str, source.keys() - {"fill", "shape", "transpose"})):
-                    yield (key, option), "applies to files, not to a fill. Remove it."
-            elif "shape" in source and "dtype" not in source:
-                yield (key, "shape"), "only raw binary files take a shape. Add `dtype`, or remove it."
-    if settings.get("lanes", 1) != 1 and settings.get("schedule") == "grid":
-        yield ("lanes",), "the grid schedule chooses its own lanes. Remove it, or set `schedule: striped`."
-    if "claimed" in settings and settings.get("until") == "gemm":
-        yield ("until",), "a job with `claimed` has no gemm stage. Give replay or a later stage."
-    if isinstance(mlp := settings.get("mlp"), dict):
-        train, batch = mlp["train"], mlp["batch"]
-        if type(train) is type(batch) is int and batch > 0 and train % batch:
-            yield ("mlp", "batch"), f"{batch} does not divide `train` ({train}). Change one of them."
-
-
-def _missing_files(settings: dict[str, Any]) -> Iterator[Mistake]:
-    for key in (*MATRIX_KEYS, *FILE_KEYS, "store"):
-        source = settings.get(key)
-        path = source.get("path") if isinstance(source, dict) else source
-        if isinstance(path, str) and path:
-            found = False
-            with suppress(OSError):
-                found = Path(path).is_dir() if key == "store" else Path(path).is_file()
-            if not found:
-                what = "folder" if key == "store" else "file"
-                yield (
-                    (key,),
-                    f"there is no {what} {path}. Paths start from the working directory, {Path.cwd()}.",
-                )

@@ -1,0 +1,49 @@
+"""The settings and stages of a buffers job."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from tilewright.formats.units import MIB, parse_size
+from tilewright.pipeline.kind import Kind, Needs, Stage
+
+_MOST_SMALL_BYTES = MIB
+
+
+@dataclass(frozen=True)
+class BuffersJob(Kind):
+    capacity: int | None
+    time_limit: float
+
+    name = "buffers"
+    marks = input_keys = ("buffers",)
+    pattern_key = "buffers"
+    chain = (
+        Stage("manifest", "tilewright.kinds.manifest:run", {"manifest.json": "manifest"}),
+        Stage(
+            "allocate",
+            "tilewright.kinds.buffers.allocate:run",
+            {"allocation.json": "allocation", "placed.csv": None, "placed.json": "tile-dump"},
+        ),
+    )
+    summarize = "tilewright.kinds.buffers.report:summarize"
+    illustrate = "tilewright.kinds.buffers.report:illustrate"
+
+    @classmethod
+    def parse(cls, config: dict[str, Any]) -> Self:
+        capacity = parse_size(config["capacity"]) if "capacity" in config else None
+        return cls(capacity, float(config["time_limit"]))
+
+    def settings_for(self, stage: str) -> Any:
+        return {"capacity": self.capacity, "time_limit": self.time_limit} if stage == "allocate" else None
+
+    def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
+        return Needs(minutes=10 + math.ceil(self.time_limit / 60))
+
+    def is_small(self, paths: Mapping[str, Path]) -> bool:
+        with suppress(OSError):
+            return paths["buffers"].stat().st_size <= _MOST_SMALL_BYTES
+        return False

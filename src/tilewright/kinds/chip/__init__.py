@@ -1,0 +1,1 @@
+"""The stages on the spatial computer, which product, program and `mlp` jobs share."""

@@ -1,0 +1,27 @@
+"""Turn a verified product into a blocked spatial program."""
+
+from typing import Any
+
+from tilewright.kinds.product.matrices import product_shape
+from tilewright.pipeline.step import JobStep
+from tilewright.spatial.api import program_bytes
+from tilewright.spatial.build.lower import TooLargeError, lower_product, naive_product
+from tilewright.spatial.optimize.place import place
+
+
+def run(step: JobStep[Any]) -> None:
+    shape = product_shape(step)
+    try:
+        program = lower_product(*shape)
+    except TooLargeError as error:
+        step.skipped = str(error)
+        return
+    try:
+        naive_energy = place(naive_product(*shape)).score.energy_fj
+    except TooLargeError:
+        naive_energy = None
+    step.write("program.json.gz", program_bytes(program))
+    step.write_json(
+        "lowering.json",
+        {"format": "tilewright.lowering/1", "shape": list(shape), "naive_energy_fj": naive_energy},
+    )

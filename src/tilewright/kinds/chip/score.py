@@ -1,0 +1,17 @@
+"""Price a program in energy and cycles."""
+
+from typing import Any
+
+from tilewright.pipeline.step import JobStep
+from tilewright.spatial.api import Program, load_program, score_program
+
+
+def run(step: JobStep[Any]) -> None:
+    if not step.skipped:
+        write_score(step, load_program(step.artifact("program.json.gz")))
+
+
+def write_score(step: JobStep[Any], program: Program) -> None:
+    score = score_program(program)
+    step.write_json("score.json", score.document())
+    step.write_json("profile.json", score.profile.document())

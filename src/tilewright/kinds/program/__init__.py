@@ -1,0 +1,1 @@
+"""Program jobs, and the `mlp` jobs that generate their program."""

@@ -1,0 +1,53 @@
+"""Running many small jobs in a few processes, as starting processes would take most of their time."""
+
+import multiprocessing
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from tilewright.pipeline.graph import Graph
+
+LEAST_BATCHED_JOBS = 8
+MAX_BATCH_SIZE = 500
+
+Item = TypeVar("Item")
+
+
+def choose_batches(graph: Graph) -> list[list[str]]:
+    """The names of the jobs in each batch. A job in a chain keeps its own rules, which order it."""
+    small = [
+        name
+        for name, job in graph.jobs.items()
+        if not graph.is_linked(name) and job.settings.is_small(job.paths)
+    ]
+    count = -(-len(small) // MAX_BATCH_SIZE) if len(small) >= LEAST_BATCHED_JOBS else 0
+    return [small[first::count] for first in range(count)]
+
+
+def work_through(
+    items: Sequence[Item], work: Callable[[Item], object], processes: int, on_start: Callable[[], object]
+) -> None:
+    """Share the items among forked processes. One that dies takes only the item in hand with it."""
+    context = multiprocessing.get_context("fork")
+    taken = context.Value("q", 0)
+
+    def drain() -> None:
+        on_start()
+        try:
+            while True:
+                with taken.get_lock():
+                    index = taken.value
+                    taken.value += 1
+                if index >= len(items):
+                    return
+                work(items[index])
+        except KeyboardInterrupt:
+            return
+
+    while (before := taken.value) < len(items):
+        workers = [context.Process(target=drain) for _ in range(min(processes, len(items) - before))]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+        if taken.value == before:
+            raise ChildProcessError("a batch's processes died before they could take a job")

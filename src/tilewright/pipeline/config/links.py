@@ -1,0 +1,138 @@
+"""Finding a job's inputs in its config, and telling a user's files from other jobs' results."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from tilewright.pipeline.jobs import Edge, Job
+from tilewright.pipeline.kind import Kind, Kinds, Mistake
+from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_FILES, STORE, artifact_names
+
+_ARRAY_FOLDER_MARKS = ("zarr.json", ".zarray", ".zgroup")
+
+
+class LinkError(Exception):
+    """An input cannot be what the config says."""
+
+
+def sources_in(config: dict[str, Any], kind: type[Kind], field: str) -> dict[str, str]:
+    """The `path` or the `job` of each input that has one, by dotted key. A bare string is a path."""
+    found = {}
+    for key in kind.input_keys:
+        value: Any = config
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        value = value.get(field) if isinstance(value, dict) else value if field == "path" else None
+        if isinstance(value, str) and value and "\0" not in value:
+            found[key] = value
+    return found
+
+
+def absence_of(path: Path) -> str | None:
+    """Why there is nothing to read at a path."""
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        if any((path / mark).exists() for mark in _ARRAY_FOLDER_MARKS):
+            return None
+        return f"{path} is a folder, and not a zarr array. Give the path of a file."
+    if os.path.isfile(path):  # noqa: PTH113
+        return None
+    return f"there is no file {path}. Paths start from the working directory, {Path.cwd()}."
+
+
+class Linker:
+    def __init__(self, jobs: dict[str, Job[Any]], kinds: Kinds, results: Path) -> None:
+        self._jobs = jobs
+        self._results = Path(os.path.realpath(results))
+        self._artifacts = artifact_names(kinds)
+        # A job's folder may be a link to another disk.
+        self._folders = {Path(os.path.realpath(results / name)): name for name in jobs}
+
+    def link(self, job: Job[Any], mistakes: list[Mistake]) -> Job[Any]:
+        """The job with an edge in place of each input that another job writes."""
+        edges: dict[str, Edge] = {}
+
+        def add(key: str, find: Callable[[Any], Edge | None], source: object) -> None:
+            try:
+                if edge := find(source):
+                    if edge.job == job.name:
+                        raise LinkError(
+                            f"{job.paths.get(key, source)} is this job's own result, which running it would "
+                            "replace. Move the file out of the job's folder, or rename the job."
+                        )
+                    edges[key] = edge
+            except LinkError as error:
+                mistakes.append((tuple(key.split(".")), str(error)))
+
+        for key, name in sources_in(job.config, type(job.settings), "job").items():
+            add(key, self._edge_to_job, name)
+        for key, path in job.paths.items():
+            add(key, self._edge_to_file, path)
+        paths = {key: path for key, path in job.paths.items() if key not in edges}
+        return replace(job, paths=paths, edges=edges) if edges else job
+
+    def is_in_a_jobs_folder(self, path: Path) -> bool:
+        return any(file.parent in self._folders and self._is_ours(file.name) for file in _aliases(path))
+
+    def _edge_to_job(self, name: str) -> Edge:
+        if name not in self._jobs:
+            expanded = [other for other, job in self._jobs.items() if job.sweep == name]
+            close = expanded or get_close_matches(name, self._jobs, n=1)
+            raise LinkError(
+                f"there is no job {name}. " + (f"Did you mean `{close[0]}`?" if close else "Add it.")
+            )
+        job = self._jobs[name]
+        files = job.settings.matrix_results
+        if not files:
+            raise LinkError(f"job {name} is a {job.settings.name} job, which gives no matrix. Name another.")
+        if (stage := job.writer_of(files[0])) is None:
+            raise LinkError(f"job {name} stops at {job.last_stage}, before its result. Change its `until`.")
+        return Edge(name, stage, files)
+
+    def _edge_to_file(self, path: Path) -> Edge | None:
+        for file in _aliases(path):
+            name = self._folders.get(file.parent)
+            if name is not None and self._is_ours(file.name):
+                if (stage := self._jobs[name].writer_of(file.name)) is None:
+                    raise LinkError(
+                        f"job {name} does not write {path}, and running it may remove that file. "
+                        "Name one of its results, or move the file out of its folder."
+                    )
+                return Edge(name, stage, (file.name,))
+            if self._is_managed(file):
+                raise LinkError(f"{path} is among the files that a run replaces. Move it out of there.")
+        return None
+
+    def _is_ours(self, name: str) -> bool:
+        return name in self._artifacts or name.endswith(RECEIPT_SUFFIX)
+
+    def _is_managed(self, file: Path) -> bool:
+        if file.parent.name == LOGS and (
+            file.parent.parent in self._folders or file.parent.parent == self._results
+        ):
+            return True
+        return file.is_relative_to(self._results / STORE) or (
+            file.parent == self._results and file.name in REPORT_FILES
+        )
+
+
+def _aliases(path: Path) -> list[Path]:
+    """Where a path's own folder entry is, and where it leads."""
+    return [Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))]
+
+
+def cycles_among(jobs: dict[str, Job[Any]]) -> Iterator[list[str]]:
+    """Each is a list of names in which every job reads the next, and which ends where it starts."""
+    reads = {name: {edge.job for edge in job.edges.values()} for name, job in jobs.items() if job.edges}
+    while True:
+        try:
+            TopologicalSorter({name: sorted(others) for name, others in reads.items()}).prepare()
+        except CycleError as error:
+            cycle: list[str] = error.args[1][::-1]
+            yield cycle
+            del reads[cycle[0]]
+        else:
+            return

@@ -1,0 +1,90 @@
+"""The jobs of a run as one graph: what each must do, which read which, and how far each is current."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from tilewright.errors import TilewrightError
+from tilewright.pipeline.code import code_digest
+from tilewright.pipeline.digests import digest_value
+from tilewright.pipeline.inputs import hash_inputs
+from tilewright.pipeline.jobs import Job
+from tilewright.pipeline.layout import FIRST_STAGE, Workspace, receipt_name
+from tilewright.pipeline.receipts import Receipt, current_receipts
+from tilewright.pipeline.tasks import Task
+
+
+class Graph:
+    """Tasks are made on demand, as each job on a cluster reads the config again and needs only its own."""
+
+    def __init__(self, jobs: Iterable[Job[Any]], tasks: Iterable[Task] = ()) -> None:
+        self.jobs = {job.name: job for job in jobs}
+        self._tasks = {task.job.name: task for task in tasks}
+        self._readers: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        for job in self.jobs.values():
+            for edge in job.edges.values():
+                self._readers[edge.job].append((job.name, edge.stage))
+
+    @staticmethod
+    def of_tasks(tasks: list[Task]) -> "Graph":
+        return Graph((task.job for task in tasks), tasks)
+
+    def task(self, name: str) -> Task:
+        if name not in self._tasks:
+            job = self.jobs[name]
+            recipes = {stage: _recipe(job, stage) for stage in job.stages}
+            readers = {stage: self._readers_from(job, stage) for stage in job.stages}
+            self._tasks[name] = Task(job, recipes, readers)
+        return self._tasks[name]
+
+    def is_linked(self, name: str) -> bool:
+        return bool(self.jobs[name].edges or self._readers.get(name))
+
+    def _readers_from(self, job: Job[Any], stage: str) -> list[str]:
+        earlier = job.stages_before(stage)
+        pending = [reader for reader, read in self._readers.get(job.name, ()) if read not in earlier]
+        found: set[str] = set()
+        while pending:
+            if (reader := pending.pop()) not in found:
+                found.add(reader)
+                pending += [name for name, _ in self._readers.get(reader, ())]
+        return sorted(found)
+
+
+def _recipe(job: Job[Any], name: str) -> str:
+    stage = job.stages[name]
+    code = code_digest((stage.step,), tuple(filter(None, stage.artifacts.values())))
+    return digest_value(
+        {"kind": job.settings.name, "settings": job.settings.settings_for(name), "code": code}
+    )
+
+
+class Survey:
+    """What is current in a results folder, judged by content, once for each job."""
+
+    def __init__(self, graph: Graph, workspace: Workspace) -> None:
+        self.graph = graph
+        self.workspace = workspace
+        self._receipts: dict[str, dict[str, Receipt]] = {}
+
+    def receipts(self, name: str) -> dict[str, Receipt]:
+        """Those of the job's current stages. No stage is current unless all that the job reads is."""
+        if name not in self._receipts:
+            started = (self.workspace.results / name / receipt_name(FIRST_STAGE)).exists()
+            keys = self.keys(name) if started else {}
+            self._receipts[name] = current_receipts(
+                self.workspace.results / name, keys, self.workspace.digests
+            )
+        return self._receipts[name]
+
+    def keys(self, name: str) -> dict[str, str]:
+        """The keys that the job's stages should have; none while an input is missing or outdated."""
+        task = self.graph.task(name)
+        if all(edge.stage in self.receipts(edge.job) for edge in task.job.edges.values()):
+            with suppress(TilewrightError):
+                return task.keys(hash_inputs(task.job, self.workspace))
+        return {}
+
+    def is_finished(self, name: str) -> bool:
+        return self.graph.jobs[name].last_stage in self.receipts(name)

@@ -1,0 +1,45 @@
+"""A job's inputs as they are on disk at one moment."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright.errors import TilewrightError
+from tilewright.pipeline.jobs import Edge, Job
+from tilewright.pipeline.layout import Workspace, receipt_name
+from tilewright.pipeline.receipts import load_receipt
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """By config key: each input's digest, and for another job's result its `<job>/<file>`."""
+
+    digests: dict[str, str]
+    upstream: dict[str, str]
+
+    def path(self, job: Job[Any], results: Path, key: str) -> Path:
+        return results / self.upstream[key] if key in self.upstream else job.paths[key]
+
+
+def hash_inputs(job: Job[Any], workspace: Workspace) -> Inputs:
+    upstream = {key: _vouched_file(edge, workspace) for key, edge in sorted(job.edges.items())}
+    paths = job.paths | {key: workspace.results / name for key, name in upstream.items()}
+    return Inputs({key: workspace.digests.of_input(paths[key]) for key in sorted(paths)}, upstream)
+
+
+def changed_meanwhile(path: Path) -> TilewrightError:
+    return TilewrightError(f"{path}: changed while the run was under way. Run the same command again.")
+
+
+def _vouched_file(edge: Edge, workspace: Workspace) -> str:
+    folder = workspace.results / edge.job
+    receipt = load_receipt(folder, edge.stage)
+    if receipt is None:
+        raise changed_meanwhile(folder / receipt_name(edge.stage))
+    name = next((name for name in edge.files if name in receipt.wrote), None)
+    if name is None:
+        why = receipt.skipped or f"It wrote {', '.join(receipt.wrote)}; see its verdict."
+        raise TilewrightError(f"{folder / edge.files[0]}: job {edge.job} did not write this file. {why}")
+    if workspace.digests.of_artifact(folder / name) != receipt.wrote[name]:
+        raise changed_meanwhile(folder / name)
+    return f"{edge.job}/{name}"

@@ -1,0 +1,39 @@
+"""Resident memory of the real step processes, against the budget."""
+
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+from support.stages import prepare, read
+
+from tilewright.formats.units import MIB
+from tilewright.pipeline.planner import Planner
+
+STAGES = ("manifest", "gemm", "replay")
+
+
+def peaks(left, right):
+    workspace, [task] = prepare(job={"left": left, "right": right, "memory": "16MiB", "until": "replay"})
+    planner = Planner([task.job], workspace)
+    for stage in STAGES:
+        command = shlex.split(planner.command(stage, ["job"], "--threads=2"))
+        subprocess.run(command, check=True)
+    return {stage: read(f"job/logs/{stage}.metrics.json")["peak_rss_bytes"] for stage in STAGES}
+
+
+def fill(*shape):
+    return {"fill": "sequence", "shape": list(shape)}
+
+
+@pytest.mark.parametrize("shape", [(3, 56, 1_500_000), (1, 9_000_000, 1), (3000, 3000, 3000)])
+def test_stages_stay_within_the_budget_and_the_base(here, monkeypatch, shape):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", "empty")  # Compiling must not break the budget either.
+    rows, inner, columns = shape
+    np.save("left.npy", np.random.default_rng(1).integers(-(2**31), 2**31, (inner, rows), np.int32).T)
+    base = peaks(fill(1, 1), fill(1, 1))
+    found = peaks("left.npy", fill(inner, columns))
+    for stage in STAGES:
+        assert base[stage] <= 160 * MIB
+        assert found[stage] <= base[stage] + 16 * MIB, stage
+    assert found["gemm"] <= base["gemm"] + read("job/plan.json")["certified_peak_bytes"]
