@@ -2,7 +2,7 @@
 
 Prices do not rise steadily with the address, so sorting by accesses per word is only a start. The search
 works on a close model, in which each operand's accesses are spread evenly between its lowest and highest
-word. Its budget counts work, so the same program always gets the same order.
+word. It counts its work, so the same program always gets the same order.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Floats = NDArray[np.float64]
 
 _MOST_STEPS = 128
 _EXACT_REGIONS = 10
-_BUDGET = 20_000_000
+_MOST_WORK = 20_000_000
 _CALL_COST = 2000
 _LEAST_GAIN = 1e-12
 
@@ -66,20 +66,20 @@ class _Search:
         self._starts = np.concatenate([heat.edges[:-1] for heat in heats])
         self._ends = np.concatenate([heat.edges[1:] for heat in heats])
         self._levels = np.concatenate([heat.levels for heat in heats])
-        self._budget = _BUDGET
+        self._work_left = _MOST_WORK
         self._energy = self._total(order)
 
     def improve(self) -> list[int]:
         """Order each window of regions in the best way, and move each region to its best place, in turn."""
         count = len(self._order)
         before = np.inf
-        while self._energy < before and self._budget > 0:
+        while self._energy < before and self._work_left > 0:
             before = self._energy
             for first in range(0, max(1, count - _EXACT_REGIONS // 2), _EXACT_REGIONS // 2):
-                if self._budget > _BUDGET // 2:
+                if self._work_left > _MOST_WORK // 2:
                     self._consider(self._best_window(first))
             for region in self._order.tolist():
-                if self._budget > 0:
+                if self._work_left > 0:
                     self._consider(self._best_move(region))
         return [int(region) for region in self._order]
 
@@ -97,7 +97,7 @@ class _Search:
 
     def _energies(self, order: Integers, bases: Integers) -> Floats:
         """The energy of each region of `order` if it starts at its entry of `bases`."""
-        self._budget -= _CALL_COST + 2 * len(self._levels)
+        self._work_left -= _CALL_COST + 2 * len(self._levels)
         base_of = np.zeros_like(self._words)
         base_of[order] = bases
         shifts = base_of[self._owners]
@@ -107,7 +107,7 @@ class _Search:
     def _energies_of(self, region: int, bases: Integers) -> Floats:
         """The energy of one region at each of `bases`."""
         edges, levels = self._heats[region]
-        self._budget -= _CALL_COST + len(edges) * len(bases)
+        self._work_left -= _CALL_COST + len(edges) * len(bases)
         below = energy_below(np.minimum(bases[:, None] + edges, CAPACITY_WORDS))
         return np.asarray((np.diff(below) * levels).sum(axis=1))
 

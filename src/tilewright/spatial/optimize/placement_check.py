@@ -10,7 +10,7 @@ def check_placement(original: Program, placed: Program, allocation: dict[str, An
     """Raise unless `placed` is `original` with its regions where `allocation` says, and is no dearer.
 
     Upstream's proof of initialization walks the same body until the same number of words is written, so a
-    placement that passes takes exactly as much of its budget as the original.
+    placement that passes takes exactly as many visits as the original.
     """
 
     def require(holds: bool, otherwise: str) -> None:

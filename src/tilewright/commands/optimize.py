@@ -1,0 +1,69 @@
+"""The command that optimizes a serial program."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewright.commands.output import AsJson, check_output, show
+from tilewright.commands.programs import ProgramFile
+from tilewright.formats.units import format_energy
+from tilewright.pipeline.meter import INSTRUCTIONS, meter
+
+if TYPE_CHECKING:
+    from tilewright.spatial.optimize.optimizer import Optimization
+
+
+def optimize(
+    program: ProgramFile,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .json or .json.gz file for the new program.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rewrite a serial program to send the same bits for less energy, and check that it does."""
+    from tilewright.schemas import validate
+    from tilewright.spatial.api import load_program
+    from tilewright.spatial.optimize.optimizer import optimize_program
+
+    check_output(output, program, suffixes=(".json", ".gz"))
+    loaded = load_program(program)
+    with meter("check", INSTRUCTIONS) as progress:
+        result = optimize_program(loaded, progress)
+    document = result.document()
+    validate("optimization", document, str(program))
+    if output is not None:
+        result.save(output)
+    saved = f"Wrote {output}." if output else "Nothing was written; --output saves the new program."
+    show(document, [*_savings(result), "", *_checks(result), saved], as_json)
+
+
+def _savings(result: "Optimization") -> Iterator[str]:
+    before, after = result.energy_before_fj, result.energy_after_fj
+    yield f"Energy  {before:,} → {after:,} fJ ({format_energy(after)})"
+    yield f"Cycles  {result.cycles_before:,} → {result.cycles_after:,}"
+    yield "\nSaved by each pass:"
+    for name, saving in [
+        *((each.name, each.saving_fj) for each in result.passes),
+        ("in all", before - after),
+    ]:
+        yield f"  {saving / (before or 1):6.1%}  {format_energy(saving):>9}  {name}"
+
+
+def _checks(result: "Optimization") -> Iterator[str]:
+    proof, execution = result.proof, result.execution
+    if proof.proved:
+        yield f"Proved by {proof.method}: both programs send the same bits on every tape."
+    else:
+        yield f"Not proved for every tape: {proof.reason}."
+    cuts = ", ".join(f"{cut.loop} cut from {cut.count:,} to {cut.executed:,}" for cut in execution.shortened)
+    tapes = f"{len(execution.trials)} seeded tape{'s' * (len(execution.trials) != 1)}"
+    yield f"Executed both {f'with {cuts},' if cuts else 'in full'} on {tapes}: the same bits."
+    visits, limit = result.initialization_proof_visits, result.initialization_proof_limit
+    if result.submittable:
+        yield f"Upstream's scorer needs {visits:,} of its {limit:,} visits to accept it."
+    elif visits is None:
+        yield "Upstream's scorer would give up on it, as on the original: clearing memory costs too much."
+    else:
+        yield f"Upstream's scorer does not accept {result.program.arithmetic} arithmetic."

@@ -1,0 +1,152 @@
+"""Executing both programs on seeded tapes.
+
+Programs that would run for long are shortened first: the same rounds are cut to the same length in both.
+Every other loop, and so every tile, edge and buffer, still runs in full.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.progress import Progress
+from tilewright.spatial.optimize.equivalence.fault import fault
+from tilewright.spatial.optimize.equivalence.rounds import is_round
+from tilewright.spatial.program.model import BINARY32, Program, make_program
+from tilewright.spatial.program.nodes import Loop, Node, measure
+from tilewright.spatial.run.execute import execute
+
+MOST_INSTRUCTIONS = 1 << 29
+TAPES = ("mixed", "fractions", "bits")
+_FEWEST_ITERATIONS = 2
+_MOST_OVERRUN = 16
+# Tapes take memory as well as time.
+_INSTRUCTIONS_PER_TAPE_WORD = 32
+_SEED = 0x7113
+# Zeros of both signs, the least subnormal, the greatest number, infinities and NaNs.
+_EDGES = [0, 1 << 31, 1, 0x7F7FFFFF, 0x7F800000, 0xFF800000, 0x7FC00000, 0xFFC12345]
+
+# A round is known by the variables and counts of the loops down to it.
+Path = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Cut:
+    loop: str
+    count: int
+    executed: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A trial with few `distinct_words` among those sent says little."""
+
+    tape: str
+    output_words: int
+    distinct_words: int
+
+
+@dataclass(frozen=True)
+class Trials:
+    """`instructions` are those of the original on one tape. Without `shortened` loops that is all of it."""
+
+    instructions: int
+    shortened: list[Cut]
+    trials: list[Trial]
+
+
+def run_trials(
+    original: Program, optimized: Program, progress: Progress, most_instructions: int = MOST_INSTRUCTIONS
+) -> Trials:
+    counts = _choose_cuts(original.body, most_instructions)
+    pair = [_shorten(program, counts) for program in (original, optimized)]
+    if len({(program.input_words, program.output_words) for program in pair}) > 1:
+        raise fault(original, "reads or sends another number of words")
+    # What cannot be shortened runs in full, but only once.
+    tapes = TAPES if pair[0].instruction_count <= _MOST_OVERRUN * most_instructions else TAPES[:1]
+    total = len(tapes) * sum(program.instruction_count for program in pair)
+    done = 0
+
+    def advance(now: int, _: int) -> None:
+        progress(done + now, total)
+
+    trials = []
+    for kind in tapes:
+        tape = _make_tape(kind, pair[0].input_words, original.arithmetic)
+        outputs = []
+        for program in pair:
+            outputs.append(execute(program, tape, progress=advance).output)
+            done += program.instruction_count
+        if len(wrong := np.flatnonzero(outputs[0] != outputs[1])):
+            raise fault(original, f"sends other bits as word {wrong[0]:,} on the tape of {kind}")
+        trials.append(Trial(kind, len(outputs[0]), len(np.unique(outputs[0]))))
+    cuts = [Cut(" / ".join(name for name, _ in path), path[-1][1], count) for path, count in counts.items()]
+    return Trials(pair[0].instruction_count, cuts, trials)
+
+
+def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
+    """Fractions keep a learner finite, small integers among them act as labels, and bits try the edges."""
+    random = np.random.Generator(np.random.PCG64([_SEED, TAPES.index(kind)]))
+    if kind != "bits" and arithmetic == BINARY32:
+        tape = random.random(words, np.float32).view(np.uint32)
+    else:
+        tape = random.integers(0, 1 << 32, words, np.uint32)
+    if kind != "fractions":
+        others = np.array(_EDGES if kind == "bits" else range(10), np.uint32)
+        chosen = random.integers(0, 2 if kind == "mixed" else 16, words, np.uint8) == 0
+        tape[chosen] = random.choice(others, np.count_nonzero(chosen))
+    return tape
+
+
+def _choose_cuts(body: Sequence[Node], most_instructions: int) -> dict[Path, int]:
+    """Halve the outermost round of the longest part of the program, until it is short enough."""
+    loops = list(_loops_in_rounds(body, ()))
+    # Loops that share a path are cut together, so each of them must allow it.
+    barred = {path for path, loop in loops if not is_round(loop)}
+    counts: dict[Path, int] = {}
+    outline = tuple(node for node in body if isinstance(node, Loop))
+
+    def halve(path: Path) -> dict[Path, int]:
+        return counts | {path: max(counts.get(path, path[-1][1]) // 2, _FEWEST_ITERATIONS)}
+
+    def length(cuts: Mapping[Path, int]) -> int:
+        work = measure(_cut(outline, (), cuts))
+        return work.instructions + _INSTRUCTIONS_PER_TAPE_WORD * (work.input_words + work.output_words)
+
+    while (now := length(counts)) > most_instructions:
+        options = [halve(path) for path, _ in loops if path not in barred]
+        savings = [now - length(option) for option in options]
+        if max(savings, default=0) <= 0:
+            break
+        counts = next(
+            each for each, saving in zip(options, savings, strict=True) if 2 * saving > max(savings)
+        )
+    return counts
+
+
+def _loops_in_rounds(body: Sequence[Node], path: Path) -> Iterator[tuple[Path, Loop]]:
+    for node in body:
+        if isinstance(node, Loop):
+            own = (*path, (node.variable, node.count))
+            yield own, node
+            if is_round(node):
+                yield from _loops_in_rounds(node.body, own)
+
+
+def _cut(body: Sequence[Node], path: Path, counts: Mapping[Path, int]) -> tuple[Node, ...]:
+    def cut(loop: Loop) -> Loop:
+        own = (*path, (loop.variable, loop.count))
+        if not any(key[: len(own)] == own for key in counts):
+            return loop
+        return replace(loop, count=counts.get(own, loop.count), body=_cut(loop.body, own, counts))
+
+    return tuple(cut(node) if isinstance(node, Loop) else node for node in body)
+
+
+def _shorten(program: Program, counts: Mapping[Path, int]) -> Program:
+    if not counts:
+        return program
+    return make_program(
+        program.arithmetic, program.regions, _cut(program.body, (), counts), {}, name=program.name
+    )

@@ -1,0 +1,104 @@
+"""Optimizing a serial program, and checking the result before anyone sees it."""
+
+from dataclasses import asdict, dataclass, field, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tilewright.files import write_bytes
+from tilewright.progress import Progress, no_progress
+from tilewright.spatial.api import Source, load_program, program_bytes
+from tilewright.spatial.cost.score import Score, score_program
+from tilewright.spatial.optimize.equivalence.fault import fault
+from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, prove
+from tilewright.spatial.optimize.equivalence.trials import Trials, run_trials
+from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_limit
+from tilewright.spatial.optimize.search import Saving, find_cheapest
+from tilewright.spatial.program.model import BINARY32, Program
+
+
+@dataclass(frozen=True)
+class Proof:
+    """`method` is `expansion` or `induction` when proved. Otherwise `reason` says what stood in the way."""
+
+    proved: bool
+    method: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimization:
+    """The fields of optimization.json, then the optimized program and its score."""
+
+    energy_before_fj: int
+    energy_after_fj: int
+    saving_fj: int
+    cycles_before: int
+    cycles_after: int
+    passes: list[Saving]
+    proof: Proof
+    execution: Trials
+    initialization_proof_visits: int | None
+    initialization_proof_limit: int
+    submittable: bool
+    program: Program = field(repr=False)
+    score: Score = field(repr=False)
+
+    def document(self) -> dict[str, Any]:
+        members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
+        members["passes"] = [asdict(saving) for saving in self.passes]
+        members |= {"proof": asdict(self.proof), "execution": asdict(self.execution)}
+        return {"format": "tilewright.optimization/1", **members}
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the program in upstream's layout, gzipped if the name ends in `.gz`."""
+        write_bytes(Path(path), program_bytes(self.program))
+
+
+def optimize(source: Source) -> Optimization:
+    """A serial program that sends the same bits on every tape for less energy, or at worst the same.
+
+    `source` is the path of a program or its parsed JSON. The result has the fields of optimization.json as
+    attributes, the new program's `score`, and `save(path)` to write it.
+    """
+    return optimize_program(load_program(source))
+
+
+def optimize_program(original: Program, progress: Progress = no_progress) -> Optimization:
+    """`progress` counts the instructions of the trials."""
+    within_limit = count_visits(original) is not None
+    # The check handles a long program by its rounds, so it must find them where they were.
+    pin_rounds = original.instruction_count > MOST_EXPANDED
+    optimized, savings = find_cheapest(original, within_limit=within_limit, pin_rounds=pin_rounds)
+    before, after = score_program(original), score_program(optimized)
+    visits = count_visits(optimized)
+    saving = before.energy_fj - after.energy_fj
+    for holds, otherwise in (
+        (saving >= 0, "is dearer than the original"),
+        (saving == sum(each.saving_fj for each in savings), "does not save what its passes claim"),
+        (visits is not None or optimized.body == original.body, "is too long for upstream's proof"),
+    ):
+        if not holds:
+            raise fault(original, otherwise)
+    return Optimization(
+        energy_before_fj=before.energy_fj,
+        energy_after_fj=after.energy_fj,
+        saving_fj=saving,
+        cycles_before=before.cycles,
+        cycles_after=after.cycles,
+        passes=savings,
+        execution=run_trials(original, optimized, progress),
+        proof=_try_proof(original, optimized),
+        initialization_proof_visits=visits,
+        initialization_proof_limit=visit_limit(optimized),
+        submittable=visits is not None and optimized.arithmetic == BINARY32,
+        program=optimized,
+        score=after,
+    )
+
+
+def _try_proof(original: Program, optimized: Program) -> Proof:
+    try:
+        return Proof(True, method=prove(original, optimized))
+    except UnprovedError as error:
+        return Proof(False, reason=str(error))

@@ -1,0 +1,158 @@
+"""Stage reused data near the core, tiling and reordering loops so that there is more to reuse.
+
+Bands are taken from the inside out, so a copy into one buffer can be fed from a larger one. The search
+climbs from the nesting as written, one loop at a time. It counts its estimates, never seconds.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+from tilewright.spatial.optimize.draft import Draft, Names, uses
+from tilewright.spatial.optimize.heat import Buffer, Heat
+from tilewright.spatial.optimize.layout import Layout, share
+from tilewright.spatial.optimize.passes.bands import Band, Nesting, loops_of_band
+from tilewright.spatial.optimize.passes.staging import Stream, box_of, find_streams, rebuild
+from tilewright.spatial.program.nodes import Loop, Node, measure
+
+_MOST_HEIGHTS = 6
+_MOST_BANDS = 32
+_MOST_STREAMS = 32
+_MOST_ESTIMATES = 1500
+_SWEEPS = 2
+# Of all instructions, for a band to be searched; and of the energy, for a change to be worth its text.
+_LEAST_SHARE = 1e-4
+_LEAST_GAIN = 1e-6
+
+
+class _Choice(NamedTuple):
+    nesting: Nesting
+    depths: dict[Stream, int]
+    buffers: tuple[Buffer, ...]
+
+
+def stage_reused_data(layout: Layout, pin_rounds: bool) -> Layout:
+    """With `pin_rounds`, outermost loops that write the same words in every iteration stay in place."""
+    for height in range(1, _MOST_HEIGHTS + 1):
+        if bands := _find_bands(layout.body, height, pin_rounds):
+            layout = _stage_bands(layout, bands)
+    return layout
+
+
+def _stage_bands(layout: Layout, bands: dict[tuple[int, ...], Band]) -> Layout:
+    """Each band's best choice depends on the cells that the others take, so they choose in turns."""
+    heat = Heat(layout)
+    choices = {path: _Choice(band.as_written, {}, ()) for path, band in bands.items()}
+    for _ in range(_SWEEPS):
+        for path, band in bands.items():
+            others = [choice.buffers for other, choice in choices.items() if other != path]
+            choices[path] = _Search(band, heat, others).climb(choices[path].nesting)
+    body, names = layout.body, Names(layout.body)
+    # From the end, so that new nodes do not shift the paths still to come.
+    for path in sorted(bands, reverse=True):
+        if choices[path].depths:
+            body = _put(body, path, rebuild(bands[path], *choices[path][:2], names))
+    return layout if body is layout.body else share(body)
+
+
+def _put(body: Draft, path: tuple[int, ...], nodes: Draft) -> Draft:
+    index, node = path[0], body[path[0]]
+    if path[1:] and isinstance(node, Loop):
+        nodes = (replace(node, body=_put(node.body, path[1:], nodes)),)
+    return (*body[:index], *nodes, *body[index + 1 :])
+
+
+def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[tuple[int, ...], Band]:
+    """By path, busiest first. A band with no loop in its body has height 1."""
+    least = _LEAST_SHARE * measure(body).instructions
+    found = []
+
+    def visit(nodes: Sequence[Node], path: tuple[int, ...], executions: int, pinning: bool) -> int:
+        tallest = 0
+        for index, node in enumerate(nodes):
+            if isinstance(node, Loop) and executions * node.instructions >= least:
+                loops = loops_of_band(node)
+                counts = {loop.variable: loop.count for loop in loops}
+                pinned = _count_rounds(loops) if pinning else 0
+                inner = (*path, index, *[0] * (len(loops) - 1))
+                times = executions * prod(counts.values())
+                own = 1 + visit(loops[-1].body, inner, times, pinned == len(loops))
+                if own == height:
+                    band = Band(counts, loops[-1].body, executions, pinned)
+                    found.append((-executions * node.instructions, (*path, index), band))
+                tallest = max(tallest, own)
+        return tallest
+
+    visit(body, (), 1, pin_rounds)
+    return {path: band for _, path, band in sorted(found)[:_MOST_BANDS]}
+
+
+def _count_rounds(loops: Sequence[Loop]) -> int:
+    moving = {name for use in uses(loops[-1].body) if use.writes for name, _ in use.operand.coefficients}
+    return next((index for index, loop in enumerate(loops) if loop.variable in moving), len(loops))
+
+
+class _Search:
+    def __init__(self, band: Band, heat: Heat, others: list[tuple[Buffer, ...]]) -> None:
+        self._band = band
+        self._estimates = 0
+        self._energy: Callable[[tuple[Buffer, ...]], float] = cache(
+            lambda own: self._estimate(heat, others, own)
+        )
+        self._buffer: Callable[[Stream, frozenset[tuple[str, int]]], Buffer | None] = cache(self._make_buffer)
+        streams = sorted(find_streams(band), key=lambda stream: -self._accesses(stream))
+        self._streams = streams[:_MOST_STREAMS]
+        self._least_gain = _LEAST_GAIN * self._energy(())
+
+    def _estimate(self, heat: Heat, others: list[tuple[Buffer, ...]], own: tuple[Buffer, ...]) -> float:
+        self._estimates += 1
+        return heat.energy([*others, own])
+
+    def climb(self, nesting: Nesting) -> _Choice:
+        best = self._choose_depths(nesting)
+        while True:
+            for variable in self._band.counts:
+                for neighbour in self._band.neighbours(best.nesting, variable):
+                    if self._estimates < _MOST_ESTIMATES:
+                        best = self._cheaper(best, self._choose_depths(neighbour))
+            if best.nesting == nesting:
+                return best
+            nesting = best.nesting
+
+    def _cheaper(self, old: _Choice, new: _Choice) -> _Choice:
+        return new if self._energy(new.buffers) < self._energy(old.buffers) - self._least_gain else old
+
+    def _choose_depths(self, nesting: Nesting) -> _Choice:
+        extents = [
+            frozenset(self._band.extents(nesting[:depth]).items()) for depth in range(len(nesting) + 1)
+        ]
+        best = _Choice(nesting, {}, ())
+        for stream in self._streams:
+            earlier = best
+            for depth, extent in enumerate(extents):
+                if buffer := self._buffer(stream, extent):
+                    option = _Choice(nesting, earlier.depths | {stream: depth}, (*earlier.buffers, buffer))
+                    best = self._cheaper(best, option)
+        return best
+
+    def _accesses(self, stream: Stream) -> int:
+        band = self._band
+        each_iteration = sum(band.uses[index].executions for index in stream.members)
+        return band.executions * prod(band.counts.values()) * each_iteration
+
+    def _make_buffer(self, stream: Stream, extent: frozenset[tuple[str, int]]) -> Buffer | None:
+        """None where copying would take as many accesses to the array as it saves."""
+        band, extents = self._band, dict(extent)
+        use = band.uses[stream.members[0]]
+        box = box_of(use, extents)
+        copies = band.executions * box.words * (stream.loads + stream.stores)
+        for variable, count in band.counts.items():
+            # A ragged tile copies less only if the variable moves the operand.
+            size = extents[variable]
+            copies = copies * count // size if variable in box.strides else copies * -(-count // size)
+        accesses = self._accesses(stream)
+        if copies >= accesses:
+            return None
+        return Buffer(use.operand.region, box.words, accesses + copies, accesses - copies)

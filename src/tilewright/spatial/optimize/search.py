@@ -1,0 +1,104 @@
+"""The passes in their order, each priced exactly."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.errors import TilewrightError
+from tilewright.spatial.cost.pricing import price_program
+from tilewright.spatial.optimize.clearing import clear_late_words
+from tilewright.spatial.optimize.draft import Draft, draft_of, unroll_tables
+from tilewright.spatial.optimize.layout import Layout, share, stack
+from tilewright.spatial.optimize.ordering import find_order
+from tilewright.spatial.optimize.passes.copies import forward_copies
+from tilewright.spatial.optimize.passes.dead_stores import drop_dead_stores
+from tilewright.spatial.optimize.passes.lifetimes import separate_lifetimes
+from tilewright.spatial.optimize.passes.peel import peel_first_steps
+from tilewright.spatial.optimize.passes.split import split_arrays
+from tilewright.spatial.optimize.passes.stage import stage_reused_data
+from tilewright.spatial.program.model import Program, make_program
+from tilewright.spatial.program.nodes import Region
+
+PASSES = ("order", "split", "dead_stores", "share", "copies", "stage", "peel")
+# The search for an order pays only where a few large regions straddle tiles.
+_MOST_REGIONS_ORDERED = 500
+
+
+@dataclass(frozen=True)
+class Saving:
+    """How far a pass lowered the least energy found until then."""
+
+    name: str
+    saving_fj: int
+
+
+def find_cheapest(original: Program, *, within_limit: bool, pin_rounds: bool) -> tuple[Program, list[Saving]]:
+    """`within_limit` says whether upstream's proof gets through the original.
+
+    It gets through the result, unless it does not through the original and no such program is as cheap.
+    """
+    record = _Record(original, within_limit)
+    if within_limit:
+        record.reorder()
+    body = draft_of(original)
+    record.offer("order", stack(body))
+    # These three open the way for later passes, so they stay even where they gain nothing yet.
+    body = split_arrays(body)
+    record.offer("split", stack(body))
+    body = drop_dead_stores(body)
+    record.offer("dead_stores", stack(body))
+    # A lifetime may use only a part of its array, or have no reader.
+    layout = share(drop_dead_stores(split_arrays(separate_lifetimes(body)[0])))
+    energy = record.offer("share", layout)
+    rewrites: dict[str, Callable[[Layout], Layout]] = {
+        "copies": lambda old: _lay_out(forward_copies(old.body), old),
+        "stage": lambda old: stage_reused_data(old, pin_rounds),
+        "peel": lambda old: _lay_out(peel_first_steps(old.body), old),
+    }
+    for name, change in rewrites.items():
+        if (changed := change(layout)) is not layout and (lower := record.offer(name, changed)) < energy:
+            layout, energy = changed, lower
+    record.reorder()
+    return record.program(), [Saving(name, record.savings[name]) for name in PASSES]
+
+
+def _lay_out(body: Draft, old: Layout) -> Layout:
+    return old if body == old.body else share(drop_dead_stores(body))
+
+
+class _Record:
+    """The cheapest program so far. Its tables stay rolled up until the end, which prices them the same."""
+
+    def __init__(self, original: Program, within_limit: bool) -> None:
+        self._within_limit = within_limit
+        self.savings = dict.fromkeys(PASSES, 0)
+        self._original = self._best = original
+        self._energy = price_program(original).energy_fj
+
+    def offer(self, name: str, layout: Layout) -> float:
+        regions, body = layout.regions_and_body()
+        try:
+            return self._consider(name, self._make(regions, clear_late_words(regions, body)))
+        except TilewrightError:
+            # Buffers and new loops can take a program past a limit of the chip or of the scorer.
+            return float("inf")
+
+    def reorder(self) -> None:
+        best = self._best
+        if len(best.regions) <= _MOST_REGIONS_ORDERED:
+            self._consider("order", replace(best, regions=tuple(best.regions[i] for i in find_order(best))))
+
+    def program(self) -> Program:
+        best = self._best
+        return best if best is self._original else self._make(best.regions, tuple(unroll_tables(best.body)))
+
+    def _consider(self, name: str, candidate: Program) -> int:
+        energy = price_program(candidate).energy_fj
+        if energy < self._energy or (energy == self._energy and not self._within_limit):
+            self._within_limit = True
+            self.savings[name] += self._energy - energy
+            self._best, self._energy = candidate, energy
+        return energy
+
+    def _make(self, regions: Sequence[Region], body: Draft) -> Program:
+        like = self._original
+        return make_program(like.arithmetic, regions, body, like.metadata, name=like.name, extras=like.extras)

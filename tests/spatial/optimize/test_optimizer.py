@@ -1,0 +1,99 @@
+import json
+from random import Random
+
+import pytest
+from support.loop_nests import nested_program, tangled_program
+from support.spatial_oracle import interpret, upstream_proof_visits
+from support.spatial_programs import copy_of, loop, op, program, put, random_word, reference_path, send, word
+
+from tilewright.errors import VerificationError
+from tilewright.schemas import validate
+from tilewright.spatial.api import load_program, program_bytes, score
+from tilewright.spatial.build.mlp import MlpSettings, build_mlp
+from tilewright.spatial.optimize import search
+from tilewright.spatial.optimize.optimizer import optimize, optimize_program
+from tilewright.spatial.optimize.place import place
+
+SEEDS = 8
+
+
+def as_json(result):
+    return json.loads(program_bytes(result.program))
+
+
+@pytest.mark.parametrize("generate", [tangled_program, nested_program])
+def test_random_programs_send_the_same_bits_for_no_more_than_placement(generate):
+    for seed in range(SEEDS):
+        random = Random(seed)
+        original = generate(random)
+        result = optimize(original)
+        validate("optimization", result.document(), "result")
+        optimized = as_json(result)
+        tape = [random_word(random) for _ in range(result.program.input_words)]
+        assert interpret(optimized, tape)[0] == interpret(original, tape)[0]
+        assert (
+            score(optimized).energy_fj
+            == result.energy_after_fj
+            <= place(load_program(original)).energy_after_fj
+        )
+        assert result.initialization_proof_visits == upstream_proof_visits(optimized)
+        assert result.proof.proved
+
+
+def test_a_learner_gains_the_same_under_other_names_and_another_order():
+    learner = build_mlp(MlpSettings("sgd", features=49, width=257, epochs=1000, batch=7, train=70, test=5))
+    text = program_bytes(learner).decode()
+    for old, new in {"w1": "copy0", "x": "0:x", "h": "b_tile", "batch": "word", "s": "constant"}.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    renamed = json.loads(text)
+    Random(0).shuffle(renamed["regions"])
+    plain, disguised = (
+        search.find_cheapest(each, within_limit=True, pin_rounds=True)[0]
+        for each in (learner, load_program(renamed))
+    )
+    energies = [score(json.loads(program_bytes(each))).energy_fj for each in (plain, disguised)]
+    assert energies[0] == pytest.approx(energies[1], rel=1e-3)
+    assert energies[0] < 0.8 * place(learner).energy_after_fj
+
+
+def test_a_program_that_sends_nothing_keeps_only_its_input():
+    result = optimize(program({"m": 9}, put(word("m")), loop("i", 9, op("recv", word("m", i=1)))))
+    assert (result.program.words, result.program.instruction_count) == (1, 9)
+    assert optimize(program({"m": 9}, put(word("m")))).energy_after_fj == 0
+
+
+def test_a_program_beyond_upstreams_limit_is_brought_within_it():
+    busy = loop("i", 400, loop("j", 400, op("add", word("s"), word("s"), word("m", i=1, j=1))))
+    original = program(
+        {"m": 900, "s": 1}, loop("n", 799, op("recv", word("m", n=1))), put(word("s")), busy, send(word("s"))
+    )
+    result = optimize(original)
+    assert result.submittable
+    assert upstream_proof_visits(as_json(result)) <= 2 * result.program.words + 100_000
+
+
+def test_a_faulty_pass_is_never_published(monkeypatch):
+    original = program(
+        {"m": 2}, loop("i", 2, op("recv", word("m", i=1))), *(send(word("m", i)) for i in (0, 1))
+    )
+    wrong = copy_of(original)
+    wrong["body"][2] = wrong["body"][1]
+    monkeypatch.setattr(search, "draft_of", lambda _, real=search.draft_of: real(load_program(wrong)))
+    with pytest.raises(VerificationError, match="fault in Tilewright"):
+        optimize(original)
+
+
+@pytest.mark.parametrize(
+    ("name", "target_fj", "method"),
+    [
+        ("seed-adam-w32-e100-k8", 96.2e9, "induction"),
+        pytest.param("qda-small", 871_200_000, "expansion", marks=pytest.mark.slow),
+        pytest.param("medium-sgd-w512-e200", 2.0e14, "induction", marks=pytest.mark.slow),
+    ],
+)
+def test_published_programs(shared, name, target_fj, method):
+    original = load_program(reference_path(shared, name))
+    result = optimize_program(original)
+    assert result.energy_after_fj < target_fj
+    assert (result.proof.method, result.submittable) == (method, True)
+    assert result.program.metadata == original.metadata
