@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,32 +12,66 @@ from typing import BinaryIO, cast
 import zstandard
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.units import MIB, format_bytes
+from tilewright.formats.units import GIB, MIB, format_bytes
+
+COMPRESSED_SUFFIXES = (".gz", ".zst", ".zstd")
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-# A few bytes of zstd can stand for 128 KiB, so the size of a feed bounds the memory it takes.
-_ZSTD_FEED_BYTES = 128
+_SKIPPABLE_MAGIC = re.compile(rb"[\x50-\x5f]\x2a\x4d\x18")
+_LARGEST_WINDOW_BYTES = 2 * GIB
+# What zstd uses at levels up to 19 without --long, so any budget must allow it.
+_USUAL_WINDOW_BYTES = 8 * MIB
+_REPEATED_BYTE_BLOCK = 1
 
 
 class _ZstdReader(io.RawIOBase):
-    """Unlike the library's own stream reader, notices a file that ends inside a frame."""
+    """Feeds the library one block at a time, which bounds memory and notices a file that ends early."""
 
-    def __init__(self, source: BinaryIO) -> None:
-        self._pieces = self._decompress(source)
+    def __init__(self, source: BinaryIO, name: str, memory: int | None) -> None:
+        self._source, self._name, self._memory = source, name, memory
+        self._decompressor = zstandard.ZstdDecompressor(max_window_size=_LARGEST_WINDOW_BYTES)
+        self._pieces = filter(None, self._frames())
         self._pending = memoryview(b"")
 
-    @staticmethod
-    def _decompress(source: BinaryIO) -> Iterator[bytes]:
-        decompressor = zstandard.ZstdDecompressor()
-        frame = decompressor.decompressobj()
-        while feed := (frame.eof and frame.unused_data) or source.read(_ZSTD_FEED_BYTES):
-            if frame.eof:
-                frame = decompressor.decompressobj()
-            if piece := frame.decompress(feed):
-                yield piece
-        if not frame.eof:
+    def _frames(self) -> Iterator[bytes]:
+        while magic := self._source.read(4):
+            if _SKIPPABLE_MAGIC.match(magic):
+                size = int.from_bytes(self._take(4), "little")
+                for done in range(0, size, MIB):
+                    self._take(min(MIB, size - done))
+            else:
+                header = magic + self._take(1)
+                yield from self._blocks(header + self._take(zstandard.frame_header_size(header) - 5))
+
+    def _blocks(self, header: bytes) -> Iterator[bytes]:
+        parameters = zstandard.get_frame_parameters(header)
+        frame = self._decompressor.decompressobj()
+        frame.decompress(header)
+        made = fields = 0
+        while not fields & 1:
+            fields = int.from_bytes(start := self._take(3), "little")
+            size = 1 if fields >> 1 & 3 == _REPEATED_BYTE_BLOCK else fields >> 3
+            piece = frame.decompress(start + self._take(size))
+            made += len(piece)
+            self._check_window(parameters.window_size, made)
+            yield piece
+        if parameters.has_checksum:
+            frame.decompress(self._take(4))
+
+    def _check_window(self, window: int, made: int) -> None:
+        """A window takes memory only as it fills."""
+        if self._memory is not None and min(window, made) > max(self._memory // 2, _USUAL_WINDOW_BYTES):
+            raise TilewrightError(
+                f"{self._name}: was compressed with a window of {format_bytes(window)}, which does not fit "
+                f"in half of the {format_bytes(self._memory)} budget. Raise `memory` to "
+                f"{format_bytes(2 * window)}, or compress it again without --long or --ultra."
+            )
+
+    def _take(self, count: int) -> bytes:
+        if len(data := self._source.read(count)) < count:
             raise EOFError("the data ends inside a zstd frame")
+        return data
 
     def readable(self) -> bool:
         return True
@@ -49,20 +84,26 @@ class _ZstdReader(io.RawIOBase):
         return count
 
 
-@contextmanager
-def open_input(path: Path) -> Iterator[io.BufferedReader]:
-    """Open a user's file, undoing gzip or zstd whatever it is called."""
+def open_plain(path: Path) -> io.BufferedReader:
+    """Open a user's file as it is."""
+    if path.is_dir():
+        raise TilewrightError(f"{path}: is a folder. Name a file in it.")
     try:
-        file = path.open("rb")
+        return path.open("rb")
     except OSError as error:
         raise TilewrightError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    with file:
+
+
+@contextmanager
+def open_input(path: Path, memory: int | None = None) -> Iterator[io.BufferedReader]:
+    """Open a user's file, undoing gzip or zstd whatever it is called, in at most half of `memory`."""
+    with open_plain(path) as file:
         try:
             magic = file.peek(4)
             if magic.startswith(_GZIP_MAGIC):
                 yield io.BufferedReader(cast(io.RawIOBase, gzip.GzipFile(fileobj=file)))
-            elif magic.startswith(_ZSTD_MAGIC):
-                yield io.BufferedReader(_ZstdReader(file))
+            elif magic.startswith(_ZSTD_MAGIC) or _SKIPPABLE_MAGIC.match(magic):
+                yield io.BufferedReader(_ZstdReader(file, str(path), memory))
             else:
                 yield file
         except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:

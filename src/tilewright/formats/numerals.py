@@ -1,21 +1,28 @@
-"""Whole numbers as programs and spreadsheets write them."""
+"""Numbers as programs and spreadsheets write them."""
 
 import operator
 import re
-from decimal import Decimal
 from typing import Any
 
 _LARGEST = 1 << 64
 _EXACT_FLOATS = 1 << 53
-_NUMBER = re.compile(r"[-+]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][-+]?[0-9]{1,3})?")
-# 1.000 is one or a thousand, depending on who saved it.
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,' \xa0\u202f][0-9]{3})+([.,][0-9]+)?")
-# What is left of a number of twelve digits or more once a spreadsheet has shown it in a narrow cell.
-_ROUNDED = re.compile(r"[1-9](\.[0-9]{1,5})?E\+1[1-9]")
+_MAX_DIGITS = 4000  # Just under what Python converts.
+_MINUS_SIGNS = str.maketrans(dict.fromkeys("−–\u2010\u2011\u2012\u2014\ufe63\uff0d", "-"))
+_ROUNDED = "looks rounded by a spreadsheet or a short format. Export it with all its digits"
+_HEXADECIMAL = re.compile(r"[-+]?0[xX][0-9a-fA-F]{1,3000}")
+# Fortran writes the exponent of a double with D.
+_DECIMAL = re.compile(r"([-+]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:([eEdD][-+]?)(\d+))?", re.ASCII)
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}([.,' \u2019\xa0\u2009\u202f])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?", re.ASCII
+)
 
 
 class NotWholeError(ValueError):
     """Says what is wrong with a value, in words that follow the value in a sentence."""
+
+
+class GroupedError(NotWholeError):
+    """The value could be read if its decimal mark were known."""
 
 
 def whole_number(value: Any) -> int:
@@ -36,18 +43,80 @@ def whole_number(value: Any) -> int:
 
 
 def parse_whole_number(text: str, *, decimal_comma: bool = False) -> int:
-    """The integer that `text` spells. With `decimal_comma`, either mark may be the decimal one."""
+    """A size, step or address: it has at most 64 bits, and nothing that hints at rounding."""
     if len(text) < 19 and text.isascii() and text.isdigit():
         return int(text)
-    plain = text.replace("−", "-").replace(",", "." if decimal_comma else ",")
-    is_number = _NUMBER.fullmatch(plain)
-    if _GROUPED.fullmatch(text) and (decimal_comma or not is_number):
-        raise NotWholeError("may hold a thousands separator. Write it with digits only")
-    if _ROUNDED.fullmatch(plain):
-        raise NotWholeError("looks rounded by a spreadsheet. Export it with all its digits")
-    if not is_number or (number := Decimal(plain)) != int(number):
+    number = parse_integer(text, decimal_comma=decimal_comma)
+    if may_be_rounded(text):
+        raise NotWholeError(_ROUNDED)
+    return whole_number(number)
+
+
+def parse_integer(text: str, decimal: str | None = None, *, decimal_comma: bool = False) -> int:
+    """The integer, of any width, that `text` spells.
+
+    Without a `decimal` mark, what could be read in two ways is refused. That includes 1.000 if the file
+    may come from where people write a `decimal_comma`.
+    """
+    match = _DECIMAL.fullmatch(plain := _plain(text, decimal, decimal_comma))
+    if match is None:
+        if _HEXADECIMAL.fullmatch(plain):
+            return int(plain, 16)
         raise NotWholeError("is not a whole number. Correct it")
-    return whole_number(int(number))
+    digits, power = _digits_and_power(match)
+    significant = digits.rstrip("0")
+    if not significant:
+        return 0
+    if power > 0 and _is_formatted(match) and len(significant) >= 5:
+        raise NotWholeError(_ROUNDED)
+    power += len(digits) - len(significant)
+    if power < 0:
+        raise NotWholeError("is not a whole number. Round or rescale the data first")
+    if len(significant) + power > _MAX_DIGITS:
+        raise NotWholeError(f"has over {_MAX_DIGITS:,} digits. Correct it")
+    return int(match[1] + significant + "0" * power)
+
+
+def parse_float(text: str, decimal: str | None = None, *, decimal_comma: bool = False) -> float:
+    plain = _plain(text, decimal, decimal_comma)
+    if not _DECIMAL.fullmatch(plain):
+        raise NotWholeError("is not a number. Correct it")
+    return float(plain.lower().replace("d", "e"))
+
+
+def may_be_rounded(text: str) -> bool:
+    """Whether an integer such as 4.10E+03 lacks its last digits, or has more than a float keeps."""
+    match = _DECIMAL.fullmatch(text.translate(_MINUS_SIGNS).replace(",", ".")) if "+" in text else None
+    if match is None or not _is_formatted(match):
+        return False
+    digits, power = _digits_and_power(match)
+    return bool(digits) and (power > 0 or abs(parse_float(match[0])) > _EXACT_FLOATS)
+
+
+def _plain(text: str, decimal: str | None, decimal_comma: bool) -> str:
+    """With an ASCII minus sign, a decimal point and no thousands separators."""
+    if not text.isascii():
+        text = text.translate(_MINUS_SIGNS)
+    if (grouped := _GROUPED.fullmatch(text)) and (mark := grouped[1]) != decimal:
+        if decimal is not None:
+            text = text.replace(mark, "")
+        elif mark != "." or decimal_comma or grouped[2] or grouped[3]:
+            raise GroupedError("may hold a thousands separator. Write it with digits only")
+    if decimal is not None and {".": ",", ",": "."}[decimal] in text:
+        raise NotWholeError(f"is not a number with {decimal!r} as decimal mark. Correct it")
+    return text.replace(",", ".")
+
+
+def _digits_and_power(match: re.Match[str]) -> tuple[str, int]:
+    """The digits as written, and the power of ten for which the last one stands."""
+    _, whole, fraction, marker, exponent = match.groups("")
+    size = int(exponent.lstrip("0")[:9] or 0)
+    return (whole + fraction).lstrip("0"), (-size if "-" in marker else size) - len(fraction)
+
+
+def _is_formatted(match: re.Match[str]) -> bool:
+    """A spreadsheet's 1E+09 and printf's 1.2e+09 hide digits. 1e+09, 1.2e9 and 1.2E9 are written in full."""
+    return match[4] == "E+" or (match[4] in ("e+", "D+", "d+") and bool(match[3]))
 
 
 def show(value: Any) -> str:

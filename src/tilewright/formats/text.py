@@ -9,6 +9,7 @@ from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.compression import read_input
+from tilewright.formats.foreign import START_BYTES, foreign_kind
 from tilewright.formats.units import MIB
 
 MAX_DOCUMENT_BYTES = 512 * MIB
@@ -38,6 +39,8 @@ def detect_encoding(start: bytes) -> str:
 def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
     """A whole text file with its line ends as they are: Unicode, or failing that Windows-1252."""
     data = read_input(path, limit)
+    if kind := foreign_kind(data[:START_BYTES]):
+        raise TilewrightError(f"{path}: is {kind.name}. {kind.remedy or 'Save it as plain text'}.")
     encoding = detect_encoding(data)
     try:
         return data.decode(encoding)

@@ -10,6 +10,13 @@ from typing import Any
 
 from tilewright.allocator.problem import MAX_BUFFERS
 from tilewright.errors import TilewrightError
+from tilewright.formats.tables import (
+    WHITESPACE,
+    choose_delimiter,
+    declared_delimiter,
+    may_be_value,
+    split_cells,
+)
 
 # What each column name means. `end` differs from `upper` in being inclusive.
 MEANINGS = {
@@ -17,16 +24,16 @@ MEANINGS = {
     **dict.fromkeys(("lower", "start", "begin"), "lower"),
     **dict.fromkeys(("upper", "end"), "upper"),
     **{name: name for name in ("size", "alignment", "gaps", "offset", "hint")},
+    **{name: name for name in ("memory", "accesses", "alias_of", "alias_offset")},
 }
 REQUIRED = ("id", "lower", "upper", "size")
 
-_DELIMITERS = ",;\t| "
 _MAX_TITLE_LINES = 100
 _MAX_COLUMNS = 1000
 _MAX_HEADER_LENGTH = 100_000
 _MAX_CELLS = 50_000_000
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
-_NUMERAL = re.compile(r"[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?")
+_AMOUNTS = ("lower", "upper", "size", "offset", "accesses", "alias_offset")
+_SPLIT_NUMBER = re.compile(r"[1-9][0-9]{0,2} 0[0-9]{1,2}")
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ def table_from_text(text: str, name: str) -> Table:
     _, names = next(records)
     _check_size(len(names), len(lines), name)
     header = [_column_name(cell) for cell in names]
+    amounts = [position for position, column in enumerate(header) if MEANINGS.get(column) in _AMOUNTS]
+    may_split = delimiter in (",", WHITESPACE) and MEANINGS.get(header[-1]) not in REQUIRED
     rows, places = [], []
     for number, cells in islice(records, MAX_BUFFERS + 1):
         if any(cell.strip() for cell in cells[len(header) :]):
@@ -63,6 +72,8 @@ def table_from_text(text: str, name: str) -> Table:
                 f"{name}, line {number}: has {len(cells)} cells under a header of {len(header)}. "
                 f"Name every column, and quote any cell that holds a {delimiter!r}."
             )
+        if may_split:
+            _check_not_split(cells, amounts, delimiter, f"{name}, line {number}")
         rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
         places.append(number)
     return Table(name, header, rows, places, decimal_comma=delimiter != ",")
@@ -103,33 +114,44 @@ def _check_size(columns: int, rows: int, name: str) -> None:
         )
 
 
+def _check_not_split(cells: list[str], amounts: list[int], delimiter: str, place: str) -> None:
+    """Unquoted, 4,096 makes two cells. That goes unseen where the last column may be left out."""
+    for position in amounts:
+        pair = cells[position : position + 2]
+        if pair and pair[-1][:1] == "0" and _SPLIT_NUMBER.fullmatch(" ".join(pair)):
+            raise TilewrightError(
+                f"{place}: {delimiter.join(pair)} may be one number with a thousands separator or a decimal "
+                "mark. Write numbers with digits only, and without leading zeros."
+            )
+
+
 def _cells(line: str, delimiter: str) -> list[str]:
     try:
-        return next(csv.reader([line[:_MAX_HEADER_LENGTH]], delimiter=delimiter, skipinitialspace=True), [])
+        return split_cells(line[:_MAX_HEADER_LENGTH].rstrip("\r\n"), delimiter)
     except csv.Error:
         return []
 
 
 def _find_header(lines: list[str], name: str) -> tuple[int, str]:
     """The line that names the most required columns, and the delimiter under which it does."""
-    declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
-    delimiters = declared[1] if declared and declared[1] not in '"\r' else _DELIMITERS
-    most, best = 1, None
-    for number, line in enumerate(lines):
-        for delimiter in delimiters:
-            meanings = {MEANINGS.get(_column_name(cell)) for cell in _cells(line, delimiter)}
-            if (count := len(meanings.intersection(REQUIRED))) > most:
-                most, best = count, (number, delimiter)
-    if best is None:
+
+    def counts(delimiter: str) -> list[int]:
+        meanings = ({MEANINGS.get(_column_name(cell)) for cell in _cells(line, delimiter)} for line in lines)
+        return [len(found.intersection(REQUIRED)) for found in meanings]
+
+    declared = declared_delimiter(lines[0]) if lines else None
+    delimiter = declared or choose_delimiter(lambda mark: max(counts(mark), default=0))
+    named = counts(delimiter)
+    if max(named, default=0) < 2:
         raise TilewrightError(
             f"{name}: is neither a tile dump (JSON) nor a buffer CSV, since no line names the columns. "
             "Begin a CSV with the header id,lower,upper,size."
         )
-    return best
+    return named.index(max(named)), delimiter
 
 
 def _looks_like_a_buffer(cells: list[str]) -> bool:
-    return sum(bool(_NUMERAL.fullmatch(cell.strip())) for cell in cells) >= 3
+    return sum(may_be_value(cell) for cell in cells if cell.strip()) >= 3
 
 
 def _records(lines: list[str], first: int, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:

@@ -1,96 +1,125 @@
-"""Choosing a reader by a file's content, and putting its values in row-major order."""
+"""Opening a matrix: choosing a reader by the file's content."""
 
-import io
-import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.compression import open_input
-from tilewright.formats.matrices.binary import open_npz, read_npy, read_raw, read_safetensors
+from tilewright.formats.foreign import foreign_kind
+from tilewright.formats.matrices.admission import Admission, Place
 from tilewright.formats.matrices.fills import generate
-from tilewright.formats.matrices.matrix_market import BANNER, read_matrix_market
-from tilewright.formats.matrices.scratch import transpose
-from tilewright.formats.matrices.source import Matrix, MatrixSource, Pieces
-from tilewright.formats.matrices.table import as_text, read_table
-from tilewright.formats.text import detect_encoding
+from tilewright.formats.matrices.hdf5 import is_hdf5, read_hdf5
+from tilewright.formats.matrices.matrix_market import is_matrix_market, read_matrix_market
+from tilewright.formats.matrices.numpy_files import is_npy, is_npz, read_npy, read_npz
+from tilewright.formats.matrices.raw import is_raw, read_raw
+from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.readmemh import is_hex, read_hex
+from tilewright.formats.matrices.safetensors import is_safetensors, read_safetensors
+from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape, matrix_shape
+from tilewright.formats.matrices.table import read_table
+from tilewright.formats.matrices.values import Int32
+from tilewright.formats.matrices.zarr_folder import is_zarr, read_zarr
+from tilewright.formats.npy import gather as gather
 from tilewright.formats.units import MIB
 
-_MAX_ROOM_BYTES = 64 * MIB
+# For a matrix that is read whole, where no budget applies.
+SMALL_READING_BYTES = 1024 * MIB
+
+
+class _Format(NamedTuple):
+    name: str
+    recognises: Callable[[Reading], bool]
+    read: Callable[[Reading], MatrixStream]
+    names_arrays: bool = False
+
+
+# These announce themselves. Their readers read only a header until the first piece is taken.
+_ANNOUNCED = (
+    _Format("a .npy file", is_npy, read_npy),
+    _Format("a .npz file", is_npz, read_npz, names_arrays=True),
+    _Format("a .safetensors file", is_safetensors, read_safetensors, names_arrays=True),
+    _Format("an HDF5 file", is_hdf5, read_hdf5, names_arrays=True),
+    _Format("a zarr folder", is_zarr, read_zarr, names_arrays=True),
+    _Format("a Matrix Market file", is_matrix_market, read_matrix_market),
+)
+# These are told by the option `format`, or else by other options, the file's name and its look.
+_BARE = (
+    _Format("hex", is_hex, read_hex),
+    _Format("raw", is_raw, read_raw),
+    _Format("csv", lambda _: True, read_table),
+)
 
 
 @contextmanager
-def open_matrix(source: MatrixSource, scratch_folder: Path | None, memory: int) -> Iterator[Matrix]:
-    """The matrix in row-major order, read within `memory` bytes. None is the system's scratch folder."""
-    # Reordering holds up to four arrays of `room` elements at once, and leaves half the budget free.
-    room = min(memory // 8, _MAX_ROOM_BYTES) // 4
-    with ExitStack() as stack:
-
-        def scratch() -> BinaryIO:
-            return stack.enter_context(tempfile.TemporaryFile(dir=scratch_folder))
-
-        if source.path is None:
-            matrix = generate(source)
-        else:
-            path = Path(source.path)
-            # Raw values may happen to begin like a gzip file, so only their name can say that they are one.
-            plain = source.dtype is not None and path.suffix not in (".gz", ".zst", ".zstd")
-            stream = stack.enter_context(path.open("rb") if plain else open_input(path))
-            match _detect_format(stream, source):
-                case "raw":
-                    matrix = read_raw(stream, source)
-                case "npy":
-                    matrix = read_npy(stream, source.name)
-                case "npz":
-                    matrix = stack.enter_context(open_npz(source))
-                case "safetensors":
-                    matrix = read_safetensors(stream, source)
-                case "matrix market":
-                    matrix = read_matrix_market(as_text(stream), source.name, scratch(), room)
-                case _:
-                    matrix = read_table(lambda: open_input(path), source, scratch())
-
-        rows, columns = matrix.shape[::-1] if source.transpose else matrix.shape
-        pieces = matrix.pieces
-        if matrix.column_major != source.transpose and min(rows, columns) > 1:
-            pieces = transpose(pieces, columns, rows, scratch(), room)
-        yield replace(matrix, shape=(rows, columns), pieces=pieces, column_major=False)
+def open_matrix(
+    source: MatrixSource,
+    scratch_folder: Path | None,
+    memory: int,
+    admission: Admission | None = None,
+    expected: Expected | None = None,
+) -> Iterator[MatrixStream]:
+    """The admitted elements, read within `memory` bytes. None is the system's scratch folder."""
+    reading = Reading(source, admission or Int32(), memory, scratch_folder, expected)
+    with reading.closing:
+        stream = read_stream(reading)
+        if admission is None:
+            matrix_shape(stream.array_shape, source.name)
+        if not stream.array_shape and expected is None:
+            raise TilewrightError(f"{source.name}: holds a single number. Give a vector or a matrix.")
+        yield stream
 
 
-def load_matrix(path: Path) -> NDArray[np.int32]:
-    with open_matrix(MatrixSource(str(path)), None, _MAX_ROOM_BYTES) as matrix:
-        return gather(matrix.shape, matrix.pieces)
+def load_matrix(source: MatrixSource | Path, admission: Admission | None = None) -> NDArray[Any]:
+    source = MatrixSource(str(source)) if isinstance(source, Path) else source
+    with open_matrix(source, None, SMALL_READING_BYTES, admission) as stream:
+        return gather(stream.array_shape, stream.pieces, (admission or Int32()).dtype)
 
 
-def gather(shape: tuple[int, int], pieces: Pieces) -> NDArray[np.int32]:
-    elements = np.empty(shape[0] * shape[1], np.int32)
-    filled = 0
-    for piece in pieces:
-        elements[filled : filled + len(piece)] = piece
-        filled += len(piece)
-    return elements.reshape(shape)
+def peek_shape(source: MatrixSource) -> Shape | None:
+    """The shape that a header or the options state. None if they state none, or the file is bad."""
+    reading = Reading(source, _Unused(), SMALL_READING_BYTES)
+    with suppress(TilewrightError, OSError), reading.closing:
+        if source.path is not None and (found := _format_of(reading)) in _ANNOUNCED:
+            return found.read(reading).array_shape or None
+        return None if source.shape is None else reading.oriented(tuple(source.shape))
+    return None
 
 
-def _detect_format(stream: io.BufferedReader, source: MatrixSource) -> str:
-    start = stream.peek(64)[:64]
-    if source.dtype is not None:
-        found = "raw"
-    elif start.startswith(b"\x93NUMPY"):
-        found = "npy"
-    elif start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        found = "npz"
-    elif start[4:9] == b"\0\0\0\0{":
-        found = "safetensors"
-    elif start.decode(detect_encoding(start), errors="replace").lower().startswith(BANNER):
-        found = "matrix market"
+def read_stream(reading: Reading) -> MatrixStream:
+    return generate(reading) if reading.source.path is None else _format_of(reading).read(reading)
+
+
+def _format_of(reading: Reading) -> _Format:
+    source = reading.source
+    if kind := foreign_kind(reading.start):
+        raise TilewrightError(f"{source.name}: is {kind.name}. {kind.remedy or 'Save it as .npy or CSV'}.")
+    if found := next((each for each in _ANNOUNCED if each.recognises(reading)), None):
+        if needless := [key for key in ("format", "dtype", "shape") if getattr(source, key) is not None]:
+            raise TilewrightError(
+                f"{source.name}: is {found.name}, which states its own type and shape. "
+                f"Remove `{'` and `'.join(needless)}`."
+            )
+    elif reading.path.is_dir():
+        raise TilewrightError(
+            f"{source.name}: is a folder, and not a zarr array or group. Name a file in it."
+        )
+    elif source.format is not None:
+        found = next(each for each in _BARE if each.name == source.format)
     else:
-        found = "text"
-    if source.array is not None and found not in ("npz", "safetensors"):
-        raise TilewrightError(f"{source.name}: only .npz and .safetensors files name arrays. Remove `array`.")
+        found = next(each for each in _BARE if each.recognises(reading))
+    if source.array is not None and not found.names_arrays:
+        raise TilewrightError(f"{source.name}: holds one array, which has no name. Remove `array`.")
     return found
+
+
+class _Unused:
+    """The admission of a reading that takes no piece."""
+
+    dtype = np.dtype(np.int32)
+
+    def admit(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
+        raise AssertionError("only a header is read")

@@ -1,19 +1,23 @@
-"""What a reader is given and what it gives back."""
+"""What a reader is given and what it gives back. Importing this loads no NumPy."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import TilewrightError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 MAX_ELEMENTS = 1 << 36
 # Twice the rows of a spreadsheet, which may save all its empty ones.
 MAX_EMPTY_LINES = 1 << 21
-PIECE_ELEMENTS = 1 << 18
 
-Pieces = Iterator[NDArray[np.int32]]
+Shape = tuple[int, ...]
+# Consecutive runs of elements, each valid until the next is taken.
+Pieces = Iterator["NDArray[Any]"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class MatrixSource:
     shape: Sequence[int] | None = None
     transpose: bool = False
     array: str | None = None
+    format: str | None = None
     dtype: str | None = None
     header: bool | None = None
     index: bool | None = None
@@ -38,14 +43,50 @@ class MatrixSource:
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """`pieces` are consecutive runs of the elements; each is valid until the next is taken."""
+class Expected:
+    """The result that a claim stands for. It settles what a file without a header leaves open."""
 
-    shape: tuple[int, int]
+    shape: Shape
+    dtype: "np.dtype[Any]"
+
+
+@dataclass(frozen=True)
+class MatrixStream:
+    """A vector, a matrix or a stack of matrices in row-major order.
+
+    `notes` are warnings for the user, complete once the last piece has been taken.
+    """
+
+    array_shape: Shape
     pieces: Pieces
-    column_major: bool = False
+    notes: Sequence[str] = ()
     modulo: bool = False
-    notes: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return stacked_shape(self.array_shape)
+
+
+Matrix = MatrixStream
+
+
+def stacked_shape(shape: Sequence[int]) -> tuple[int, int]:
+    """A stack is its matrices one below another, and a vector is one row."""
+    return prod(shape[:-1]), prod(shape[-1:])
+
+
+def transposed(shape: Sequence[int]) -> Shape:
+    """With the last two axes swapped. A vector stays as it is."""
+    return (*shape[:-2], *reversed(shape[-2:]))
+
+
+def checked_shape(shape: Sequence[int], name: str) -> Shape:
+    sides = "×".join(map(str, shape))
+    if min(shape, default=1) < 1:
+        raise TilewrightError(f"{name}: has the shape {sides}. Give at least one row and one column.")
+    if prod(shape) > MAX_ELEMENTS:
+        raise TilewrightError(f"{name}: is {sides}, over the limit of 2^36 elements. Split it.")
+    return tuple(map(int, shape))
 
 
 def matrix_shape(shape: Sequence[int], name: str) -> tuple[int, int]:
@@ -53,12 +94,18 @@ def matrix_shape(shape: Sequence[int], name: str) -> tuple[int, int]:
         raise TilewrightError(
             f"{name}: has shape {tuple(shape)}, but a matrix has two dimensions. Reshape it."
         )
-    rows, columns = shape
-    if rows < 1 or columns < 1:
-        raise TilewrightError(f"{name}: is {rows}×{columns}. Give at least one row and one column.")
-    if rows * columns > MAX_ELEMENTS:
-        raise TilewrightError(f"{name}: is {rows}×{columns}, over the limit of 2^36 elements. Split it.")
-    return rows, columns
+    return stacked_shape(checked_shape(shape, name))
+
+
+def element_place(*position: int) -> str:
+    match position:
+        case ():
+            return "its only value"
+        case (index,):
+            return f"element {index} (counted from 0)"
+    *stack, row, column = position
+    matrix = f"matrix {', '.join(map(str, stack))}, " if stack else ""
+    return f"{matrix}row {row}, column {column} (counted from 0)"
 
 
 def check_empty_lines(count: int, name: str) -> None:

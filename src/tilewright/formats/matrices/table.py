@@ -1,148 +1,74 @@
-"""CSV, TSV and whitespace text. A row may be longer than memory, so lines are read in fragments."""
+"""CSV, TSV and whitespace text."""
 
 import csv
-import io
-from array import array
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
-from itertools import islice
-from typing import BinaryIO, TextIO
+from math import prod
+from typing import Any
+
+import numpy as np
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.numbers import CellError, parse_cell
+from tilewright.formats.matrices.dense import in_row_major_order
+from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.readmemh import looks_like_hex
 from tilewright.formats.matrices.scratch import read_run
-from tilewright.formats.matrices.source import Matrix, MatrixSource, check_empty_lines, matrix_shape
-from tilewright.formats.matrices.table_layout import (
-    WHITESPACE,
-    Layout,
-    Line,
-    detect_layout,
-    is_blank,
-    is_comment,
-    is_label,
-    split_cells,
-)
-from tilewright.formats.text import detect_encoding
-
-FRAGMENT_CHARACTERS = 1 << 15
-_SAMPLE_LINES = 24
+from tilewright.formats.matrices.source import MatrixStream, Shape, checked_shape, stacked_shape
+from tilewright.formats.matrices.table_layout import detect_layout
+from tilewright.formats.matrices.table_rows import RowParser, line_starts
+from tilewright.formats.npy import ArrayHeader, shape_text
 
 
-def as_text(stream: io.BufferedReader) -> TextIO:
-    # Only labels can hold undecodable bytes: in a number, the replacement is refused.
-    return io.TextIOWrapper(stream, detect_encoding(stream.peek(4)), errors="replace")
-
-
-def read_table(
-    reopen: Callable[[], AbstractContextManager[io.BufferedReader]], source: MatrixSource, scratch: BinaryIO
-) -> Matrix:
-    """The shape is known only at the end, so the values go through `scratch`."""
-    try:
-        with reopen() as stream:
-            layout = detect_layout(list(islice(_line_starts(as_text(stream), source), _SAMPLE_LINES)), source)
-        with reopen() as stream:
-            parser = _RowParser(as_text(stream), source, layout, scratch)
-            parser.parse()
-    except (csv.Error, UnicodeError):
+def read_table(reading: Reading) -> MatrixStream:
+    """The shape is known only at the end, so the values go through a scratch file."""
+    source = reading.source
+    if not (source.format or source.delimiter or source.decimal or source.header) and looks_like_hex(
+        reading.start_text
+    ):
         raise TilewrightError(
-            f"{source.name}: is not a text table that can be read. Save it as CSV."
-        ) from None
-    shape = matrix_shape((parser.rows, parser.columns), source.name)
-    comments = (f"{parser.comments} comment line(s) starting with # were skipped",) if parser.comments else ()
-    return Matrix(shape, read_run(scratch, 0, shape[0] * shape[1]), notes=layout.notes + comments)
+            f"{reading.name}: could be hex words or decimal numbers. "
+            "Set `format` to hex or csv, or name the file .hex if it is hex."
+        )
+    scratch = reading.scratch()
+    try:
+        with reading.open_text() as text:
+            layout = detect_layout(line_starts(text, source), reading)
+        with reading.open_text() as text:
+            parser = RowParser(text, reading, layout, scratch)
+            parser.parse()
+    except csv.Error:
+        raise TilewrightError(f"{reading.name}: is not a table that can be read. Save it as CSV.") from None
+    notes = [*layout.notes, *parser.notes()]
+    shape = _shape(reading, checked_shape((parser.rows, parser.columns), reading.name), notes)
+    dtype = reading.admission.dtype
+    pieces = read_run(scratch, 0, prod(shape), dtype)
+    if reading.expected and _is_unsigned(reading.expected.dtype, parser.least, parser.greatest):
+        word = reading.expected.dtype
+        pieces = (piece.astype(word).astype(dtype) for piece in pieces)
+        notes.append(f"its values were read as unsigned words of {8 * word.itemsize} bits")
+    pieces = in_row_major_order(
+        reading, ArrayHeader(shape, False, dtype), pieces, transposed=source.transpose
+    )
+    return MatrixStream(reading.oriented(shape), pieces, tuple(notes))
 
 
-def _skip_rest_of_line(text: TextIO, fragment: str) -> None:
-    while fragment and not fragment.endswith("\n"):
-        fragment = text.readline(FRAGMENT_CHARACTERS)
+def _shape(reading: Reading, found: Shape, notes: list[str]) -> Shape:
+    """A table may hold a stack's rows one below another, or any array's values one to a line."""
+    stated = reading.stated_shape()
+    if stated is None or found == stacked_shape(stated):
+        return found if stated is None else stated
+    if found == (prod(stated), 1):
+        if len(stated) > 1 and reading.source.shape is None:
+            notes.append(f"its one column was read as {shape_text(stated)} values, row by row")
+        return stated
+    if reading.source.shape is None:
+        return found
+    raise TilewrightError(
+        f"{reading.name}: has {shape_text(found)} values, but `shape` is {shape_text(stated)}. "
+        "Correct or remove `shape`."
+    )
 
 
-def _line_starts(text: TextIO, source: MatrixSource) -> Iterator[Line]:
-    number = 0
-    while start := text.readline(FRAGMENT_CHARACTERS):
-        number += 1
-        check_empty_lines(number, source.name)
-        if "\0" in start:
-            raise TilewrightError(
-                f"{source.name}: is neither text nor .npy, .npz or .safetensors (pickles are never loaded). "
-                "For raw binary, set `dtype` and `shape`."
-            )
-        if number > source.skip_rows and not is_blank(start) and not is_comment(start.rstrip()):
-            # The last cell of a cut line is incomplete.
-            cut = len(start) == FRAGMENT_CHARACTERS
-            yield number, start.rstrip('"+-.0123456789eE') if cut else start.rstrip("\n")
-        _skip_rest_of_line(text, start)
-
-
-class _RowParser:
-    def __init__(self, text: TextIO, source: MatrixSource, layout: Layout, scratch: BinaryIO) -> None:
-        self._text, self._source, self._layout, self._scratch = text, source, layout, scratch
-        self._line = 0
-        self.rows = self.columns = self.comments = 0
-
-    def parse(self) -> None:
-        while start := self._text.readline(FRAGMENT_CHARACTERS):
-            self._line += 1
-            check_empty_lines(self._line - 2 * self.rows, self._source.name)  # Rows may be double-spaced.
-            comment = is_comment(start.rstrip())
-            self.comments += comment
-            if comment or self._line < self._layout.first_data_line:
-                _skip_rest_of_line(self._text, start)
-            elif len(start) == FRAGMENT_CHARACTERS or not is_blank(start):
-                self._parse_row(start)
-
-    def _parse_row(self, start: str) -> None:
-        count = 0
-        for position, cells in enumerate(self._fragments(start)):
-            if position == 0 and self._layout.has_index:
-                del cells[0:1]
-            self._scratch.write(self._values(cells, count))
-            count += len(cells)
-        if self.rows and count != self.columns:
-            raise TilewrightError(
-                f"{self._source.name}, line {self._line}: has {count} values, but line "
-                f"{self._layout.first_data_line} has {self.columns}. Give every row the same length."
-            )
-        self.rows, self.columns = self.rows + 1, count
-
-    def _fragments(self, fragment: str) -> Iterator[list[str]]:
-        delimiter = self._layout.delimiter
-        carried = ""
-        while len(fragment) == FRAGMENT_CHARACTERS and not fragment.endswith("\n"):
-            text = carried + (fragment.replace("\t", " ") if delimiter == WHITESPACE else fragment)
-            cut = text.rfind(delimiter)
-            if text.count('"', 0, cut) % 2:
-                cut = text.rfind(delimiter, 0, text.rfind('"', 0, cut))
-            if cut < 0:
-                raise TilewrightError(
-                    f"{self._source.name}, line {self._line}: a cell is over {FRAGMENT_CHARACTERS} "
-                    "characters long. Check that it is the right file, or set `delimiter`."
-                )
-            yield split_cells(text[:cut], delimiter)
-            carried, fragment = text[cut + 1 :], self._text.readline(FRAGMENT_CHARACTERS)
-        cells = split_cells((carried + fragment).rstrip("\n"), delimiter)
-        while cells and not cells[-1].strip():
-            cells.pop()
-        yield cells
-
-    def _values(self, cells: list[str], first_column: int) -> "array[int]":
-        with suppress(ValueError, OverflowError):
-            if "_" not in "".join(cells):  # Python would read 1_0 as 10.
-                return array("i", map(int, cells))
-        values = array("i")
-        point_may_group = self._layout.delimiter in ";\t"
-        try:
-            for cell in cells:
-                values.append(parse_cell(cell, self._source.decimal, point_may_group=point_may_group))
-        except CellError as error:
-            column = first_column + len(values)
-            hint = ""
-            if column == 0 and is_label(cell) and not self._layout.has_index:
-                hint = " If the first column names the rows, set `index: true`."
-            elif self.rows == 0 and any(character.isalpha() for character in cell):
-                hint = " If this line is a title, set `skip_rows`."
-            raise TilewrightError(
-                f"{self._source.name}, line {self._line}, row {self.rows}, column {column} (counted from 0): "
-                f"{error}{hint}"
-            ) from None
-        return values
+def _is_unsigned(word: np.dtype[Any], least: int, greatest: int) -> bool:
+    """For narrow results. Of words as wide as its own, a number system takes unsigned ones itself."""
+    return (
+        word.kind == "i" and word.itemsize < 4 and least >= 0 and greatest.bit_length() == 8 * word.itemsize
+    )

@@ -1,23 +1,35 @@
-"""Working out from its first lines how a text table is laid out."""
+"""Working out from its first lines how a text table of numbers is laid out."""
 
-import csv
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixSource
+from tilewright.formats.tables import (
+    DELIMITERS,
+    WHITESPACE,
+    choose_delimiter,
+    declared_delimiter,
+    may_be_value,
+    split_cells,
+)
 
-WHITESPACE = " "
-
-_DELIMITERS = "\t;,|"
-_DELIMITER_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_SAMPLE_LINES = 24
+_ONE_COLUMN = ";"  # A delimiter that no number holds.
 _QUOTED = re.compile(r'"[^"]*"')
-# Broad on purpose: a faulty value must be refused as data, not skipped as a label.
-_VALUE = re.compile(r"[-+−.(]*\d.*|[-+]?(nan|inf|n/?a|null|none|true|false)|#(n/a|\S+[!?])|", re.IGNORECASE)
+_MARKS = re.compile(f'[{DELIMITERS} "]+')
 _INDEX_NAMES = {"", "unnamed: 0"}
 _POSSIBLE_INDEX_NAMES = {"id", "index", "idx", "row"}
+_HEX_WORD = re.compile(r"[0-9a-f]{2,}", re.IGNORECASE)
+_ONE_NUMBER = re.compile(r"[-+−–]?(\d+|[1-9]\d{0,2}([,. ]\d{3})+)([.,]\d+)?")
+_PADDED_PART = re.compile(r",0\d| 0\d\d")
+_WITH_DECIMAL_COMMA = re.compile(r"[-+−–]?\d[\d.'\xa0\u202f]*(,\d+)?([eE][-+]?\d+)?")
 
 Line = tuple[int, str]
+Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -28,36 +40,39 @@ class Layout:
     notes: tuple[str, ...]
 
 
-def split_cells(text: str, delimiter: str) -> list[str]:
-    if '"' in text:
-        text = " ".join(text.split()) if delimiter == WHITESPACE else text
-        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    return text.split(None if delimiter == WHITESPACE else delimiter)
-
-
-def is_label(cell: str) -> bool:
-    return not _VALUE.fullmatch(cell.strip())
-
-
-def is_blank(text: str) -> bool:
-    return not text.strip(f'{_DELIMITERS} "\n\xa0\x1a')
+def is_empty(text: str) -> bool:
+    """Whether a line has at most delimiters and quotes."""
+    return not text.strip(f'{DELIMITERS} "\n\xa0\x1a')
 
 
 def is_comment(text: str) -> bool:
-    return text.startswith("#") and not _VALUE.fullmatch(re.split(f"[{_DELIMITERS} ]", text, maxsplit=1)[0])
+    """Spreadsheets write #N/A or ######## for a value that they cannot show, and that is no comment."""
+    if not text.startswith("#") or text[1:2] in ("", " ", "\n"):
+        return text.startswith("#")
+    first, *others = _MARKS.split(text.strip(f'{DELIMITERS} "\n'))
+    if others:
+        return not all(map(may_be_value, others)) or text.rstrip().endswith(" " + first)
+    return not may_be_value(first) or is_rule(text)
 
 
-def detect_layout(sample: list[Line], source: MatrixSource) -> Layout:
-    """`sample` is the start of each of the first lines that are neither blank nor comments."""
+def is_rule(text: str) -> bool:
+    """A line of # alone sets off comments, unless the table has one column."""
+    return text.startswith("##") and not text.rstrip().strip("#")
+
+
+def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
+    """`lines` has the start of each line that is neither empty nor a comment."""
+    source = reading.source
+    sample = list(islice(lines, _SAMPLE_LINES))
     delimiter = source.delimiter
-    if sample and (declared := _DELIMITER_LINE.fullmatch(sample[0][1])):
-        delimiter, sample = delimiter or declared[1], sample[1:]
+    if sample and (declared := declared_delimiter(sample[0][1])):
+        delimiter, sample = delimiter or declared, sample[1:]
     if not sample:
         raise TilewrightError(f"{source.name}: holds no numbers. Check that it is the right file.")
-    delimiter = delimiter or _detect_delimiter([text for _, text in sample])
+    delimiter = delimiter or _detect_delimiter(sample, lines, source)
     rows = [(number, _trimmed(split_cells(text, delimiter))) for number, text in sample]
 
-    skipped = _count_headings(rows, source)
+    skipped = _count_headings(rows, source, may_number_columns=reading.stated_shape() is None)
     if skipped == len(rows):
         raise TilewrightError(
             f"{source.name}: has no row of numbers up to line {rows[-1][0]}. "
@@ -71,7 +86,7 @@ def detect_layout(sample: list[Line], source: MatrixSource) -> Layout:
                 "Fill it in, or remove the column."
             )
     notes = [f"line {number} was skipped as a title or header" for number, _ in rows[:skipped]]
-    if source.header is None and not skipped and _counts_from(rows[0][1], 0):
+    if source.header is None and not skipped and len(rows[0][1]) > 1 and _counts_from(rows[0][1], 0):
         notes.append(f"line {rows[0][0]} was read as data; if it numbers the columns, set `header: true`")
     has_index = source.index
     if has_index is None:
@@ -81,12 +96,34 @@ def detect_layout(sample: list[Line], source: MatrixSource) -> Layout:
     return Layout(delimiter, rows[skipped][0], has_index, tuple(notes))
 
 
-def _detect_delimiter(lines: list[str]) -> str:
-    numeric = [line for line in lines if _VALUE.fullmatch(line.lstrip(' "'))] or lines
-    bare = [_QUOTED.sub("q", line).strip() for line in numeric]
-    return next(
-        (mark for mark in _DELIMITERS if 2 * sum(mark in line for line in bare) >= len(bare)), WHITESPACE
+def _detect_delimiter(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str:
+    numeric = [line for line in sample if may_be_value(line[1].lstrip(' "'))] or sample
+    if _is_one_column(chain(numeric, rest), source):
+        return _ONE_COLUMN
+    bare = [_QUOTED.sub("q", text).strip() for _, text in numeric]
+    if source.decimal == "," and all(map(_WITH_DECIMAL_COMMA.fullmatch, " ".join(bare).split())):
+        return "\t" if any("\t" in text for text in bare) else WHITESPACE
+    return choose_delimiter(
+        lambda mark: mark == WHITESPACE or 2 * sum(mark in text for text in bare) >= len(bare)
     )
+
+
+def _is_one_column(lines: Iterable[Line], source: MatrixSource) -> bool:
+    """Whether each line is one number with marks in it. The 000 of 1,000 would be a strange cell."""
+    padded, part_counts = None, set()
+    for number, text in lines:
+        if not _ONE_NUMBER.fullmatch(text := text.strip()):
+            return False
+        part_counts.add(text.count(",") + text.count(" "))
+        padded = padded or (_PADDED_PART.search(text) and (number, text))
+    if source.decimal is not None:
+        return bool(padded) or len(part_counts) > 1
+    if padded:
+        raise TilewrightError(
+            f"{source.name}, line {padded[0]}: {padded[1][:40]} may be one number with a thousands separator "
+            'or a decimal mark. Set `decimal` to "." or "," if so, or `delimiter` if these are columns.'
+        )
+    return False
 
 
 def _trimmed(cells: list[str]) -> list[str]:
@@ -100,15 +137,22 @@ def _counts_from(cells: list[str], start: int) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, start))
 
 
-def _count_headings(rows: list[tuple[int, list[str]]], source: MatrixSource) -> int:
+def _is_title(cells: list[str], width: int) -> bool:
+    """Whether a line cannot be a row of `width` values, with or without a name before them."""
+    labels = [not may_be_value(cell) for cell in cells]
+    if all(label for label, cell in zip(labels, cells, strict=True) if cell):
+        return not (width == len(cells) == 1 and _HEX_WORD.fullmatch(cells[0]))
+    is_named_row = len(cells) == width + 1 > 2 and not any(labels[1:])
+    return labels[0] and not width - 1 <= len(cells) <= width and not is_named_row
+
+
+def _count_headings(rows: list[Row], source: MatrixSource, *, may_number_columns: bool) -> int:
     """How many of the first rows are titles and headers."""
     if source.header is False:
         return 0
     width = len(rows[-1][1])
     for position, (number, cells) in enumerate(rows):
-        labels = list(map(is_label, cells))
-        named = [label for label, cell in zip(labels, cells, strict=True) if cell]
-        if all(named) or (labels[0] and len(cells) < width - 1) or (labels[0] and len(cells) > width):
+        if _is_title(cells, width):
             continue
         if not cells[0] and _counts_from(cells[1:], 0):
             return position + 1
@@ -119,7 +163,7 @@ def _count_headings(rows: list[tuple[int, list[str]]], source: MatrixSource) -> 
         # A matrix that simply counts up is far likelier than a header that its first row continues.
         following = rows[position + 1][1] if position + 1 < len(rows) else []
         numbered = len(cells) > 2 and _counts_from(cells, 0) and not _counts_from(following, len(cells))
-        if numbered or any(labels[1:]) or (labels[0] and not source.index):
+        if (numbered and may_number_columns) or not all(map(may_be_value, cells[bool(source.index) :])):
             raise TilewrightError(
                 f"{source.name}, line {number}: {', '.join(cells[:4])[:60]!r} could be a header or data. "
                 "Set `header` to true or false, `skip_rows` to pass a title, or `index: true` for row names."
@@ -128,7 +172,7 @@ def _count_headings(rows: list[tuple[int, list[str]]], source: MatrixSource) -> 
     return len(rows)
 
 
-def _heads_an_index(header: tuple[int, list[str]], first_row: list[str], source: MatrixSource) -> bool:
+def _heads_an_index(header: Row, first_row: list[str], source: MatrixSource) -> bool:
     number, names = header
     first = names[0].lower()
     if len(names) == len(first_row) and first in _INDEX_NAMES:

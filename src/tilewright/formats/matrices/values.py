@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.admission import Place
+from tilewright.formats.matrices.source import element_place as element_place
 
 INT32_MIN = -(1 << 31)
 INT32_MAX = (1 << 31) - 1
@@ -28,8 +30,13 @@ def unfit_value(name: str, place: str, value: object) -> TilewrightError:
     )
 
 
-def element_place(row: int, column: int) -> str:
-    return f"row {row}, column {column} (counted from 0)"
+class Int32:
+    dtype = np.dtype("<i4")
+
+    def admit(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
+        if (index := first_unfit(values)) is not None:
+            raise unfit_value(*place(index).split(", ", 1), value=values[index])  # type: ignore[misc]
+        return values.astype(np.int32, copy=False)
 
 
 def first_unfit(values: NDArray[Any]) -> int | None:

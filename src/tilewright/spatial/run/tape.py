@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.run.arrays import MAX_ARRAY_BYTES, is_archive, read_array, read_member
+from tilewright.formats.arrays import MAX_ARRAY_BYTES, is_archive, read_array, read_member
 
 MAX_TAPE_WORDS = MAX_ARRAY_BYTES // 4
 _MAX_IMAGE_SIDE = 1024

@@ -1,0 +1,125 @@
+"""Arrays that a library keeps in compressed chunks, read in row-major order with each chunk decoded once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from itertools import product
+from math import prod
+from types import ModuleType
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.scratch import read_at, write_at
+from tilewright.formats.matrices.source import Pieces, Shape
+from tilewright.formats.npy import shape_text
+from tilewright.formats.units import format_bytes
+
+# A chunk is held compressed, decoded and copied out, beside the reader's own arrays.
+_CHUNK_COPIES = 4
+
+Box = tuple[range, ...]
+
+
+def import_extra(module: str, extra: str, reading: Reading) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise TilewrightError(
+            f"{reading.name}: reading it needs {module}. Install it with `pip install 'tilewright[{extra}]'`."
+        ) from None
+
+
+@contextmanager
+def library_errors(name: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except TilewrightError:
+        raise
+    except Exception as error:  # Each library and each codec has errors of its own.
+        raise TilewrightError(
+            f"{name}: cannot be read as {kind} ({str(error)[:200] or type(error).__name__}). "
+            "Check that it is whole, uncompressed and not being written, or save it again."
+        ) from None
+
+
+def chunk_fits(reading: Reading, chunks: Shape, dtype: np.dtype[Any]) -> bool:
+    return _CHUNK_COPIES * prod(chunks) * dtype.itemsize <= reading.memory
+
+
+def chunked_pieces(reading: Reading, name: str, kind: str, array: Any, chunks: Shape) -> Pieces:
+    """The elements of an `array` that can be sliced as NumPy's can."""
+    shape, dtype = tuple(array.shape), np.dtype(array.dtype)
+    if not chunk_fits(reading, chunks, dtype):
+        size = prod(chunks) * dtype.itemsize
+        raise TilewrightError(
+            f"{name}: has chunks of {shape_text(chunks)} values ({format_bytes(size)}), each decoded whole. "
+            f"Raise `memory` to over {format_bytes(_CHUNK_COPIES * size)}, or save it in smaller chunks."
+        )
+
+    def fetch(box: Box) -> NDArray[Any]:
+        with library_errors(name, kind):
+            return np.asarray(array[tuple(slice(side.start, side.stop) for side in box)]).reshape(-1)
+
+    room = max(1, reading.room // dtype.itemsize)
+    tile = _grown(chunks, shape, room)
+    whole = tuple(map(range, shape))
+    tall_axis = next((axis for axis, side in enumerate(tile) if side > 1), len(tile))
+    if tile[tall_axis + 1 :] == shape[tall_axis + 1 :]:
+        yield from map(fetch, _boxes(whole, tile))
+        return
+    file = reading.scratch()
+    for band in _boxes(whole, tile[: tall_axis + 1] + shape[tall_axis + 1 :]):
+        yield from _through(file, fetch, band, tile, dtype, room)
+
+
+def _through(
+    file: BinaryIO,
+    fetch: Callable[[Box], NDArray[Any]],
+    band: Box,
+    tile: Shape,
+    dtype: np.dtype[Any],
+    room: int,
+) -> Pieces:
+    """Store a band tile by tile. A run of consecutive elements then meets each tile in one read."""
+    starts, stored = {}, 0
+    for box in _boxes(band, tile):
+        starts[box] = stored
+        write_at(file, stored, fetch(box))
+        stored += prod(map(len, box))
+    for run in _boxes(band, _grown((1,) * len(band), tuple(map(len, band)), room)):
+        elements = np.empty(tuple(map(len, run)), dtype)
+        aligned = tuple(
+            range(side.start - side.start % step, min(side.stop + -side.stop % step, whole.stop))
+            for side, step, whole in zip(run, tile, band, strict=True)
+        )
+        for box in _boxes(aligned, tile):
+            share = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box, run, strict=True)]
+            corner = [part.start - side.start for part, side in zip(share, box, strict=True)]
+            first = starts[box] + int(np.ravel_multi_index(corner, tuple(map(len, box))))
+            target = elements[
+                tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(share, run, strict=True))
+            ]
+            target[...] = read_at(file, first, target.size, dtype).reshape(target.shape)
+        yield elements.reshape(-1)
+
+
+def _grown(unit: Shape, shape: Shape, room: int) -> Shape:
+    """As many units as fit in `room` elements, and at least one, filling the last axes first."""
+    sides = list(map(min, unit, shape))
+    for axis in reversed(range(len(shape))):
+        sides[axis] = min(shape[axis], sides[axis] * max(1, room // prod(sides)))
+        if sides[axis] < shape[axis]:
+            break
+    return tuple(sides)
+
+
+def _boxes(within: Box, size: Shape) -> Iterator[Box]:
+    axes = (
+        [range(start, min(start + step, side.stop)) for start in side[::step]]
+        for side, step in zip(within, size, strict=True)
+    )
+    return product(*axes)

@@ -1,0 +1,34 @@
+"""NumPy's `.npy` and `.npz` files."""
+
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.scipy_sparse import is_sparse, read_sparse
+from tilewright.formats.matrices.source import MatrixStream
+from tilewright.formats.npy import NPY_MAGIC, ZIP_MAGICS, open_archive, read_elements, read_npy_header
+
+
+def is_npy(reading: Reading) -> bool:
+    return reading.start.startswith(NPY_MAGIC)
+
+
+def read_npy(reading: Reading) -> MatrixStream:
+    stream = reading.closing.enter_context(reading.open())
+    header = read_npy_header(stream, reading.name)
+    return dense_stream(reading, reading.name, header, read_elements(stream, reading.name, header))
+
+
+def is_npz(reading: Reading) -> bool:
+    return reading.start.startswith(ZIP_MAGICS)
+
+
+def read_npz(reading: Reading) -> MatrixStream:
+    archive = reading.closing.enter_context(open_archive(reading.path))
+    if archive.members and not archive.arrays:
+        raise TilewrightError(
+            f"{reading.name}: is a zip archive with no .npy arrays in it. Unpack it, and name what is inside."
+        )
+    if is_sparse(archive) and reading.source.array is None:
+        return read_sparse(reading, archive)
+    chosen = reading.choose_array(archive.arrays)
+    return dense_stream(reading, archive.name_of(chosen), *archive.read(chosen))

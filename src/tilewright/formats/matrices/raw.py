@@ -1,0 +1,72 @@
+"""Raw binary: row-major values and nothing else."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.source import MatrixStream
+from tilewright.formats.npy import ArrayHeader, read_elements
+from tilewright.formats.units import MIB
+
+_MAX_WORD_BYTES = 1024
+
+
+def is_raw(reading: Reading) -> bool:
+    """A claim may be text in spite of its name."""
+    return reading.may_be_raw and (
+        reading.source.dtype is not None
+        or b"\0" in reading.start
+        or not reading.start.isascii()
+        or _size(reading) == _expected_size(reading)
+    )
+
+
+def read_raw(reading: Reading) -> MatrixStream:
+    shape, notes = reading.stated_shape(), []
+    if reading.source.dtype is not None:
+        dtype = stated_dtype(reading)
+    elif reading.expected is not None and shape is not None:
+        dtype = _claimed_type(reading.expected.dtype, _size(reading) / prod(shape))
+        if dtype != reading.expected.dtype and reading.expected.dtype.kind != "V":
+            notes.append(f"its size shows words of {8 * dtype.itemsize} bits; if that is wrong, set `dtype`")
+    else:
+        raise TilewrightError(f"{reading.name}: raw binary does not state its type. Set `dtype` and `shape`.")
+    if shape is None and not reading.flat:
+        raise TilewrightError(f"{reading.name}: raw binary does not state its shape. Set `shape`.")
+    header = ArrayHeader((_size(reading) // dtype.itemsize,) if shape is None else shape, False, dtype)
+    pieces = read_elements(reading.closing.enter_context(reading.open()), reading.name, header)
+    return dense_stream(reading, reading.name, header, pieces, tuple(notes))
+
+
+def stated_dtype(reading: Reading) -> np.dtype[Any]:
+    name = str(reading.source.dtype)
+    try:
+        return np.dtype(name) if name.startswith(">") else np.dtype(name).newbyteorder("<")
+    except TypeError:
+        raise TilewrightError(
+            f"{reading.name}: raw binary cannot hold values of type {name}. Set `dtype` to a type of 8, 16, "
+            "32 or 64 bits, or `format: hex` if it is hex."
+        ) from None
+
+
+def _claimed_type(expected: np.dtype[Any], word_bytes: float) -> np.dtype[Any]:
+    """A device's words may be narrower or wider than the result's."""
+    if word_bytes in (1, 2, 4, 8):
+        return np.dtype(f"<{'u' if expected.kind == 'u' else 'i'}{int(word_bytes)}")
+    is_wide = expected.kind == "V" and word_bytes % 8 == 0 and 0 < word_bytes <= _MAX_WORD_BYTES
+    return np.dtype(f"V{int(word_bytes)}") if is_wide else expected
+
+
+def _expected_size(reading: Reading) -> int:
+    return prod(reading.expected.shape) * reading.expected.dtype.itemsize if reading.expected else 0
+
+
+def _size(reading: Reading) -> int:
+    if reading.is_plain:
+        return reading.path.stat().st_size
+    with reading.open() as stream:
+        return sum(map(len, iter(lambda: stream.read(MIB), b"")))

@@ -1,0 +1,37 @@
+"""zarr arrays and groups of them, in versions 2 and 3. Each is a folder."""
+
+import warnings
+
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.chunked import chunked_pieces, import_extra, library_errors
+from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.source import MatrixStream
+from tilewright.formats.npy import ArrayHeader, check_dtype
+
+_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+
+
+def is_zarr(reading: Reading) -> bool:
+    return any((reading.path / name).is_file() for name in _METADATA_FILES)
+
+
+def read_zarr(reading: Reading) -> MatrixStream:
+    zarr = import_extra("zarr", "zarr", reading)
+    name = reading.name
+    with library_errors(name, "zarr"), warnings.catch_warnings(action="ignore"):
+        # A store object, so that no path is taken for an address. Consolidated metadata may be out of date.
+        store = zarr.storage.LocalStore(reading.path, read_only=True)
+        array = zarr.open(store, mode="r")
+        if isinstance(array, zarr.Group):
+            members = zarr.open_group(store, mode="r", use_consolidated=False).members(max_depth=None)
+            arrays = {key: member for key, member in members if isinstance(member, zarr.Array)}
+            chosen = reading.choose_array(arrays)
+            array, name = arrays[chosen], f"{name}, array {chosen!r}"
+        elif reading.source.array is not None:
+            raise TilewrightError(f"{name}: is one zarr array, not a group of them. Remove `array`.")
+        check_dtype(array.dtype, name)
+        if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
+            raise TilewrightError(f"{name}: holds pickles, which are never loaded. Save an array of numbers.")
+        header = ArrayHeader(tuple(array.shape), False, array.dtype)
+        return dense_stream(reading, name, header, chunked_pieces(reading, name, "zarr", array, array.chunks))
