@@ -90,3 +90,14 @@ def test_checkpoints_of_the_general_cut_serve_until_they_are_found_wrong(store):
     assert discard_checkpoints(store, plan, [(0, 1, 0, 1)]) == 1
     fresh = compute_product(plan, store, threads=1)
     assert (fresh.document(), fresh.metrics.blocks_reused) == (reused.document(), 0)
+
+
+@pytest.mark.slow
+def test_a_large_sparse_product_leaves_a_small_store(store):
+    generator = np.random.default_rng(3)
+    x = np.zeros((50_000, 2000), np.int16)
+    x.flat[generator.choice(x.size, 200_000, replace=False)] = generator.integers(1, 10_000, 200_000)
+    left, right = (store.put(each.shape, each) for each in (x.T, x))
+    product = compute_product(make_plan(Expression.of(left, right), 512 * MIB, gram=True), store, threads=2)
+    assert np.array_equal(values_of(product.tensor)[7], x[:, 7][x[:, 7] != 0].astype(int) @ x[x[:, 7] != 0])
+    assert sum(path.stat().st_size for path in store.directory.rglob("*")) < 20_000_000

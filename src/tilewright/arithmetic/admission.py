@@ -19,7 +19,7 @@ from tilewright.arithmetic.elements import (
     narrowest_type,
     value_range,
 )
-from tilewright.arithmetic.systems import INT32, MAX_EXACT_BITS, NumberSystem, shown_number
+from tilewright.arithmetic.systems import INT32, MAX_EXACT_BITS, MAX_MODULUS, NumberSystem, shown_number
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.admission import Place
 
@@ -172,13 +172,17 @@ def _integer(value: object) -> int | None:
 
 
 def _residues(integers: Elements, modulus: int) -> Elements:
-    """From 0 to modulus − 1, as uint64."""
+    """From 0 to modulus − 1, in some integer type."""
     if integers.dtype.kind in "OV":
-        integers = convert(integers, OBJECT) % modulus
-    elif integers.dtype.kind == "u" and modulus < 1 << 64:
-        integers = convert(integers, U64) % np.uint64(modulus)
-    elif modulus < 1 << 63:
-        integers = convert(integers, I64) % modulus
-    elif modulus < 1 << 64:
-        integers = convert(integers, U64) + (integers < 0) * np.uint64(modulus)
-    return convert(integers, U64)
+        return convert(convert(integers, OBJECT) % modulus, U64)
+    if modulus == MAX_MODULUS:
+        return convert(integers, U64)
+    is_unsigned = integers.dtype.kind == "u" and integers.itemsize == U64.itemsize
+    if modulus >= 1 << 63 and not is_unsigned:
+        return convert(convert(integers, U64) + (integers < 0) * np.uint64(modulus), U64)
+    is_narrow = np.can_cast(integers.dtype, I32) and modulus < 1 << 31
+    integers = convert(integers, U64 if is_unsigned else I32 if is_narrow else I64)
+    # NumPy divides by a constant far quicker than it takes a remainder.
+    multiples: Elements = integers // modulus
+    multiples *= modulus
+    return np.subtract(integers, multiples, out=multiples)
