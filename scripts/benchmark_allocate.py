@@ -17,9 +17,9 @@ from ortools.sat.python import cp_model
 from tilewright.allocator.api import allocate, check
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Problem
-from tilewright.allocator.solvers.budget import Budget, Clock
 from tilewright.allocator.solvers.greedy import first_pass
 from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.quota import Clock, Quota
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "tile" / "reference"
 CAPACITY = 1_048_576
@@ -36,7 +36,7 @@ def timed(function, *arguments):
 
 
 def greedy_height(problem: Problem) -> int:
-    return problem.height(first_pass(Model(problem.with_capacity(None)), Budget(Clock(600))))
+    return problem.height(first_pass(Model(problem.with_capacity(None)), Quota(Clock(600))))
 
 
 def plain_cpsat(problem: Problem, seconds: float) -> int:

@@ -13,13 +13,13 @@ from support.buffers import tiny_dump, tiny_rows
 from tilewright.allocator.api import allocate, check
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.counting import find_count
-from tilewright.allocator.solvers.budget import Budget, Clock
 from tilewright.allocator.solvers.compiled import first_fit as compiled
 from tilewright.allocator.solvers.compiled.arrays import to_arrays
 from tilewright.allocator.solvers.compiled.search import Search
 from tilewright.allocator.solvers.cpsat import solve_with_cpsat
 from tilewright.allocator.solvers.first_fit import first_fit, orders
 from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.quota import Clock, Quota
 from tilewright.allocator.solvers.verdict import Impossible
 from tilewright.schemas import validate
 
@@ -82,10 +82,10 @@ def test_without_a_capacity_the_height_is_the_least():
 def test_each_solver_alone(kind, solver):
     seen = Counter()
     for source, capacity, rules_at in cases(kind, 2 * CASES):
-        model, budget = Model(read_buffers(source, capacity).problem), Budget(Clock(60))
+        model, quota = Model(read_buffers(source, capacity).problem), Quota(Clock(60))
         if not all(model.zones):
             continue
-        verdict = Search(model).run(budget) if solver == "search" else solve_with_cpsat(model, budget)
+        verdict = Search(model).run(quota) if solver == "search" else solve_with_cpsat(model, quota)
         seen[type(verdict)] += 1
         if isinstance(verdict, Impossible):
             assert not fits(rules_at(capacity), verdict.buffers)
@@ -104,7 +104,7 @@ def test_compiled_first_fit_equals_the_plain_one(kind):
             addresses = first_fit(model, order)
             assert is_valid(rules_at(1000), addresses)
             assert (
-                compiled.first_fit(to_arrays(model), np.array(order), Budget(Clock(60))).tolist() == addresses
+                compiled.first_fit(to_arrays(model), np.array(order), Quota(Clock(60))).tolist() == addresses
             )
 
 

@@ -13,10 +13,10 @@ from tilewright.allocator import api
 from tilewright.allocator.api import allocate, check
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs import explain
-from tilewright.allocator.solvers.budget import Budget, Clock
 from tilewright.allocator.solvers.first_fit import first_fit, orders
 from tilewright.allocator.solvers.greedy import first_pass
 from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.quota import Clock, Quota
 from tilewright.errors import VerificationError
 from tilewright.schemas import validate
 
@@ -194,7 +194,7 @@ def test_open_ended_search_ends_on_counted_work(monkeypatch):
 def test_nothing_unchecked_is_returned(monkeypatch):
     rows = as_rows([(0, 2, 4), (1, 3, 4)])
     with monkeypatch.context() as patch:
-        patch.setattr(api, "first_pass", lambda model, budget: [0, 0])
+        patch.setattr(api, "first_pass", lambda model, quota: [0, 0])
         with pytest.raises(VerificationError, match="both hold"):
             allocate(rows)
     monkeypatch.setattr(explain, "decide", lambda *arguments: [99])
@@ -212,7 +212,7 @@ for source in json.load(open({str(tmp_path / "sources.json")!r})):
 """
     expected = "".join(json.dumps(allocate(source).document()) + "\n" for source in sources).encode()
     for number in "12":
-        assert python(code, PYTHONHASHSEED=number, NUMBA_NUM_THREADS=number) == expected
+        assert python(code, PYTHONHASHSEED=number) == expected
 
 
 def test_what_first_fit_settles_loads_no_solver(shared):
@@ -243,7 +243,7 @@ def large_rows(seed):
 
 def test_compiled_first_fit_equals_the_plain_one_across_many_windows():
     model = Model(read_buffers(large_rows(0)).problem)
-    assert first_pass(model, Budget(Clock(600))) == first_fit(model, next(orders(model)))
+    assert first_pass(model, Quota(Clock(600))) == first_fit(model, next(orders(model)))
 
 
 def test_a_large_problem_with_every_column_is_improved():

@@ -9,16 +9,16 @@ from support.buffers import lanes_dump, planted_rows
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.checker import check_addresses
 from tilewright.allocator.proofs.counting import lower_bound
-from tilewright.allocator.solvers.budget import MILLISECOND, SECOND, Budget, Clock
 from tilewright.allocator.solvers.compiled import search
 from tilewright.allocator.solvers.compiled.search import Search
 from tilewright.allocator.solvers.cpsat import solve_with_cpsat
 from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.quota import MILLISECOND, SECOND, Clock, Quota
 from tilewright.allocator.solvers.verdict import Impossible
 
 
 def work(amount):
-    return Budget(Clock(600), amount)
+    return Quota(Clock(600), amount)
 
 
 def awkward_problem(seed):

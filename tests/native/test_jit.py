@@ -2,29 +2,50 @@ import os
 import subprocess
 import sys
 
-CALLEE = "from tilewright.native.jit import jit\n@jit\ndef inner():\n    return {}\n"
+import pytest
+
+CALLEE = "from tilewright.native.jit import jit_inner\n@jit_inner\ndef inner():\n    return {}\n"
 CALLER = """
+import sys
+import numpy as np
 from callee import inner
-from tilewright.native.jit import jit
-@jit
-def outer():
-    return inner()
-print(outer(), len(outer.stats.cache_hits))
+from tilewright.native.jit import Compiled
+@Compiled
+def outer(pair):
+    table, row = pair
+    return inner() + table[row, 2]
+print(outer((np.arange(0, 60, 10, dtype=np.int8).reshape(2, 3), 1)), "numba" in sys.modules)
 """
 
 
-def test_cached_code_is_reused_until_a_callee_in_another_file_changes(tmp_path):
+@pytest.fixture
+def run(tmp_path):
+    """Gives the program's result, and whether it had to compile."""
     source = tmp_path / "source"
     source.mkdir()
     (source / "caller.py").write_text(CALLER)
-    environment = {**os.environ, "TILEWRIGHT_CACHE": str(tmp_path / "cache")}
 
-    def value_and_cache_hits():
-        return subprocess.check_output([sys.executable, "-B", source / "caller.py"], env=environment).split()
+    def run(constant, **variables):
+        (source / "callee.py").write_text(CALLEE.format(constant))
+        environment = {**os.environ, "TILEWRIGHT_CACHE": str(tmp_path / "cache"), **variables}
+        command = [sys.executable, "-B", source / "caller.py"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        value, compiled = done.stdout.split()
+        assert ("Compiling 'outer'" in done.stderr) == (compiled == "True")
+        assert {path.name for path in source.iterdir()} == {"caller.py", "callee.py"}
+        return int(value), compiled == "True"
 
-    (source / "callee.py").write_text(CALLEE.format(1))
-    assert value_and_cache_hits() == [b"1", b"0"]
-    assert value_and_cache_hits() == [b"1", b"1"]
-    (source / "callee.py").write_text(CALLEE.format(2))
-    assert value_and_cache_hits() == [b"2", b"0"]
-    assert {path.name for path in source.iterdir()} == {"caller.py", "callee.py"}
+    return run
+
+
+def test_cached_code_runs_without_numba_until_a_callee_in_another_file_changes(run):
+    assert [run(1), run(1), run(2)] == [(51, True), (51, False), (52, True)]
+
+
+@pytest.mark.slow
+def test_a_damaged_or_unusable_cache_costs_only_time(run, tmp_path):
+    assert run(1, NUMBA_DISABLE_JIT="1") == (51, True)
+    [entry] = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert [run(1), run(1)] == [(51, True), (51, False)]
+    assert run(1, TILEWRIGHT_CACHE=str(entry / "beneath a file")) == (51, True)

@@ -5,16 +5,16 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from tilewright.allocator.formats.sources import Placement, Source, read_buffers, read_placement
+from tilewright.allocator.formats.sources import PlacementSource, Source, read_buffers, read_placement
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.proofs.counting import find_count, lower_bound
 from tilewright.allocator.proofs.explain import prove, single_drops, verified
 from tilewright.allocator.result import Allocation, Repairs
-from tilewright.allocator.solvers.budget import SECOND, Budget, Clock
 from tilewright.allocator.solvers.greedy import first_pass, improve
 from tilewright.allocator.solvers.model import Model, round_up
 from tilewright.allocator.solvers.portfolio import lower, minimize
+from tilewright.allocator.solvers.quota import SECOND, Clock, Quota
 from tilewright.allocator.solvers.verdict import Impossible
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import show
@@ -31,7 +31,9 @@ def allocate(source: Source, capacity: int | None = None, time_limit: float = 20
     return solve(read_buffers(source, capacity).problem, time_limit)
 
 
-def check(source: Source, placement: Placement | None = None, capacity: int | None = None) -> list[Violation]:
+def check(
+    source: Source, placement: PlacementSource | None = None, capacity: int | None = None
+) -> list[Violation]:
     """The rules that a placement breaks; none if it is valid.
 
     `placement` is a placed file, an `allocation.json` or a list of addresses. Without one, the
@@ -54,30 +56,30 @@ def solve(problem: Problem, time_limit: float, progress: Progress = no_progress)
 
 
 def _solve(problem: Problem, clock: Clock) -> Allocation:
-    budget = Budget(clock, clock.seconds * _WORK_PER_SECOND)
+    quota = Quota(clock, clock.seconds * _WORK_PER_SECOND)
     unbounded, capacity = Model(problem.with_capacity(None)), problem.capacity
     with clock.paused():
         count = find_count(unbounded)
     if count:
-        return _at_no_capacity(problem, Impossible(count.buffers, count), budget)
+        return _at_no_capacity(problem, Impossible(count.buffers, count), quota)
     with clock.paused():
         bound = lower_bound(unbounded)
-        best = first_pass(unbounded, Budget(Clock(math.inf)))
+        best = first_pass(unbounded, Quota(Clock(math.inf)))
         assert best is not None
         fits = capacity is None or problem.height(best) <= capacity
         count = None if fits else find_count(Model(problem))
     if capacity is None:
-        best = improve(unbounded, best, bound, budget)
-        bound = minimize(unbounded, bound, best, budget)
+        best = improve(unbounded, best, bound, quota)
+        bound = minimize(unbounded, bound, best, quota)
         return _placed(problem, best, bound)
     if count:
-        best = improve(unbounded, best, bound, budget.part(budget.left / 4))
-        return _short(problem, Impossible(count.buffers, count), unbounded, best, bound, budget)
+        best = improve(unbounded, best, bound, quota.part(quota.left / 4))
+        return _short(problem, Impossible(count.buffers, count), unbounded, best, bound, quota)
     # The verdict itself may take all the time there is.
-    best = improve(unbounded, best, capacity, Budget(clock))
-    verdict = best if problem.height(best) <= capacity else lower(unbounded, best, capacity, Budget(clock))
+    best = improve(unbounded, best, capacity, Quota(clock))
+    verdict = best if problem.height(best) <= capacity else lower(unbounded, best, capacity, Quota(clock))
     if isinstance(verdict, Impossible):
-        return _short(problem, verdict, unbounded, best, bound, budget)
+        return _short(problem, verdict, unbounded, best, bound, quota)
     return _undecided(problem, best, bound, clock) if verdict is None else _placed(problem, verdict, bound)
 
 
@@ -106,20 +108,20 @@ def _undecided(problem: Problem, best: list[int], bound: int, clock: Clock) -> A
     return _answer(problem, status="unknown", lower_bound=bound, reason=reason)
 
 
-def _at_no_capacity(problem: Problem, impossible: Impossible, budget: Budget) -> Allocation:
-    proof = prove(problem, impossible, budget.part(budget.left / 3))
-    repairs = Repairs(None, None, False, *single_drops(problem, proof.buffers, None, budget))
+def _at_no_capacity(problem: Problem, impossible: Impossible, quota: Quota) -> Allocation:
+    proof = prove(problem, impossible, quota.part(quota.left / 3))
+    repairs = Repairs(None, None, False, *single_drops(problem, proof.buffers, None, quota))
     return _answer(problem, status="infeasible", proof=proof, repairs=repairs)
 
 
 def _short(
-    problem: Problem, impossible: Impossible, unbounded: Model, best: list[int], bound: int, budget: Budget
+    problem: Problem, impossible: Impossible, unbounded: Model, best: list[int], bound: int, quota: Quota
 ) -> Allocation:
     """The answer when more memory would do, as the placement `best` shows."""
     capacity = problem.ranges[-1][1]
-    proof = prove(problem, impossible, budget.part(budget.left / 3))
+    proof = prove(problem, impossible, quota.part(quota.left / 3))
     bound = max(bound, round_up(capacity + 1, unbounded.grain))
-    bound = minimize(unbounded, bound, best, budget.part(budget.left * 3 / 4))
+    bound = minimize(unbounded, bound, best, quota.part(quota.left * 3 / 4))
     least = problem.height(best)
     verified(problem.with_capacity(least), best)
     exceeds_chip = problem.tile is not None and least > CHIP_TOP
@@ -130,5 +132,5 @@ def _short(
         shortfall_bytes=least - capacity if least == bound else None,
         shortfall_bounds=None if least == bound else [bound - capacity, least - capacity],
         proof=proof,
-        repairs=Repairs(least, best, exceeds_chip, *single_drops(problem, proof.buffers, best, budget)),
+        repairs=Repairs(least, best, exceeds_chip, *single_drops(problem, proof.buffers, best, quota)),
     )

@@ -15,7 +15,7 @@ from tilewright.formats.numerals import NotWholeError, show, whole_number
 from tilewright.formats.text import parse_json, read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
-Placement = Source | Iterable[int | None]
+PlacementSource = Source | Iterable[int | None]
 
 # A title such as "[draft] buffers" or "{model}" does not make a CSV into JSON.
 _JSON_START = re.compile(r'\s*(\{(?![^\s"]+\})|\[\s*([\[\]{"]|null|-?[0-9]+\s*[,.]|-?[0-9]+\s*\]\s*$|$))')
@@ -44,7 +44,7 @@ def read_buffers(source: Source, capacity: int | None = None) -> BufferFile:
     return _parse(*_load(source, "the buffers"), capacity)
 
 
-def read_placement(placement: Placement, problem: Problem) -> list[set[Span]]:
+def read_placement(placement: PlacementSource, problem: Problem) -> list[set[Span]]:
     """The spans that a placed file, an allocation or a list of addresses gives to each buffer."""
     is_listed = isinstance(placement, Iterable) and not isinstance(placement, str | bytes | Mapping)
     data, name = _load([*cast(Iterable[Any], placement)] if is_listed else placement, "the placement")

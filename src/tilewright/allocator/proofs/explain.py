@@ -6,9 +6,9 @@ from tilewright.allocator.problem import Problem
 from tilewright.allocator.proofs.checker import check_addresses, count_is_valid
 from tilewright.allocator.proofs.counting import bytes_held, large_enough_to_drop
 from tilewright.allocator.result import MAX_LISTED, Count, Proof, listing, plural
-from tilewright.allocator.solvers.budget import MILLISECOND, Budget
 from tilewright.allocator.solvers.model import Model, stretches
 from tilewright.allocator.solvers.portfolio import decide
+from tilewright.allocator.solvers.quota import MILLISECOND, Quota
 from tilewright.allocator.solvers.verdict import Impossible, Verdict
 from tilewright.errors import VerificationError
 
@@ -22,13 +22,13 @@ def verified(problem: Problem, addresses: list[int]) -> list[int]:
     return addresses
 
 
-def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
+def prove(problem: Problem, impossible: Impossible, quota: Quota) -> Proof:
     """Leave out buffers for as long as the others still do not fit, and put the reason into words."""
     buffers, count = impossible.buffers, impossible.count
     suspects = [] if count and _merely_stack(problem, buffers) else buffers
     untested = set(suspects)
     smallest_first = sorted(suspects, key=lambda index: problem.buffers[index].size)
-    for index, turn in _turns(smallest_first, untested, len(buffers), budget):
+    for index, turn in _turns(smallest_first, untested, len(buffers), quota):
         verdict = _decide_without(problem, buffers, index, turn)
         if isinstance(verdict, Impossible):
             buffers, count = verdict.buffers, verdict.count or count
@@ -49,7 +49,7 @@ def prove(problem: Problem, impossible: Impossible, budget: Budget) -> Proof:
 
 
 def single_drops(
-    problem: Problem, suspects: list[int], near: list[int] | None, budget: Budget
+    problem: Problem, suspects: list[int], near: list[int] | None, quota: Quota
 ) -> tuple[list[int], list[int]]:
     """The suspects without which the rest fits, and those for which that stays undecided.
 
@@ -57,12 +57,12 @@ def single_drops(
     """
     everyone = list(range(len(problem.buffers)))
     enough: list[int] = []
-    if not budget.exhausted():
-        budget.spend(_WORK_TO_CHECK_A_BUFFER * len(everyone))
+    if not quota.exhausted():
+        quota.spend(_WORK_TO_CHECK_A_BUFFER * len(everyone))
         suspects = large_enough_to_drop(Model(problem), suspects)
     undecided = set(suspects)
     largest_first = sorted(suspects, key=lambda index: -problem.buffers[index].size)
-    for index, turn in _turns(largest_first, undecided, len(everyone), budget):
+    for index, turn in _turns(largest_first, undecided, len(everyone), quota):
         verdict = _decide_without(problem, everyone, index, turn, near)
         if isinstance(verdict, Impossible):
             # A repair must break up every set that cannot be placed.
@@ -73,26 +73,26 @@ def single_drops(
     return sorted(enough), sorted(undecided)
 
 
-def _turns(order: list[int], pending: set[int], size: int, budget: Budget) -> Iterator[tuple[int, Budget]]:
+def _turns(order: list[int], pending: set[int], size: int, quota: Quota) -> Iterator[tuple[int, Quota]]:
     """Go round those still `pending`, so that each gets a little work before any gets more."""
     effort = (50 + size // 10) * MILLISECOND
     while pending:
         for index in filter(pending.__contains__, order):
-            if budget.exhausted():
+            if quota.exhausted():
                 return
-            yield index, budget.part(effort)
+            yield index, quota.part(effort)
         effort *= 4
 
 
 def _decide_without(
-    problem: Problem, buffers: list[int], dropped: int, budget: Budget, near: list[int] | None = None
+    problem: Problem, buffers: list[int], dropped: int, quota: Quota, near: list[int] | None = None
 ) -> Verdict:
     rest = [index for index in buffers if index != dropped]
     subset = problem.subset(rest)
-    verdict = decide(subset, budget, near and [near[index] for index in rest])
+    verdict = decide(subset, quota, near and [near[index] for index in rest])
     if isinstance(verdict, Impossible):
         return verdict.renumbered(rest)
-    budget.spend(_WORK_TO_CHECK_A_BUFFER * len(rest))
+    quota.spend(_WORK_TO_CHECK_A_BUFFER * len(rest))
     return None if verdict is None else verified(subset, verdict)
 
 

@@ -7,8 +7,8 @@ from itertools import accumulate, product
 
 from ortools.sat.python import cp_model
 
-from tilewright.allocator.solvers.budget import MILLISECOND, SECOND, Budget
 from tilewright.allocator.solvers.model import Model, Zone
+from tilewright.allocator.solvers.quota import MILLISECOND, SECOND, Quota
 from tilewright.allocator.solvers.verdict import Impossible, Verdict
 
 # CP-SAT counts its work in "deterministic seconds", each of which takes many real ones on this model.
@@ -34,7 +34,7 @@ def _is_small(model: Model) -> bool:
     return all(total <= _MAX_ENTRIES for total in entries)
 
 
-def solve_with_cpsat(model: Model, budget: Budget) -> Verdict:
+def solve_with_cpsat(model: Model, quota: Quota) -> Verdict:
     if not _is_small(model):
         return None
     program = cp_model.CpModel()
@@ -45,19 +45,19 @@ def solve_with_cpsat(model: Model, budget: Budget) -> Verdict:
     solver.parameters.num_workers = 1
     solver.parameters.linearization_level = 0
     solver.parameters.catch_sigint_signal = False
-    solver.parameters.max_deterministic_time = budget.left / _WORK_PER_DETERMINISTIC_SECOND
-    solver.parameters.max_time_in_seconds = budget.clock.seconds_left()
+    solver.parameters.max_deterministic_time = quota.left / _WORK_PER_DETERMINISTIC_SECOND
+    solver.parameters.max_time_in_seconds = quota.clock.seconds_left()
     status = solver.solve(program)
     work = solver.deterministic_time * _WORK_PER_DETERMINISTIC_SECOND
-    budget.spend(work + len(model) * _WORK_PER_BUFFER)
+    quota.spend(work + len(model) * _WORK_PER_BUFFER)
     if status == cp_model.INFEASIBLE:
         return Impossible(list(range(len(model))))
     if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
         taken = [next(choice for choice in each if solver.value(choice.chosen)) for each in choices]
         return [solver.value(choice.address) * model.grain for choice in taken]
     # CP-SAT stops a little before its time is up.
-    if status == cp_model.UNKNOWN and budget.left > 0:
-        budget.clock.timed_out = True
+    if status == cp_model.UNKNOWN and quota.left > 0:
+        quota.clock.timed_out = True
     return None
 
 

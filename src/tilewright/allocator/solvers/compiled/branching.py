@@ -1,13 +1,10 @@
 """The search loop: which item to place next, and when to start again."""
 
-import numpy as np
-
 from tilewright.allocator.solvers.compiled.arrays import Integers, Record
 from tilewright.allocator.solvers.compiled.floors import NIL, NOWHERE, State, backtrack, place
-from tilewright.allocator.solvers.compiled.kernels import jit_inner
 from tilewright.allocator.solvers.compiled.learning import forget, learn, propagate
 from tilewright.allocator.solvers.compiled.overload import find_overload
-from tilewright.native.jit import jit
+from tilewright.native.jit import Compiled, jit_inner
 
 UNDECIDED, PLACED, IMPOSSIBLE = range(3)
 
@@ -20,8 +17,8 @@ _SOLVED = 100.0
 _RECENCY = 1.02
 
 
-@jit
-def advance(state: State, work: int) -> int:
+@Compiled
+def search(state: State, work: int) -> int:
     """Search on for about this much work."""
     counters, count = state.counters[0], len(state.items)
     counters.work = 0
@@ -82,7 +79,9 @@ def _choose(state: State, level: Record) -> int:
 @jit_inner
 def _remember_solved_parts(state: State) -> None:
     """A restart throws away finished parts too. Their addresses let it rebuild them without search."""
-    items, open_before = state.items, np.zeros(len(state.links), np.int64)
+    items, open_before = state.items, state.open_before
+    for section in range(len(open_before)):
+        open_before[section] = 0
     for item in items:
         if not item.placed:
             open_before[item.reach_first + 1] += 1

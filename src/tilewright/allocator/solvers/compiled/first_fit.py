@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.allocator.solvers.budget import MILLISECOND, Budget
 from tilewright.allocator.solvers.compiled.arrays import Arrays, Integers, Record, Records, record
-from tilewright.allocator.solvers.compiled.kernels import call, jit_inner
-from tilewright.native.jit import jit
+from tilewright.allocator.solvers.compiled.kernels import call
+from tilewright.allocator.solvers.quota import MILLISECOND, Quota
+from tilewright.native.jit import Compiled, jit_inner
 
 UNPLACED = -1
 
@@ -34,20 +34,19 @@ class _Shelves(NamedTuple):
 
 
 def first_fit(
-    arrays: Arrays, order: Integers, budget: Budget, fixed: Integers | None = None
+    arrays: Arrays, order: Integers, quota: Quota, fixed: Integers | None = None
 ) -> Integers | None:
     """Place buffers in `order`, each at its `fixed` address if it has one, else as low as it can go.
 
-    Memory must have no end. Gives None if the budget runs out.
+    Memory must have no end. Gives None if the quota runs out.
     """
     addresses = np.full(len(order), UNPLACED) if fixed is None else fixed.copy()
     shelves = _empty_shelves(arrays, addresses)
-    done = 0
-    while done < len(order):
-        if budget.exhausted():
+    done = np.zeros(1, np.int64)
+    while done[0] < len(order):
+        if quota.exhausted():
             return None
-        done, work = call(_place, budget.clock, arrays, shelves, order, done)
-        budget.spend(work)
+        quota.spend(call(_first_fit, quota.clock, arrays, shelves, np.ascontiguousarray(order), done))
     return addresses
 
 
@@ -65,16 +64,19 @@ def _empty_shelves(arrays: Arrays, addresses: Integers) -> _Shelves:
         first = end
     table = np.array(windows, _WINDOW)
     window_of = np.repeat(np.arange(len(table)), table["end"] - table["first"])
-    most_pieces = (arrays.buffers["piece_end"] - arrays.buffers["piece_start"]).max()
-    cursors = np.empty(len(table) + most_pieces, _CURSOR)
+    touched = window_of[arrays.pieces["end"] - 1] - window_of[arrays.pieces["first"]] + 1
+    before = np.concatenate([[0], touched.cumsum()])
+    most_touched = (before[arrays.buffers["piece_end"]] - before[arrays.buffers["piece_start"]]).max()
+    cursors = np.empty(most_touched, _CURSOR)
     return _Shelves(window_of, table, np.empty(room, _BLOCK), cursors, addresses)
 
 
-@jit
-def _place(arrays: Arrays, shelves: _Shelves, order: Integers, done: int) -> tuple[int, int]:
+@Compiled
+def _first_fit(arrays: Arrays, shelves: _Shelves, order: Integers, done: Integers) -> int:
+    """Carry on from position `done[0]` of the order for a while. Gives the work."""
     work = 0
-    while done < len(order) and work < _SLICE:
-        index = order[done]
+    while done[0] < len(order) and work < _SLICE:
+        index = order[done[0]]
         buffer = arrays.buffers[index]
         if shelves.addresses[index] == UNPLACED:
             for number in range(buffer.zone_start, buffer.zone_end):
@@ -84,8 +86,8 @@ def _place(arrays: Arrays, shelves: _Shelves, order: Integers, done: int) -> tup
                     shelves.addresses[index] = address
                     break
         work += 300 + _occupy(arrays, shelves, index)
-        done += 1
-    return done, work
+        done[0] += 1
+    return work
 
 
 @jit_inner

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.allocator.solvers.compiled.arrays import Integers, Record, Records, record
-from tilewright.allocator.solvers.compiled.kernels import jit_inner
+from tilewright.native.jit import jit_inner
 
 NOWHERE = 1 << 62
 NIL = -1
@@ -63,6 +63,8 @@ class State(NamedTuple):
     skyline: Integers
     # For each section, how many unplaced items reach into it from the section before.
     links: Integers
+    # Room to count the unplaced items that start before each section.
+    open_before: Integers
 
 
 @jit_inner

@@ -4,37 +4,37 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tilewright.allocator.solvers.budget import Budget
 from tilewright.allocator.solvers.compiled.arrays import outline, to_arrays
 from tilewright.allocator.solvers.compiled.first_fit import UNPLACED, first_fit
 from tilewright.allocator.solvers.compiled.skyline import Skyline
 from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.quota import Quota
 from tilewright.allocator.solvers.verdict import Impossible, Verdict
 
 _FIRST_CORE = 1000
 
 
-def fit_in_order(model: Model, order: list[int], budget: Budget) -> list[int] | None:
-    addresses = first_fit(to_arrays(model), np.array(order), budget)
+def fit_in_order(model: Model, order: list[int], quota: Quota) -> list[int] | None:
+    addresses = first_fit(to_arrays(model), np.array(order), quota)
     return None if addresses is None else addresses.tolist()
 
 
-def skyline_placements(model: Model, budget: Budget) -> Iterator[list[int] | None]:
+def skyline_placements(model: Model, quota: Quota) -> Iterator[list[int] | None]:
     arrays = to_arrays(model)
     skyline = Skyline(arrays, outline(arrays))
     free = np.array([buffer.pin is None for buffer in model.problem.buffers])
     plain = free.all() and not any(buffer.gaps for buffer in model.problem.buffers)
     for scores in skyline.rankings():
-        addresses = skyline.pack(scores, budget)
+        addresses = skyline.pack(scores, quota)
         # First fit in the same order from the bottom up sees the pins and gaps that the skyline does not.
         yield (
             addresses.tolist()
             if plain
-            else fit_in_order(model, np.lexsort((addresses, free)).tolist(), budget)
+            else fit_in_order(model, np.lexsort((addresses, free)).tolist(), quota)
         )
 
 
-def solve_by_core(model: Model, capacity: int, solve: Callable[[Model], Verdict], budget: Budget) -> Verdict:
+def solve_by_core(model: Model, capacity: int, solve: Callable[[Model], Verdict], quota: Quota) -> Verdict:
     """Search only among the buffers that are large for the room left beside them, and first-fit the rest.
 
     Those that then do not fit join the core. If the core cannot be placed, neither can the whole.
@@ -48,7 +48,7 @@ def solve_by_core(model: Model, capacity: int, solve: Callable[[Model], Verdict]
     largest = np.maximum.reduceat(arrays.zones["size"], arrays.buffers["zone_start"])
     in_core = pinned.copy()
     risky = _FIRST_CORE
-    while not budget.exhausted():
+    while not quota.exhausted():
         in_core[by_risk[:risky]] = True
         core = np.flatnonzero(in_core).tolist()
         verdict = solve(Model(problem.subset(core)))
@@ -57,7 +57,7 @@ def solve_by_core(model: Model, capacity: int, solve: Callable[[Model], Verdict]
         fixed = np.full(len(model), UNPLACED)
         fixed[core] = verdict
         order = np.concatenate([fixed.argsort(kind="stable")[-len(core) :], by_size[~in_core[by_size]]])
-        if (addresses := first_fit(arrays, order, budget, fixed)) is None:
+        if (addresses := first_fit(arrays, order, quota, fixed)) is None:
             break
         if problem.height(placement := addresses.tolist()) <= capacity:
             return list(placement)

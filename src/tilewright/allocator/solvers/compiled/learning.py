@@ -19,7 +19,7 @@ from tilewright.allocator.solvers.compiled.floors import (
     top_of,
     undo_rise,
 )
-from tilewright.allocator.solvers.compiled.kernels import jit_inner
+from tilewright.native.jit import jit_inner
 
 
 @jit_inner

@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.allocator.solvers.compiled.arrays import Integers, Record, Records
 from tilewright.allocator.solvers.compiled.floors import NIL, NOWHERE, UNRELATED, State, floor_reaching
-from tilewright.allocator.solvers.compiled.kernels import jit_inner
+from tilewright.native.jit import jit_inner
 
 
 @jit_inner

@@ -5,7 +5,6 @@ from math import gcd
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.allocator.solvers.budget import MILLISECOND, Budget
 from tilewright.allocator.solvers.compiled import floors
 from tilewright.allocator.solvers.compiled.arrays import (
     Arrays,
@@ -16,10 +15,11 @@ from tilewright.allocator.solvers.compiled.arrays import (
     ranking,
     to_arrays,
 )
-from tilewright.allocator.solvers.compiled.branching import IMPOSSIBLE, PLACED, UNDECIDED, advance
+from tilewright.allocator.solvers.compiled.branching import IMPOSSIBLE, PLACED, UNDECIDED, search
 from tilewright.allocator.solvers.compiled.floors import NIL, State
 from tilewright.allocator.solvers.compiled.kernels import call
 from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.quota import MILLISECOND, Quota
 from tilewright.allocator.solvers.verdict import Impossible, Verdict
 
 _SLICE = 50 * MILLISECOND
@@ -37,11 +37,11 @@ class Search:
         self.exact = not (arrays.pieces["head"].any() or arrays.pieces["tail"].any())
         self.finished = not _is_regular(model)
 
-    def run(self, budget: Budget) -> Verdict:
+    def run(self, quota: Quota) -> Verdict:
         counters, items = self._state.counters, self._state.items
-        while not self.finished and not budget.exhausted():
-            outcome = call(advance, budget.clock, self._state, int(min(budget.left, _SLICE)) + 1)
-            budget.spend(int(counters["work"][0]))
+        while not self.finished and not quota.exhausted():
+            outcome = call(search, quota.clock, self._state, int(min(quota.left, _SLICE)) + 1)
+            quota.spend(int(counters["work"][0]))
             self.finished = outcome != UNDECIDED
             if outcome == PLACED:
                 return [int(floor) for floor in items["floor"]]
@@ -90,6 +90,7 @@ def _initial_state(model: Model, arrays: Arrays) -> State:
         headroom=np.zeros(arrays.section_count + 1, np.int64),
         skyline=np.zeros(arrays.section_count + 1, np.int64),
         links=links,
+        open_before=np.empty_like(links),
     )
 
 

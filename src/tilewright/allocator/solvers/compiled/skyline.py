@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.allocator.solvers.budget import Budget
 from tilewright.allocator.solvers.compiled.arrays import Arrays, Integers, Outline, Records, ranking, record
-from tilewright.allocator.solvers.compiled.kernels import call, jit_inner
-from tilewright.native.jit import jit
+from tilewright.allocator.solvers.compiled.kernels import call
+from tilewright.allocator.solvers.quota import Quota
+from tilewright.native.jit import Compiled, jit_inner
 
 _NONE = (1 << 63) - 1
 # The boxes still to place, as the leaves of a tree. Inner nodes hold the extremes below them.
@@ -46,7 +46,7 @@ class Skyline:
         yield ranking(-first, end, size)
         yield ranking(end, -first, size)
 
-    def pack(self, scores: NDArray[np.float64], budget: Budget) -> Integers:
+    def pack(self, scores: NDArray[np.float64], quota: Quota) -> Integers:
         """Addresses for all the boxes. Of those that fit on a ledge, the highest score goes first."""
         leaves, boxes = self._leaves, self._boxes
         width = 1 << len(leaves).bit_length()
@@ -59,26 +59,26 @@ class Skyline:
         ledges = np.zeros(self._section_count + 1, _LEDGE)
         lowest = np.full(2 << self._section_count.bit_length(), _NONE)
         addresses = np.zeros(len(scores), np.int64)
-        call(_pack, budget.clock, tree, leaves, boxes.size, self._alignments, ledges, lowest, addresses)
-        budget.spend(_WORK_PER_BOX * len(scores))
+        arguments = (tree, leaves, boxes.size, self._alignments, ledges, lowest, np.empty(64, np.int64))
+        quota.spend(call(_pack_skyline, quota.clock, *arguments, addresses))
         return addresses
 
 
-@jit
-def _pack(
+@Compiled
+def _pack_skyline(
     tree: Records,
     leaves: Integers,
     sizes: Integers,
     alignments: Integers,
     ledges: Records,
     lowest: Integers,
+    stack: Integers,
     addresses: Integers,
-) -> None:
-    """`lowest` is a tournament tree over the heights of the ledges."""
+) -> int:
+    """`lowest` is a tournament tree over the heights of the ledges. Gives the work."""
     width, last = len(tree) // 2, len(ledges) - 1
     for node in range(width - 1, 0, -1):
         _gather(tree, node)
-    stack = np.empty(64, np.int64)
     ledges[last].height = _NONE
     _set_ledge(ledges, lowest, 0, last, 0)
     while tree[1].best_rank != _NONE:
@@ -99,6 +99,7 @@ def _pack(
         while node > 1:
             node //= 2
             _gather(tree, node)
+    return _WORK_PER_BOX * len(addresses)
 
 
 @jit_inner

@@ -39,16 +39,16 @@ class Clock:
         self._deadline = time.monotonic() + left
 
 
-class Budget:
+class Quota:
     """An amount of work. What a part of it spends is also taken from the whole."""
 
-    def __init__(self, clock: Clock, work: float = math.inf, whole: "Budget | None" = None) -> None:
+    def __init__(self, clock: Clock, work: float = math.inf, whole: "Quota | None" = None) -> None:
         self.clock = clock
         self.left = work
         self._whole = whole
 
-    def part(self, work: float) -> "Budget":
-        return Budget(self.clock, min(work, self.left), self)
+    def part(self, work: float) -> "Quota":
+        return Quota(self.clock, min(work, self.left), self)
 
     def spend(self, work: float) -> None:
         self.left -= work
