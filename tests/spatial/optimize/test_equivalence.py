@@ -94,7 +94,7 @@ def test_induction_tells_a_word_read_in_the_last_iteration_alone():
 
 @pytest.mark.parametrize("generate", [tangled_program, nested_program])
 def test_induction_never_proves_a_mutant_that_behaves_differently(generate, monkeypatch):
-    monkeypatch.setattr(proof, "MOST_EXPANDED", 0)
+    monkeypatch.setattr(proof, "_FEWEST_FOR_INDUCTION", 0)
     monkeypatch.setattr(rounds, "_FEWEST_INSTRUCTIONS", 1)
 
     def steps(body):
@@ -112,7 +112,7 @@ def test_induction_never_proves_a_mutant_that_behaves_differently(generate, monk
         first = load_program(original)
         try:
             prove(first, load_program(mutant))
-        except UnprovedError:
+        except VerificationError:
             outcomes.add("refused")
         else:
             outcomes.add("proved")

@@ -15,6 +15,8 @@ from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign
 
 Draft = tuple[Node, ...]
+# The index of a node in each body on the way down to it.
+Path = tuple[int, ...]
 Strides = tuple[tuple[str, int], ...]
 
 _SHORTEST_TABLE = 32
@@ -176,6 +178,14 @@ def substitute(body: Draft, variable: str, constant: int, terms: Mapping[str, in
         return make_operand(operand.region, operand.offset + stride * constant, strides)
 
     return rewrite(body, change)
+
+
+def splice(body: Draft, path: Path, nodes: Draft) -> Draft:
+    """Put `nodes` in the place of one node."""
+    index, node = path[0], body[path[0]]
+    if path[1:] and isinstance(node, Loop):
+        nodes = (replace(node, body=splice(node.body, path[1:], nodes)),)
+    return (*body[:index], *nodes, *body[index + 1 :])
 
 
 def origin(array: str) -> str:

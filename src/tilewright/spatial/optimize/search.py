@@ -1,16 +1,17 @@
 """The passes in their order, each priced exactly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.cost.pricing import price_program
 from tilewright.spatial.optimize.clearing import clear_late_words
-from tilewright.spatial.optimize.draft import Draft, draft_of, unroll_tables
+from tilewright.spatial.optimize.draft import Draft, draft_of, splice, unroll_tables
 from tilewright.spatial.optimize.layout import Layout, share, stack
 from tilewright.spatial.optimize.ordering import find_order
 from tilewright.spatial.optimize.passes.copies import forward_copies
 from tilewright.spatial.optimize.passes.dead_stores import drop_dead_stores
+from tilewright.spatial.optimize.passes.distribute import distribute_nests
 from tilewright.spatial.optimize.passes.lifetimes import separate_lifetimes
 from tilewright.spatial.optimize.passes.peel import peel_first_steps
 from tilewright.spatial.optimize.passes.split import split_arrays
@@ -18,7 +19,7 @@ from tilewright.spatial.optimize.passes.stage import stage_reused_data
 from tilewright.spatial.program.model import Program, make_program
 from tilewright.spatial.program.nodes import Region
 
-PASSES = ("order", "split", "dead_stores", "share", "copies", "stage", "peel")
+PASSES = ("order", "split", "dead_stores", "share", "copies", "stage", "distribute", "peel")
 # The search for an order pays only where a few large regions straddle tiles.
 _MOST_REGIONS_ORDERED = 500
 
@@ -49,14 +50,23 @@ def find_cheapest(original: Program, *, within_limit: bool, pin_rounds: bool) ->
     # A lifetime may use only a part of its array, or have no reader.
     layout = share(drop_dead_stores(split_arrays(separate_lifetimes(body)[0])))
     energy = record.offer("share", layout)
-    rewrites: dict[str, Callable[[Layout], Layout]] = {
-        "copies": lambda old: _lay_out(forward_copies(old.body), old),
-        "stage": lambda old: stage_reused_data(old, pin_rounds),
-        "peel": lambda old: _lay_out(peel_first_steps(old.body), old),
-    }
-    for name, change in rewrites.items():
-        if (changed := change(layout)) is not layout and (lower := record.offer(name, changed)) < energy:
-            layout, energy = changed, lower
+
+    def adopt(name: str, changed: Layout) -> bool:
+        nonlocal layout, energy
+        if changed is layout or (lower := record.offer(name, changed)) >= energy:
+            return False
+        layout, energy = changed, lower
+        return True
+
+    adopt("copies", _lay_out(forward_copies(layout.body), layout))
+    body = layout.body
+    adopt("stage", stage_reused_data(layout, pin_rounds))
+    # Only staging shows whether a nest gains by being distributed, so each is staged anew.
+    for path, nests in distribute_nests(body, pin_rounds):
+        distributed = splice(body, path, nests)
+        if adopt("distribute", stage_reused_data(share(distributed), pin_rounds)):
+            body = distributed
+    adopt("peel", _lay_out(peel_first_steps(layout.body), layout))
     record.reorder()
     return record.program(), [Saving(name, record.savings[name]) for name in PASSES]
 

@@ -21,9 +21,9 @@ from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 
-MOST_EXPANDED = 1 << 24
+MOST_EXPANDED = 48_000_000
+_FEWEST_FOR_INDUCTION = 1 << 22
 _MOST_WORDS = 1 << 26
-_MOST_OPERATIONS = 48_000_000
 _MOST_STEPS = 1 << 30
 _STEPS_PER_NODE = 200
 
@@ -50,16 +50,21 @@ def prove(original: Program, optimized: Program) -> str:
 
     Expansion is exact, and the passes keep every term. So there, terms that differ are a fault.
     """
-    prover = _Prover(original, optimized)
     sides = _Side(original.body, {}), _Side(optimized.body, {})
-    if original.instruction_count <= MOST_EXPANDED:
+    if original.instruction_count > _FEWEST_FOR_INDUCTION:
+        prover = _Prover(original, optimized)
         try:
-            prover.expand(*sides)
-        except _MismatchError:
-            raise fault(original, "computes a word that it sends in another way") from None
-    else:
-        prover.follow(*sides)
-    return "induction" if prover.rounds else "expansion"
+            prover.follow(*sides)
+        except UnprovedError:
+            if original.instruction_count > MOST_EXPANDED:
+                raise
+        else:
+            return "induction" if prover.rounds else "expansion"
+    try:
+        _Prover(original, optimized).expand(*sides)
+    except _MismatchError:
+        raise fault(original, "computes a word that it sends in another way") from None
+    return "expansion"
 
 
 class _Prover:
@@ -128,10 +133,8 @@ class _Prover:
             Stretch(side.body, positions, len(self._memory), side.rounds, self._name)
             for side, positions in zip((first, second), self._positions, strict=True)
         ]
-        if max(stretches[0].operations, work.output_words) > _MOST_OPERATIONS:
-            raise UnprovedError(
-                f"more than {_MOST_OPERATIONS:,} operations follow each other without a round"
-            )
+        if max(stretches[0].operations, work.output_words) > MOST_EXPANDED:
+            raise UnprovedError(f"more than {MOST_EXPANDED:,} operations follow each other without a round")
         table = np.zeros(stretches[0].operations * 4 // 3 + 1, np.int64)
         first_input, first_term = self._fresh(work.input_words), self._fresh(len(table))
         sent = np.zeros((2, work.output_words), np.int32)
@@ -139,7 +142,7 @@ class _Prover:
             memory = np.concatenate([self._memory, *(self._look(each, stretch) for each in stretch.windows)])
             counters = np.zeros(MAX_LOOP_DEPTH + 1, np.int64)
             code = (stretch.code, stretch.places, stretch.moves, counters)
-            terms.run(*code, memory, sent[index], first_input, table, first_term, index == 0)
+            terms.execute_on_terms(*code, memory, sent[index], first_input, table, first_term, index == 0)
             self._memory = memory[: len(self._memory)]
         if not np.array_equal(*sent):
             raise _MismatchError("the induction did not find both programs' words equal")

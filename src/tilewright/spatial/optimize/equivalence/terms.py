@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.native.jit import jit
+from tilewright.native.jit import Compiled, jit_inner
 
 # The first column of a row. Operations from `FIRST_OPERATION` on take two sources.
 END, LITERAL, RECEIVE, SEND, COPY, SELECT, FIRST_OPERATION = range(7)
@@ -23,8 +23,8 @@ TERM_BITS = 29
 Array = NDArray[Any]
 
 
-@jit
-def _number(table: Array, first_term: int, may_add: bool, operation: int, left: int, right: int) -> int:
+@jit_inner
+def _number(table: Array, first_term: int, may_add: int, operation: int, left: int, right: int) -> int:
     """A term's number is its slot in an open-addressed table, in which 0 marks a free slot."""
     key = (operation << TERM_BITS | np.int64(left)) << TERM_BITS | np.int64(right)
     mixed = np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
@@ -39,8 +39,8 @@ def _number(table: Array, first_term: int, may_add: bool, operation: int, left: 
     return int(first_term + slot)
 
 
-@jit
-def run(
+@Compiled
+def execute_on_terms(
     code: Array,
     places: Array,
     moves: Array,
@@ -50,8 +50,8 @@ def run(
     first_input: int,
     table: Array,
     first_term: int,
-    may_add: bool,
-) -> None:
+    may_add: int,
+) -> int:
     """Rows are (END, depth, count, first row) or (kind, destination, three sources or the literal's term)."""
     row = received = sends = 0
     while row < len(code):
@@ -81,9 +81,10 @@ def run(
         else:
             memory[_position(places, moves, counters, code[row, 1])] = value
         row += 1
+    return sends
 
 
-@jit
+@jit_inner
 def _position(places: Array, moves: Array, counters: Array, place: int) -> int:
     position: int = places[place, 0]
     for move in range(places[place, 1], places[place, 2]):

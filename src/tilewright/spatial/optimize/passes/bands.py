@@ -120,6 +120,12 @@ def loops_of_band(loop: Loop) -> list[Loop]:
     return loops
 
 
+def count_rounds(loops: Sequence[Loop]) -> int:
+    """How many of a band's loops, from the outside, write the same words in every iteration."""
+    moving = {name for use in uses(loops[-1].body) if use.writes for name, _ in use.operand.coefficients}
+    return next((index for index, loop in enumerate(loops) if loop.variable in moving), len(loops))
+
+
 def _even_sizes(count: int) -> list[int]:
     """Sizes that leave the last tile nearly as full as the others."""
     tiles = {-(-count // size) for size in _TILE_SIZES if size < count}

@@ -5,15 +5,14 @@ climbs from the nesting as written, one loop at a time. It counts its estimates,
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from math import prod
 from typing import NamedTuple
 
-from tilewright.spatial.optimize.draft import Draft, Names, uses
+from tilewright.spatial.optimize.draft import Draft, Names, Path, splice
 from tilewright.spatial.optimize.heat import Buffer, Heat
 from tilewright.spatial.optimize.layout import Layout, share
-from tilewright.spatial.optimize.passes.bands import Band, Nesting, loops_of_band
+from tilewright.spatial.optimize.passes.bands import Band, Nesting, count_rounds, loops_of_band
 from tilewright.spatial.optimize.passes.staging import Stream, box_of, find_streams, rebuild
 from tilewright.spatial.program.nodes import Loop, Node, measure
 
@@ -41,7 +40,7 @@ def stage_reused_data(layout: Layout, pin_rounds: bool) -> Layout:
     return layout
 
 
-def _stage_bands(layout: Layout, bands: dict[tuple[int, ...], Band]) -> Layout:
+def _stage_bands(layout: Layout, bands: dict[Path, Band]) -> Layout:
     """Each band's best choice depends on the cells that the others take, so they choose in turns."""
     heat = Heat(layout)
     choices = {path: _Choice(band.as_written, {}, ()) for path, band in bands.items()}
@@ -53,29 +52,22 @@ def _stage_bands(layout: Layout, bands: dict[tuple[int, ...], Band]) -> Layout:
     # From the end, so that new nodes do not shift the paths still to come.
     for path in sorted(bands, reverse=True):
         if choices[path].depths:
-            body = _put(body, path, rebuild(bands[path], *choices[path][:2], names))
+            body = splice(body, path, rebuild(bands[path], *choices[path][:2], names))
     return layout if body is layout.body else share(body)
 
 
-def _put(body: Draft, path: tuple[int, ...], nodes: Draft) -> Draft:
-    index, node = path[0], body[path[0]]
-    if path[1:] and isinstance(node, Loop):
-        nodes = (replace(node, body=_put(node.body, path[1:], nodes)),)
-    return (*body[:index], *nodes, *body[index + 1 :])
-
-
-def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[tuple[int, ...], Band]:
+def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[Path, Band]:
     """By path, busiest first. A band with no loop in its body has height 1."""
     least = _LEAST_SHARE * measure(body).instructions
     found = []
 
-    def visit(nodes: Sequence[Node], path: tuple[int, ...], executions: int, pinning: bool) -> int:
+    def visit(nodes: Sequence[Node], path: Path, executions: int, pinning: bool) -> int:
         tallest = 0
         for index, node in enumerate(nodes):
             if isinstance(node, Loop) and executions * node.instructions >= least:
                 loops = loops_of_band(node)
                 counts = {loop.variable: loop.count for loop in loops}
-                pinned = _count_rounds(loops) if pinning else 0
+                pinned = count_rounds(loops) if pinning else 0
                 inner = (*path, index, *[0] * (len(loops) - 1))
                 times = executions * prod(counts.values())
                 own = 1 + visit(loops[-1].body, inner, times, pinned == len(loops))
@@ -87,11 +79,6 @@ def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[tuple[int, .
 
     visit(body, (), 1, pin_rounds)
     return {path: band for _, path, band in sorted(found)[:_MOST_BANDS]}
-
-
-def _count_rounds(loops: Sequence[Loop]) -> int:
-    moving = {name for use in uses(loops[-1].body) if use.writes for name, _ in use.operand.coefficients}
-    return next((index for index, loop in enumerate(loops) if loop.variable in moving), len(loops))
 
 
 class _Search:
