@@ -1,64 +1,25 @@
+import bz2
 import gzip
 import io
-import json
+import lzma
 import pickle
 import random
+import tarfile
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 import zstandard
+from support.matrix_files import VALUES, market, npy, npz, safetensors, table
 
+from tilewright.arithmetic.admission import SystemAdmission
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.matrix import gather, open_matrix
+from tilewright.formats.matrices.matrix import open_matrix, peek_shape
 from tilewright.formats.matrices.source import MatrixSource
 from tilewright.formats.units import MIB
-
-VALUES = np.array([[5, -7, 100], [0, 12, -128], [3, 1, 127], [9, 8, 4]])
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="matrix", memory=16 * MIB, **options):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with open_matrix(MatrixSource(str(path), **options), tmp_path, memory) as matrix:
-            read.matrix = matrix
-            return gather(matrix.shape, matrix.pieces).tolist()
-
-    return read
-
-
-def npy(array, save=np.save):
-    save(file := io.BytesIO(), array)
-    return file.getvalue()
-
-
-def npz(**arrays):
-    np.savez_compressed(file := io.BytesIO(), **arrays)
-    return file.getvalue()
-
-
-def safetensors(**arrays):
-    header, data = {"__metadata__": {"by": "test"}}, b""
-    for name, (kind, array) in arrays.items():
-        offsets = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": kind, "shape": list(array.shape), "data_offsets": offsets}
-        data += array.tobytes()
-    text = json.dumps(header).encode()
-    return len(text).to_bytes(8, "little") + text + data
-
-
-def table(rows=VALUES, delimiter=",", cell=str):
-    return "".join(delimiter.join(map(cell, row)) + "\n" for row in np.asarray(rows).tolist())
-
-
-def indexed():
-    return "".join(f"{number},{line}\n" for number, line in enumerate(table().splitlines()))
-
-
-def market(kind, body):
-    return f"%%MatrixMarket matrix {kind}\n% a comment\n{body}"
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -73,7 +34,7 @@ def test_npy_of_any_type_and_order(read, dtype, order):
 
 def test_uint32_is_taken_modulo_and_says_so(read):
     assert read(npy(np.array([[2**32 - 1, 2**31]], ">u4"))) == [[-1, -(2**31)]]
-    assert read.matrix.modulo
+    assert read.admission.reduced
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -123,141 +84,150 @@ def test_npz(read):
     assert read(npz(only=VALUES)) == read(npz(a=VALUES.T, b=VALUES), array="b") == VALUES.tolist()
 
 
-@pytest.mark.parametrize(
-    ("kind", "body", "expected"),
-    [
-        ("coordinate integer general", "2 3 3\n2 3 5\n1 1 -2\n2 3 1\n", [[-2, 0, 0], [0, 0, 6]]),
-        ("coordinate real symmetric", "2 2 2\n1 1 1.0\n2 1 3e0\n", [[1, 3], [3, 0]]),
-        ("coordinate pattern general", "2 2 1\n\n1 2\n", [[0, 1], [0, 0]]),
-        ("coordinate integer general", "1 2 0\n", [[0, 0]]),
-        ("array integer symmetric", "2 2\n1\n2\n3\n", [[1, 2], [2, 3]]),
-        ("array integer skew-symmetric", "3 3\n1\n2\n3\n", [[0, -1, -2], [1, 0, -3], [2, 3, 0]]),
-    ],
-)
-def test_matrix_market(read, kind, body, expected):
-    assert read(market(kind, body)) == read(market(kind, body), memory=64) == expected
-
-
-def test_transposing_in_any_budget(read):
+def test_any_shape_order_and_budget(read):
     generator = np.random.default_rng(1)
-    for _ in range(150):
-        array = generator.integers(-99, 99, generator.integers(1, 30, 2))
-        assert (
-            read(npy(array), transpose=True, memory=32 * int(generator.integers(1, 200))) == array.T.tolist()
-        )
+    for _ in range(200):
+        rank = int(generator.integers(1, 5))
+        array = generator.integers(-99, 99, generator.integers(1, 30 if rank < 3 else 7, rank), "i2")
+        content = npy(np.asarray(array, order=generator.choice(["C", "F"])))
+        memory = 32 * int(generator.integers(1, 200))
+        assert read(content, memory=memory) == array.tolist()
+        assert read(content, memory=memory, transpose=True) == (array.mT if rank > 1 else array).tolist()
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (700, 900), (900, 700), (2, 300_000)])
-def test_fills(shape):
-    sequence = (np.arange(shape[0] * shape[1]) % 251 - 125).reshape(shape)
-    for fill, expected in (("sequence", sequence), ("identity", np.eye(*shape))):
-        with open_matrix(MatrixSource(fill=fill, shape=shape), None, MIB) as matrix:
-            assert np.array_equal(gather(matrix.shape, matrix.pieces), expected)
+@pytest.mark.parametrize("transpose", [False, True])
+def test_a_place_in_a_stack_is_that_in_the_file(read, transpose):
+    array = np.zeros((2, 3, 4, 5), order="F")
+    array[1, 0, 3, 2] = 0.5
+    with pytest.raises(TilewrightError, match="matrix 1, 0, row 3, column 2"):
+        read(npy(array), transpose=transpose)
 
 
-SAVED_BY_PEOPLE = {
-    "bom": "\ufeff" + table(),
-    "utf-16": table(delimiter="\t").encode("utf-16"),
-    "utf-16-no-bom": table().encode("utf-16-le"),
-    "crlf": table().replace("\n", "\r\n"),
-    "cr": table().replace("\n", "\r"),
-    "no-final-newline": table().rstrip(),
-    "semicolons": table(delimiter=";"),
-    "decimal-commas": table(delimiter=";", cell="{},00".format),
-    "declared-delimiter": "sep=;\n" + table(delimiter=";"),
-    "spaces": table(delimiter="  ", cell="{:>6}".format),
-    "padded": table(delimiter=", "),
-    "quotes": table(cell='"{}"'.format),
-    "blank-lines": "\n\n" + table().replace("\n", "\n\n"),
-    "trailing-delimiters": table().replace("\n", ",,\n"),
-    "savetxt": npy(VALUES, np.savetxt),
-    "minus-signs": table().replace("-", "−"),
-}
-WITH_HEADINGS = {
-    "header": "a,b,c\n" + table(),
-    "windows-1252-header": ("größe;b;c\n" + table(delimiter=";")).encode("cp1252"),
-    "title": "Weights of layer 3\n\n" + table(),
-    "padded-title-and-header": "Weights,,\nA,B,C\n" + table(),
-    "title-in-spaces": "Weights for layer 3 of 12\n" + table(delimiter=" "),
-    "comments": "# made by savetxt\n" + table() + "# the end\n",
-    "padded-with-empty-rows": ",,\n" + table() + ",,\n,,\n",
-    "pandas": ",0,1,2\n" + indexed(),
-    "pandas-named": ",a,b,c\n" + indexed(),
-    "pandas-twice": "Unnamed: 0,a,b,c\n" + indexed(),
-}
-
-
-@pytest.mark.parametrize("variant", SAVED_BY_PEOPLE)
-def test_text_as_people_save_it(read, variant):
-    assert read(SAVED_BY_PEOPLE[variant]) == VALUES.tolist()
-    assert not read.matrix.notes
-
-
-@pytest.mark.parametrize("variant", WITH_HEADINGS)
-def test_whatever_is_skipped_is_noted(read, variant):
-    assert read(WITH_HEADINGS[variant]) == VALUES.tolist()
-    assert "skipped" in read.matrix.notes[0]
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (500, 600), (600, 500), (2, 270_000), (3, 4, 2), (5,)])
+def test_fills(read, shape):
+    sequence = (np.arange(np.prod(shape)) % 251 - 125).reshape(shape)
+    identity = np.broadcast_to(np.eye(*shape[-2:]) if shape[1:] else np.eye(*shape)[0], shape)
+    assert read(None, fill="sequence", shape=shape) == sequence.tolist()
+    assert read(None, fill="identity", shape=shape) == identity.tolist()
 
 
 @pytest.mark.parametrize(
-    ("content", "setting", "value", "expected"),
+    ("content", "options", "shape"),
     [
-        ("0,1,2\n7,8,9\n", "header", True, [[7, 8, 9]]),
-        ("0,1,2\n7,8,9\n", "header", False, [[0, 1, 2], [7, 8, 9]]),
-        ("Title\n0,1,2\n7,8,9\n", "header", True, [[7, 8, 9]]),
-        ("x,2024,2025\n7,8,9\n", "header", True, [[7, 8, 9]]),
-        ("Layer 3 weights\n7 8 9\n", "skip_rows", 1, [[7, 8, 9]]),
-        ("id,a,b\n1,8,9\n", "index", True, [[8, 9]]),
-        ("id,a,b\n1,8,9\n", "index", False, [[1, 8, 9]]),
-        ("name,a,b\nfirst,8,9\n", "index", True, [[8, 9]]),
-        ("first,8,9\nsecond,6,7\n", "index", True, [[8, 9], [6, 7]]),
-        ('"1,000",2\n', "decimal", ".", [[1000, 2]]),
-        ("1.000;2\n", "decimal", ",", [[1000, 2]]),
-        ("1.000;2\n", "decimal", ".", [[1, 2]]),
+        (npy(np.ones((2, 3, 4)))[:130], {"transpose": True}, (2, 4, 3)),
+        (gzip.compress(npy(np.ones(5))), {}, (5,)),
+        (npz(a=VALUES.T, b=VALUES), {"array": "b"}, (4, 3)),
+        (safetensors(w=("I64", VALUES)), {}, (4, 3)),
+        (market("coordinate integer general", "7 9 1\nnot read"), {"transpose": True}, (9, 7)),
+        (b"\0\1", {"dtype": "int8", "shape": [1, 2]}, (1, 2)),
+        (table(), {}, None),
+        (npy(VALUES)[:40], {}, None),
+        (npz(a=VALUES.T, b=VALUES), {}, None),
     ],
+    ids=range(9),
 )
-def test_ambiguous_text_names_the_setting_that_settles_it(read, content, setting, value, expected):
-    with pytest.raises(TilewrightError, match=f"matrix, line .*`{setting}"):
-        read(content)
-    assert read(content, **{setting: value}) == expected
+def test_a_shape_is_peeked_from_the_header_alone(read, content, options, shape):
+    assert peek_shape(MatrixSource(read.save(content), **options)) == shape
 
 
-def test_counting_matrices_are_data(read):
-    assert read("0,1,2\n3,4,5\n") == [[0, 1, 2], [3, 4, 5]]
-    assert read("0,1\n1,0\n") == [[0, 1], [1, 0]]
-    assert "read as data" in read.matrix.notes[0]
+def test_a_missing_file_has_no_shape_and_a_fill_has_its_own(tmp_path):
+    assert peek_shape(MatrixSource(str(tmp_path / "missing"))) is None
+    assert peek_shape(MatrixSource(fill="identity", shape=[2, 3], transpose=True)) == (3, 2)
 
 
-@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
-@pytest.mark.parametrize("cell", [str, '"{}"'.format, "{:.18e}".format])
-def test_rows_longer_than_a_fragment(read, delimiter, cell):
-    array = np.random.default_rng(2).integers(-(2**31), 2**31, (2, 9000))
-    header = delimiter.join(f"c{column}" for column in range(9000)) + "\n"
-    assert (
-        read(header + table(array, delimiter, cell)) == read(table(array, delimiter, cell)) == array.tolist()
-    )
+def test_zstd_in_several_frames_with_skippable_ones(read):
+    skippable = b"\x50\x2a\x4d\x18\x04\0\0\0size"
+    compress = zstandard.ZstdCompressor(write_checksum=True).compress
+    content = npy(VALUES)
+    assert read(skippable + compress(content[:3]) + skippable + compress(content[3:])) == VALUES.tolist()
+
+
+@pytest.mark.parametrize(("window_log", "window"), [(27, "128 MiB"), (30, "1 GiB")])
+def test_a_zstd_window_counts_against_the_budget_as_it_fills(read, window_log, window):
+    def compress(array):
+        parameters = zstandard.ZstdCompressionParameters(window_log=window_log, strategy=1)
+        stream = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+        return stream.compress(npy(array)) + stream.flush()
+
+    assert read(compress(VALUES)) == VALUES.tolist()
+    large = MatrixSource(read.save(compress(np.ones((3000, 3000), "i1"))))
+    with open_matrix(large, None, 32 * MIB, SystemAdmission()) as stream:
+        assert sum(piece.sum() for piece in stream.pieces) == 3000**2
+    with (
+        pytest.raises(TilewrightError, match=f"a window of {window}.*Raise `memory`"),
+        open_matrix(large, None, 16 * MIB, SystemAdmission()) as stream,
+    ):
+        sum(map(len, stream.pieces))
+
+
+def tar(content):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        member = tarfile.TarInfo("m/m.mtx")
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    return file.getvalue()
+
+
+def written(write, *arguments):
+    write(file := io.BytesIO(), *arguments)
+    return file.getvalue()
+
+
+def zipped(file, member):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(member, "1,2\n")
+
+
+def test_other_kinds_of_file_are_named(read, tmp_path):
+    scipy.io.hb_write(tmp_path / "m.hb", scipy.sparse.csc_array(VALUES))
+    for content, kind in [
+        (gzip.compress(tar(market("array integer general", "1 1\n1\n").encode())), "a tar archive"),
+        (tmp_path / "m.hb", "a Harwell-Boeing"),
+        (tmp_path, "a folder"),
+        (bz2.compress(b"1,2\n"), "compressed with bzip2"),
+        (lzma.compress(b"1,2\n", preset=0), "compressed with xz"),
+        (gzip.compress(gzip.compress(b"1,2\n")), "compressed twice"),
+        (written(scipy.io.savemat, {"a": VALUES}), "a MATLAB file"),
+        (written(zipped, "[Content_Types].xml"), "a spreadsheet"),
+        (written(zipped, "model/data.pkl"), "a PyTorch pickle"),
+        (written(zipped, "m.csv"), "a zip archive"),
+        ("P1\n2 2\n1 0\n0 1\n", "a Netpbm image"),
+        ("# Created by Octave\n# name: a\n# type: sparse matrix\n# nnz: 1\n1 1 5\n", "an Octave file"),
+        ("v2.0 raw\n10 20\n", "a Logisim"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12\n", "a Git LFS pointer"),
+    ]:
+        with pytest.raises(TilewrightError, match=f": is {kind}"):
+            read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (
+            npy(np.ones((2, 4), "i1")),
+            {"dtype": "int8", "shape": [8, 17]},
+            "is a .npy file.*`dtype` and `shape`",
+        ),
+        (market("array integer general", "1 1\n1\n"), {"format": "csv"}, "is a Matrix Market file"),
+        (npy(VALUES), {"array": "a"}, "Remove `array`"),
+        (table(), {"shape": [3, 4]}, "has 4×3 values, but `shape` is 3×4"),
+        (b"\0\1", {"dtype": "int8"}, "Set `shape`"),
+        (b"\0\1", {"format": "raw"}, "Set `dtype`"),
+        (b"\0\1\2", {"dtype": "int24", "shape": [1, 1]}, "cannot hold values of type int24"),
+    ],
+    ids=range(7),
+)
+def test_options_that_do_not_suit_the_file(read, content, options, message):
+    with pytest.raises(TilewrightError, match=message):
+        read(content, **options)
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1,2\n3,2147483648\n", "line 2, row 1, column 1 .* not a whole number"),
-        ("1,2\n3,1.00000000000000000001\n", "row 1, column 1 .* not a whole number"),
-        ("1,2\n3,1e-999999999\n", "not a whole number"),
-        ("1,2\n3,1e99999999999999999999\n", "over 4,000 digits"),
-        ("1,2\n3,1_0\n", "not a whole number"),
-        ("1,2,3\n4,,6\n", "row 1, column 1 .* empty"),
-        ("1,2,3\n4,5\n", "line 2: has 2 values, but line 1 has 3"),
-        ("nan,nan\n1,2\n", "row 0, column 0"),
-        ("#N/A,2\n1,2\n", "row 0, column 0"),
-        ("1,2,x\n4,5,6\n", "could be a header or data"),
-        ("1,2\nTotal,3\n", "line 2"),
-        ("a,b,c\n1,2,\n3,4,\n", "the column 'c' has no value"),
-        ("", "holds no numbers"),
-        ("a,b\n", "no row of numbers"),
         (pickle.dumps(VALUES), "pickles are never loaded"),
         (npy(np.array([[None]])), "never loaded"),
-        (npy(np.ones(3, int)), "two dimensions"),
+        (npy(np.array(3)), "a single number"),
         (npy(np.ones((0, 3), int)), "at least one row"),
         (npy(np.ones((2, 2), complex)), "complex128"),
         (npy(VALUES)[:-1], "too short"),
@@ -278,13 +248,6 @@ def test_refusals(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("start", ["", "1,2\n" * 30, market("array integer general", "1 1\n")], ids=len)
-def test_endless_empty_lines_are_refused(read, monkeypatch, start):
-    monkeypatch.setattr("tilewright.formats.matrices.source.MAX_EMPTY_LINES", 100)
-    with pytest.raises(TilewrightError, match="lines with no values"):
-        read(start + "\n" * 200)
-
-
 def test_any_bytes_give_a_matrix_or_our_own_error(read):
     generator = random.Random(3)
     samples = [
@@ -294,39 +257,40 @@ def test_any_bytes_give_a_matrix_or_our_own_error(read):
         gzip.compress(table().encode()),
         zstandard.compress(npy(VALUES)),
         market("coordinate integer symmetric", "3 3 2\n2 1 5\n3 3 1\n").encode(),
-        *(
-            text if isinstance(text, bytes) else text.encode()
-            for text in (SAVED_BY_PEOPLE | WITH_HEADINGS).values()
-        ),
+        written(scipy.sparse.save_npz, scipy.sparse.csr_array(VALUES), False),
+        (b"Title\n# note\n,a,b,c\n0,1,2,3\n1,4,5,6\n"),
+        table(delimiter=";", cell='"{},0"'.format).encode("utf-16"),
+        b"// words\n@0 0a ff /* and */ 1_0\n7f\n",
     ]
     outcomes = set()
-    for sample in samples[:6] * 400 + samples[6:] * 60:
+    for sample in samples * 150:
         data = bytearray(sample)
         for _ in range(generator.randint(1, 3)):
             at = generator.randrange(len(data))
             patch = generator.choice([b"", b'"', b"\n", b"-", b"9", b"[", generator.randbytes(1)])
             data[at : at + generator.randint(0, 2)] = patch
         try:
-            outcomes.add(type(read(bytes(data))))
+            outcomes.add(type(read(bytes(data), claim=generator.choice([None, ((2, 2), "i1")]))))
         except TilewrightError:
             outcomes.add(TilewrightError)
     assert outcomes == {list, TilewrightError}
 
 
-@pytest.mark.parametrize("kind", ["fortran", "wide-transposed", "long-line", "sparse"])
-def test_reading_stays_within_the_budget(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["fortran", "stack", "wide-transposed", "long-line", "sparse-transposed"])
+def test_reading_stays_within_the_budget(read, kind):
     content = {
         "fortran": lambda: npy(np.ones((2500, 2500), "i1", "F")),
+        "stack": lambda: npy(np.ones((3, 2, 700, 800), "i2", "F")),
         "wide-transposed": lambda: npy(np.ones((2, 3_000_000), "i1")),
-        "long-line": lambda: b"1," * 1_200_000,
-        "sparse": lambda: market("coordinate integer general", "2500 2500 1\n7 7 7\n").encode(),
+        "long-line": lambda: b"1," * 1_050_000,
+        "sparse-transposed": lambda: written(
+            scipy.sparse.save_npz, scipy.sparse.csr_array(np.ones((1000, 1100))), False
+        ),
     }
-    (tmp_path / "m").write_bytes(content[kind]())
+    source = MatrixSource(read.save(content[kind]()), transpose="transposed" in kind)
     tracemalloc.start()
-    with open_matrix(
-        MatrixSource(str(tmp_path / "m"), transpose="transposed" in kind), None, 8 * MIB
-    ) as matrix:
-        assert sum(map(len, matrix.pieces)) > 1_000_000
+    with open_matrix(source, None, 8 * MIB, SystemAdmission()) as stream:
+        assert sum(map(len, stream.pieces)) > 1_000_000
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * MIB

@@ -18,7 +18,7 @@ class ForeignKind(NamedTuple):
     remedy: str = ""
 
 
-# Raw values are held against these too, so each must be too long to turn up by chance.
+# Each must be too long to turn up by chance, since compressed raw values are held against them too.
 _KINDS = (
     ForeignKind(rb"(?s).{257}ustar[\0 ]", "a tar archive", _UNPACK),
     ForeignKind(rb"7z\xbc\xaf\x27\x1c", "a 7-Zip archive", _UNPACK),
@@ -26,6 +26,7 @@ _KINDS = (
     ForeignKind(rb"BZh[1-9]1AY&SY", "compressed with bzip2", _RECOMPRESS),
     ForeignKind(rb"\xfd7zXZ\0", "compressed with xz", _RECOMPRESS),
     ForeignKind(rb"\x04\x22\x4d\x18[\x40-\x7f]", "compressed with LZ4", _RECOMPRESS),
+    ForeignKind(rb"\x1f\x8b\x08[\0\x08]|\x28\xb5\x2f\xfd", "compressed twice", "Decompress it once"),
     ForeignKind(rb"\xd0\xcf\x11\xe0\xa1\xb1", "an Excel or other Office file", _AS_CSV),
     ForeignKind(
         rb"(?s)PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetypeapplication/vnd\.oasis)",

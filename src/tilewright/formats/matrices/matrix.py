@@ -95,7 +95,7 @@ def read_stream(reading: Reading) -> MatrixStream:
 
 def _format_of(reading: Reading) -> _Format:
     source = reading.source
-    if kind := foreign_kind(reading.start):
+    if not reading.is_plain and (kind := foreign_kind(reading.start)):
         raise TilewrightError(f"{source.name}: is {kind.name}. {kind.remedy or 'Save it as .npy or CSV'}.")
     if found := next((each for each in _ANNOUNCED if each.recognises(reading)), None):
         if needless := [key for key in ("format", "dtype", "shape") if getattr(source, key) is not None]:

@@ -51,7 +51,7 @@ def is_comment(text: str) -> bool:
         return text.startswith("#")
     first, *others = _MARKS.split(text.strip(f'{DELIMITERS} "\n'))
     if others:
-        return not all(map(may_be_value, others)) or text.rstrip().endswith(" " + first)
+        return not all(map(may_be_value, others))
     return not may_be_value(first) or is_rule(text)
 
 

@@ -1,0 +1,188 @@
+"""Hex and raw words, exports, and vectors."""
+
+import gzip
+import io
+import random
+
+import numpy as np
+import pytest
+from support.matrix_files import VALUES, market, npy, npz
+
+from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.export import EXPORTS, export_pieces
+from tilewright.formats.matrices.source import MatrixSource
+from tilewright.formats.matrices.vectors import read_floats, read_integers
+from tilewright.formats.words import to_words
+
+
+def exported(name, array, dtype):
+    return b"".join(export_pieces(name, array.shape, dtype, np.array_split(array.ravel(), 5)))
+
+
+def test_exports_are_what_other_tools_expect():
+    array = np.array([[1, -2], [127, -128]], "i4")
+    assert exported("hex", array, "i4") == b"00000001\nfffffffe\n0000007f\nffffff80\n"
+    assert exported("hex", array, "i1") == b"01\nfe\n7f\n80\n"
+    assert exported("raw", array, "i2") == b"\x01\x00\xfe\xff\x7f\x00\x80\xff"
+    assert exported("csv", array, "i4") == b"1,-2\n127,-128\n"
+    assert exported("npy", array, "i1") == npy(array.astype("i1"))
+    large = np.arange(3 * 70 * 501).reshape(3, 70, 501)
+    assert np.array_equal(
+        np.loadtxt(io.BytesIO(exported("csv", large, "i8")), delimiter=","), np.vstack(large)
+    )
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.parametrize("shape", [(), (3,), (3, 1), (2, 3, 4), (150, 120)])
+@pytest.mark.parametrize(
+    ("dtype", "system"),
+    [("i1", INT32), ("u1", INT32), ("i4", INT32), ("i8", INT64), ("u8", number_system(modulus=2**64))],
+)
+def test_an_export_is_read_back_as_a_claim_with_no_options(read, name, shape, dtype, system):
+    limits = np.iinfo(dtype)
+    array = np.asarray(np.random.default_rng(1).integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    assert (
+        read(exported(name, array, dtype), f"m.{name}", system=system, claim=(shape, dtype)) == array.tolist()
+    )
+    assert not read.notes
+
+
+@pytest.mark.parametrize("name", ["csv", "hex", "raw"])
+def test_wide_exports_are_read_back(read, name):
+    rows = [[2**2047, -(2**2047)], [-1, 5]]
+    words = to_words([*rows[0], *rows[1]], np.dtype("V264")).reshape(2, 2)
+    assert read(exported(name, words, words.dtype), f"m.{name}", system=EXACT, claim=((2, 2), "V16")) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "options", "expected"),
+    [
+        ("10\n20\n", "m.hex", {"dtype": "int8"}, [16, 32]),
+        (gzip.compress(b"10\n20\n"), "m.mem.gz", {"dtype": "int8"}, [16, 32]),
+        ("10\n20\n", "m.txt", {"dtype": "int8", "format": "hex"}, [16, 32]),
+        ("10\n20\n", "m.hex", {"format": "csv"}, [10, 20]),
+        ("FF\r\n01", "m.txt", {"dtype": "int8"}, [-1, 1]),
+        ("ff 01".encode("utf-16"), "m.hex", {"dtype": "uint8"}, [255, 1]),
+        ("// 0x00000000\n@10 ffff_fffe /* a\nb */ @11 0x1e3 // c", "m.hex", {"dtype": "int32"}, [-2, 483]),
+        ("3ffff\n1ffff\n", "m.hex", {"dtype": "int18"}, [-1, 2**17 - 1]),
+        ("c8\n7f\n", "m.hex", {"dtype": "int32"}, [200, 127]),
+        ("f" * 32 + " 1", "m.hex", {"dtype": "int128"}, [-1, 1]),
+        ("f" * 32 + " 1", "m.hex", {"dtype": "uint128", "system": EXACT}, [2**128 - 1, 1]),
+    ],
+)
+def test_hex_operands(read, content, name, options, expected):
+    assert read(content, name, shape=[2], **options) == expected
+
+
+def test_hex_comments_and_words_may_straddle_blocks(read, monkeypatch):
+    generator = random.Random(2)
+    fillers = [" ", "\n", " // 12 /* 34\n", "/* 56\n// 78 **/", "/**/", "//\n", " /*/ 9 */ "]
+    for size in range(1, 25):
+        monkeypatch.setattr("tilewright.formats.matrices.readmemh._BLOCK_CHARACTERS", size)
+        values = [generator.randrange(2**16) for _ in range(40)]
+        text = "".join(f"{value:04x}{generator.choice(fillers)}" for value in values)
+        assert read(text, "m.hex", dtype="uint16", shape=[40]) == values
+        with pytest.raises(TilewrightError, match=f"line {text.count(chr(10)) + 1}: 'g'"):
+            read(text + "g", "m.hex", dtype="uint16", shape=[41])
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "expected", "is_noted"),
+    [
+        ("00000010\n00000020\n", "dump.txt", [16, 32], False),
+        ("// 0x00000000\nfffffffe\n12345678\n", "dump.txt", [-2, 0x12345678], False),
+        ("fffffffe\n10\n", "m.hex", [-2, 16], False),
+        ("fffffe\n000010\n", "m.hex", [-2, 16], True),
+        ("fffffffffffffffe\n0000000000000010\n", "m.hex", [-2, 16], True),
+        ("12345678\n87654321\n", "dump.txt", [12345678, 87654321], False),
+        (b"\xfe\xff\x10\x00", "m.bin", [-2, 16], True),
+        ("-2,16\n", "m.bin", [-2, 16], False),
+    ],
+)
+def test_a_claim_shows_the_width_of_its_words(read, content, name, expected, is_noted):
+    assert read(content, name, claim=((2,), "i4")) == expected
+    assert bool(read.notes) == is_noted
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "00000010\n00000020\n",
+        "deadbeef\n12345678\n",
+        "1e3\n2e3\n",
+        "01 10\n20 30\n",
+        "@0\n1\n",
+        "// 0x0000\n10\n20\n",
+    ],
+)
+def test_hex_digits_are_never_read_as_decimal(read, content):
+    with pytest.raises(TilewrightError, match="Set `format` to hex or csv"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("10\n20\n", {}, "Set `shape`, and `dtype`"),
+        ("10\n", {"dtype": "int8"}, "has 1 words, but 2 values"),
+        ("10\nxx\n", {"dtype": "int8"}, "line 2: 'xx' has undefined bits"),
+        ("10\n-2\n", {"dtype": "int8"}, "line 2: '-2' is not a hex word"),
+        ("10\n120\n", {"dtype": "int8"}, "line 2: a word has 9 bits"),
+        ("0010\nfffe\n", {"dtype": "int32"}, "line 2: .* int16 or uint16"),
+        ("10\n@4\n20\n", {"dtype": "int8"}, "line 2: jumps to address 4"),
+        ("10 /* 20\n", {"dtype": "int8"}, "never ends"),
+        ("10\n20\n", {"dtype": "float32"}, "are integers"),
+    ],
+)
+def test_doubtful_hex_is_refused(read, content, options, message):
+    with pytest.raises(TilewrightError, match=message):
+        read(content, "m.hex", shape=[2], **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (npy(np.array([3, -4, 0], "i1")), {}),
+        (npz(zero=np.array([[[3.0], [-4], [0]]])), {}),
+        ("3,-4,0\n", {}),
+        ("3\n-4\n0\n", {}),
+        ("03\nfc\n00\n", {"dtype": "int8"}),
+        (b"\x03\x00\xfc\xff\0\0", {"dtype": "int16"}),
+        (market("coordinate real general", "3 1 2\n1 1 3\n2 1 -4\n"), {}),
+    ],
+    ids=range(7),
+)
+def test_vectors_in_any_format(read, content, options):
+    source = MatrixSource(read.save(content), **options)
+    assert read_integers(source).tolist() == read_floats(source).tolist() == [3, -4, 0]
+
+
+def test_floats_keep_their_fractions(read):
+    notes = []
+    scales = read_floats(MatrixSource(read.save("scale\n0.0042\n1.23457E-05\n1.5D+00\n")), notes.append)
+    assert (scales.tolist(), notes) == (
+        [0.0042, 1.23457e-05, 1.5],
+        ["line 1 was skipped as a title or header"],
+    )
+    assert read_floats(MatrixSource(read.save("0,5;0,25\n"))).tolist() == [0.5, 0.25]
+    assert read_floats(MatrixSource(read.save(npy(np.float32(0.1))))).tolist() == [float(np.float32(0.1))]
+
+
+@pytest.mark.parametrize(
+    ("reader", "content", "message"),
+    [
+        (read_integers, npy(VALUES), "has 4×3 values"),
+        (read_integers, npy(np.array([1, 0.5])), "element 1 .* 0.5 is not a whole number"),
+        (read_integers, npy(np.array([2**63], "u8")), "at most 64 bits"),
+        (read_integers, npy(np.array([2.0**63])), "at most 64 bits"),
+        (read_integers, f"1\n{2**64}\n", "line 2, .* at most 64 bits"),
+        (read_floats, npy(np.array([1, np.nan])), "nan is not a finite number"),
+        (read_floats, "1.0e999\n", "not a finite number"),
+        (read_floats, "0,5\n0,25\n", "`decimal`|one row or one column"),
+    ],
+    ids=range(8),
+)
+def test_unfit_vectors_are_refused(read, reader, content, message):
+    with pytest.raises(TilewrightError, match=message):
+        reader(MatrixSource(read.save(content)))
