@@ -45,7 +45,10 @@ def test_array_picks_an_hdf5_dataset(read, tmp_path):
 def test_matlab_arrays_have_their_axes_reversed(read, tmp_path):
     with h5py.File(tmp_path / "m.mat", "w", userblock_size=512) as file:
         file.create_dataset("a", data=VALUES.T).attrs["MATLAB_class"] = b"double"
-    assert read(tmp_path / "m.mat") == VALUES.tolist()
+        stack = np.arange(24).reshape(2, 3, 4)
+        file.create_dataset("b", data=stack.T, chunks=(2, 2, 1)).attrs["MATLAB_class"] = b"int64"
+    assert read(tmp_path / "m.mat", array="a") == VALUES.tolist()
+    assert read(tmp_path / "m.mat", array="b", transpose=True, memory=256) == stack.mT.tolist()
 
 
 @pytest.mark.parametrize("array", ["link", "virtual", "external"])
@@ -96,7 +99,7 @@ def test_array_picks_from_a_zarr_group(read, tmp_path, version):
 
 def test_a_pickle_in_zarr_is_never_loaded(read, tmp_path):
     zarr.create_array(tmp_path / "m", data=VALUES, zarr_format=2, compressors=numcodecs.Pickle())
-    with pytest.raises(TilewrightError, match="never loaded"):
+    with pytest.raises(TilewrightError, match=r"m: .*pickle"):
         read(tmp_path / "m")
 
 

@@ -8,16 +8,21 @@ import numpy as np
 import pytest
 from support.matrix_files import VALUES, market, npy, npz
 
+from tilewright.arithmetic.admission import SystemAdmission
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.export import EXPORTS, export_pieces
 from tilewright.formats.matrices.source import MatrixSource
-from tilewright.formats.matrices.vectors import read_floats, read_integers
+from tilewright.formats.matrices.vectors import read_floats, read_vector
 from tilewright.formats.words import to_words
 
 
 def exported(name, array, dtype):
     return b"".join(export_pieces(name, array.shape, dtype, np.array_split(array.ravel(), 5)))
+
+
+def read_integers(source):
+    return read_vector(source, SystemAdmission())
 
 
 def test_exports_are_what_other_tools_expect():
@@ -174,14 +179,12 @@ def test_floats_keep_their_fractions(read):
     [
         (read_integers, npy(VALUES), "has 4×3 values"),
         (read_integers, npy(np.array([1, 0.5])), "element 1 .* 0.5 is not a whole number"),
-        (read_integers, npy(np.array([2**63], "u8")), "at most 64 bits"),
-        (read_integers, npy(np.array([2.0**63])), "at most 64 bits"),
-        (read_integers, f"1\n{2**64}\n", "line 2, .* at most 64 bits"),
+        (read_integers, f"1\n{2**64}\n", "line 2, .* is not a whole number from"),
         (read_floats, npy(np.array([1, np.nan])), "nan is not a finite number"),
         (read_floats, "1.0e999\n", "not a finite number"),
         (read_floats, "0,5\n0,25\n", "`decimal`|one row or one column"),
     ],
-    ids=range(8),
+    ids=range(6),
 )
 def test_unfit_vectors_are_refused(read, reader, content, message):
     with pytest.raises(TilewrightError, match=message):

@@ -27,6 +27,7 @@ SAVED_BY_PEOPLE = {
     "trailing-delimiters": table().replace("\n", ",,\n"),
     "savetxt": npy(VALUES, np.savetxt),
     "minus-signs": table().replace("-", "−"),
+    "floats": table(cell="{:.1f}".format),
     "dashes": table().replace("-", "–"),
     "fortran": table(delimiter=" ", cell="{:.3E}".format).replace("E", "D"),
     "prefixed-hex": table(cell=hex),
@@ -175,6 +176,8 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
     [
         ("1,2\n3,2147483648\n", "line 2, row 1, column 1 .* not a whole number"),
         ("1,2\n3,1.00000000000000000001\n", "row 1, column 1 .* not a whole number"),
+        ("1.000000000000000001e+00\n", "not a whole number"),
+        ("1.500000000000000000e+00\n", "not a whole number"),
         ("1,2\n3,1e-999999999\n", "not a whole number"),
         ("1,2\n3,1e99999999999999999999\n", "over 4,000 digits"),
         ("1,2\n3,1_0\n", "not a whole number"),

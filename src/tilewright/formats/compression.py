@@ -64,7 +64,7 @@ class _ZstdReader(io.RawIOBase):
         if self._memory is not None and min(window, made) > max(self._memory // 2, _USUAL_WINDOW_BYTES):
             raise TilewrightError(
                 f"{self._name}: was compressed with a window of {format_bytes(window)}, which does not fit "
-                f"in half of the {format_bytes(self._memory)} budget. Raise `memory` to "
+                f"in half of the {format_bytes(self._memory)} budget. Raise `memory` to over "
                 f"{format_bytes(2 * window)}, or compress it again without --long or --ultra."
             )
 

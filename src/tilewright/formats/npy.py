@@ -51,7 +51,7 @@ def read_npy_header(stream: io.BufferedIOBase, name: str, kinds: str = NUMBER_KI
 
 def check_dtype(dtype: np.dtype[Any], name: str, kinds: str = NUMBER_KINDS) -> None:
     if dtype.kind not in kinds or not 0 < dtype.itemsize <= MIB:
-        held = "text or pickled objects, which are never loaded" if dtype.hasobject else f"values of type {dtype}"
+        held = "text or pickled objects (never loaded)" if dtype.hasobject else f"values of type {dtype}"
         raise TilewrightError(f"{name}: holds {held}. Save an array of numbers.")
 
 

@@ -12,6 +12,8 @@ _ROUNDED = "looks rounded by a spreadsheet or a short format. Export it with all
 _HEXADECIMAL = re.compile(r"[-+]?0[xX][0-9a-fA-F]{1,3000}")
 # Fortran writes the exponent of a double with D.
 _DECIMAL = re.compile(r"([-+]?)(?=\.?\d)(\d*)(?:\.(\d*))?(?:([eEdD][-+]?)(\d+))?", re.ASCII)
+# What numpy.savetxt and pandas write, with at most the 15 digits that a float tells apart.
+_EXACT_AS_FLOAT = re.compile(r"-?(\d\.\d{14}0000e\+(0\d|1[0-4])|\d{1,15}\.0)", re.ASCII)
 _GROUPED = re.compile(
     r"[-+]?[1-9]\d{0,2}([.,' \u2019\xa0\u2009\u202f])\d{3}(\1\d{3})*((?!\1)[.,]\d*)?", re.ASCII
 )
@@ -75,6 +77,19 @@ def parse_integer(text: str, decimal: str | None = None, *, decimal_comma: bool 
     if len(significant) + power > _MAX_DIGITS:
         raise NotWholeError(f"has over {_MAX_DIGITS:,} digits. Correct it")
     return int(match[1] + significant + "0" * power)
+
+
+def parse_plain_integers(texts: list[str], decimal: str | None) -> list[int] | None:
+    """Many at once, and quickly, if all are written in the same everyday way."""
+    if "_" in "".join(texts):  # Python would read 1_0 as 10.
+        return None
+    try:
+        return list(map(int, texts))
+    except ValueError:
+        if decimal == "," or not all(map(_EXACT_AS_FLOAT.fullmatch, texts)):
+            return None
+    floats = list(map(float, texts))
+    return list(map(int, floats)) if all(map(float.is_integer, floats)) else None
 
 
 def parse_float(text: str, decimal: str | None = None, *, decimal_comma: bool = False) -> float:

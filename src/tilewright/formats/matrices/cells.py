@@ -1,6 +1,5 @@
 """The values of cells of text."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tilewright.formats.numerals import (
     may_be_rounded,
     parse_float,
     parse_integer,
+    parse_plain_integers,
     show,
 )
 from tilewright.formats.words import integer_array
@@ -37,9 +37,8 @@ class CellParser:
         self.notes: list[str] = []
 
     def parse(self, cells: list[str], line: int) -> list[Any]:
-        if not self._floats and "_" not in "".join(cells):  # Python would read 1_0 as 10.
-            with suppress(ValueError):
-                return list(map(int, cells))
+        if not self._floats and (integers := parse_plain_integers(cells, self._decimal)) is not None:
+            return integers
         return [self._value(index, cell.strip(), line) for index, cell in enumerate(cells)]
 
     def array(self, values: list[Any]) -> NDArray[Any]:

@@ -12,16 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.dense import admitted
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import read_at, write_at
-from tilewright.formats.matrices.source import Pieces, Shape
-from tilewright.formats.npy import shape_text
+from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
+from tilewright.formats.npy import check_dtype, shape_text
 from tilewright.formats.units import format_bytes
 
 # A chunk is held compressed, decoded and copied out, beside the reader's own arrays.
 _CHUNK_COPIES = 4
 
 Box = tuple[range, ...]
+Fetch = Callable[[Box], NDArray[Any]]
 
 
 def import_extra(module: str, extra: str, reading: Reading) -> ModuleType:
@@ -50,21 +52,36 @@ def chunk_fits(reading: Reading, chunks: Shape, dtype: np.dtype[Any]) -> bool:
     return _CHUNK_COPIES * prod(chunks) * dtype.itemsize <= reading.memory
 
 
-def chunked_pieces(reading: Reading, name: str, kind: str, array: Any, chunks: Shape) -> Pieces:
-    """The elements of an `array` that can be sliced as NumPy's can."""
-    shape, dtype = tuple(array.shape), np.dtype(array.dtype)
+def chunked_stream(
+    reading: Reading, name: str, kind: str, array: Any, chunks: Shape | None, *, column_major: bool = False
+) -> MatrixStream:
+    """`array` can be sliced as NumPy's can. If it is `column_major`, its axes are reversed."""
+    dtype = np.dtype(array.dtype)
+    check_dtype(dtype, name)
+    order = -1 if column_major else 1
+    shape = checked_shape(array.shape[::order], name)
+    room = max(1, reading.room // dtype.itemsize)
+    chunks = chunks or _grown((1,) * len(shape), array.shape, room)
     if not chunk_fits(reading, chunks, dtype):
         size = prod(chunks) * dtype.itemsize
         raise TilewrightError(
             f"{name}: has chunks of {shape_text(chunks)} values ({format_bytes(size)}), each decoded whole. "
             f"Raise `memory` to over {format_bytes(_CHUNK_COPIES * size)}, or save it in smaller chunks."
         )
+    axes = reading.oriented(tuple(range(len(shape)))[::order])
 
     def fetch(box: Box) -> NDArray[Any]:
+        sides = (box[axes.index(axis)] for axis in range(len(box)))
         with library_errors(name, kind):
-            return np.asarray(array[tuple(slice(side.start, side.stop) for side in box)]).reshape(-1)
+            return np.transpose(array[tuple(slice(side.start, side.stop) for side in sides)], axes).ravel()
 
-    room = max(1, reading.room // dtype.itemsize)
+    pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
+    return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces))
+
+
+def _pieces(
+    reading: Reading, fetch: Fetch, shape: Shape, chunks: Shape, dtype: np.dtype[Any], room: int
+) -> Pieces:
     tile = _grown(chunks, shape, room)
     whole = tuple(map(range, shape))
     tall_axis = next((axis for axis, side in enumerate(tile) if side > 1), len(tile))
@@ -76,14 +93,7 @@ def chunked_pieces(reading: Reading, name: str, kind: str, array: Any, chunks: S
         yield from _through(file, fetch, band, tile, dtype, room)
 
 
-def _through(
-    file: BinaryIO,
-    fetch: Callable[[Box], NDArray[Any]],
-    band: Box,
-    tile: Shape,
-    dtype: np.dtype[Any],
-    room: int,
-) -> Pieces:
+def _through(file: BinaryIO, fetch: Fetch, band: Box, tile: Shape, dtype: np.dtype[Any], room: int) -> Pieces:
     """Store a band tile by tile. A run of consecutive elements then meets each tile in one read."""
     starts, stored = {}, 0
     for box in _boxes(band, tile):

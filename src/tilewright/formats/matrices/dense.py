@@ -14,7 +14,7 @@ def dense_stream(
     shape = checked_shape(header.shape, name)
     pieces = in_row_major_order(reading, header, pieces, transposed=reading.source.transpose)
     modulo = header.dtype.kind == "u" and header.dtype.itemsize == 4
-    return MatrixStream(reading.oriented(shape), _admitted(reading, name, shape, pieces), notes, modulo)
+    return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces), notes, modulo)
 
 
 def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *, transposed: bool) -> Pieces:
@@ -31,7 +31,8 @@ def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *,
     return pieces
 
 
-def _admitted(reading: Reading, name: str, shape: Shape, pieces: Pieces) -> Pieces:
+def admitted(reading: Reading, name: str, shape: Shape, pieces: Pieces) -> Pieces:
+    """`shape` is that in the file, and `pieces` are in their final order."""
     done = 0
 
     def place(index: int) -> str:

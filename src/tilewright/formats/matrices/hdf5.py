@@ -1,11 +1,11 @@
 """Datasets of HDF5 files, which netCDF-4 and MATLAB 7.3 files are too."""
 
+from dataclasses import replace
+
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.chunked import chunk_fits, chunked_pieces, import_extra, library_errors
-from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.chunked import chunk_fits, chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream
-from tilewright.formats.npy import ArrayHeader, check_dtype
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 # A block of the user's own may come first.
@@ -37,13 +37,13 @@ def read_hdf5(reading: Reading) -> MatrixStream:
             )
         if dataset.shape is None or "MATLAB_empty" in dataset.attrs:
             raise TilewrightError(f"{name}: is empty. Give at least one row and one column.")
-        check_dtype(dataset.dtype, name)
         chunks = dataset.chunks
         is_filtered = dataset.id.get_create_plist().get_nfilters() > 0
-        if chunks is None or not (is_filtered or chunk_fits(reading, chunks, dataset.dtype)):
-            chunks = (1,) * dataset.ndim
-        # MATLAB is column-major, so HDF5 shows its arrays with the axes reversed.
-        is_matlab = "MATLAB_class" in dataset.attrs
-        header = ArrayHeader(dataset.shape[::-1] if is_matlab else dataset.shape, is_matlab, dataset.dtype)
-        notes = tuple(f"its attribute {key} was not applied" for key in _PACKING if key in dataset.attrs)
-    return dense_stream(reading, name, header, chunked_pieces(reading, name, "HDF5", dataset, chunks), notes)
+        if chunks and not is_filtered and not chunk_fits(reading, chunks, dataset.dtype):
+            chunks = None  # The library reads a part of such a chunk without loading the rest.
+        stream = chunked_stream(
+            reading, name, "HDF5", dataset, chunks, column_major="MATLAB_class" in dataset.attrs
+        )
+        return replace(
+            stream, notes=[f"its {key} was not applied" for key in _PACKING if key in dataset.attrs]
+        )

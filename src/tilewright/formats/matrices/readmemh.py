@@ -25,7 +25,7 @@ _COMMENT = re.compile(r"//[^\n]*(\n|\Z)|/\*.*?(\*/|\Z)", re.DOTALL)
 _DIGITS = re.compile(r"[0-9a-fA-F]+")
 _WORD = re.compile(r"(@?)(?:0[xX])?([0-9a-fA-F][0-9a-fA-F_]*)")
 _UNDEFINED = re.compile(r"[0-9a-fA-F_xXzZ?]+")
-_INTEGER_TYPE = re.compile(r"(u?)int(\d+)|[<>]?(?:i|(u))([1248])")
+_INTEGER_TYPE = re.compile(r"(u?)int([1-9]\d{0,3})|[<>]?(?:i|(u))([1248])")
 
 
 def looks_like_hex(text: str) -> bool:

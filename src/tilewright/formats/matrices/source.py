@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilewright.errors import TilewrightError
@@ -68,6 +69,10 @@ class MatrixStream:
 
 
 Matrix = MatrixStream
+
+
+def is_zarr_folder(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
 
 
 def stacked_shape(shape: Sequence[int]) -> tuple[int, int]:

@@ -98,7 +98,8 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
 
 def _detect_delimiter(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str:
     numeric = [line for line in sample if may_be_value(line[1].lstrip(' "'))] or sample
-    if _is_one_column(chain(numeric, rest), source):
+    has_marks = any("," in text or " " in text.strip() for _, text in numeric)
+    if has_marks and _is_one_column(chain(numeric, rest), source):
         return _ONE_COLUMN
     bare = [_QUOTED.sub("q", text).strip() for _, text in numeric]
     if source.decimal == "," and all(map(_WITH_DECIMAL_COMMA.fullmatch, " ".join(bare).split())):

@@ -3,17 +3,13 @@
 import warnings
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.chunked import chunked_pieces, import_extra, library_errors
-from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.chunked import chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
-from tilewright.formats.matrices.source import MatrixStream
-from tilewright.formats.npy import ArrayHeader, check_dtype
-
-_METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
+from tilewright.formats.matrices.source import MatrixStream, is_zarr_folder
 
 
 def is_zarr(reading: Reading) -> bool:
-    return any((reading.path / name).is_file() for name in _METADATA_FILES)
+    return is_zarr_folder(reading.path)
 
 
 def read_zarr(reading: Reading) -> MatrixStream:
@@ -30,8 +26,6 @@ def read_zarr(reading: Reading) -> MatrixStream:
             array, name = arrays[chosen], f"{name}, array {chosen!r}"
         elif reading.source.array is not None:
             raise TilewrightError(f"{name}: is one zarr array, not a group of them. Remove `array`.")
-        check_dtype(array.dtype, name)
         if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
             raise TilewrightError(f"{name}: holds pickles, which are never loaded. Save an array of numbers.")
-        header = ArrayHeader(tuple(array.shape), False, array.dtype)
-        return dense_stream(reading, name, header, chunked_pieces(reading, name, "zarr", array, array.chunks))
+        return chunked_stream(reading, name, "zarr", array, array.chunks)
