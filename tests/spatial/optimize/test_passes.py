@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from random import Random
 
 import pytest
@@ -8,11 +9,20 @@ from support.spatial_programs import clear, loop, op, program, put, send, word
 
 from tilewright.spatial.api import load_program, program_bytes, score
 from tilewright.spatial.optimize.clearing import clear_late_words
-from tilewright.spatial.optimize.draft import Names, draft_of, instructions, origin, survey, unroll_tables
+from tilewright.spatial.optimize.draft import (
+    Names,
+    draft_of,
+    instructions,
+    origin,
+    survey,
+    unroll_tables,
+    uses,
+)
 from tilewright.spatial.optimize.layout import share, stack
 from tilewright.spatial.optimize.passes.bands import Band, Part, loops_of_band
 from tilewright.spatial.optimize.passes.copies import forward_copies
 from tilewright.spatial.optimize.passes.dead_stores import drop_dead_stores
+from tilewright.spatial.optimize.passes.distribute import distribute
 from tilewright.spatial.optimize.passes.lifetimes import separate_lifetimes
 from tilewright.spatial.optimize.passes.peel import peel_first_steps
 from tilewright.spatial.optimize.passes.split import split_arrays
@@ -72,6 +82,11 @@ def band_of(node, executions=1):
     return Band({each.variable: each.count for each in loops}, loops[-1].body, executions, 0)
 
 
+def distributed(body):
+    mentions = Counter(use.operand.region for use in uses(body))
+    return sum(((isinstance(node, Loop) and distribute(node, mentions)) or (node,) for node in body), ())
+
+
 PASSES = {
     "none": stack,
     "split": lambda body: stack(split_arrays(body)),
@@ -79,6 +94,7 @@ PASSES = {
     "lifetimes": lambda body: stack(separate_lifetimes(body)[0]),
     "share": lambda body: share(split_arrays(body)),
     "copies": lambda body: stack(forward_copies(separate_lifetimes(split_arrays(body))[0])),
+    "distribute": lambda body: stack(distributed(separate_lifetimes(split_arrays(body))[0])),
     "peel": lambda body: stack(peel_first_steps(split_arrays(body))),
 }
 
@@ -179,6 +195,19 @@ def test_peeling_saves_the_write_that_starts_a_sum():
         sum(array.accesses for array in survey(b).values()) for b in (body, peel_first_steps(body))
     )
     assert before - after == 100 - 1
+
+
+def test_distributing_gives_each_sum_a_word_unless_the_next_sum_needs_it():
+    total = word("sum")
+
+    def nest(*start):
+        add = loop("k", 3, op("add", total, total, word("m", i=1, k=1)))
+        body = draft({"m": 9, "sum": 1}, receive("m", 9), put(total), loop("i", 7, *start, add, send(total)))
+        return separate_lifetimes(drop_dead_stores(body))[0]
+
+    assert [node.count for node in distributed(nest(put(total)))] == [9, 7, 7, 7]
+    assert sizes(distributed(nest(put(total)))) == [("m", 9), ("sum", 7)]
+    assert distributed(nest()) == nest()
 
 
 def test_a_sum_may_move_but_a_wavefront_may_not():

@@ -142,7 +142,9 @@ class _Prover:
             memory = np.concatenate([self._memory, *(self._look(each, stretch) for each in stretch.windows)])
             counters = np.zeros(MAX_LOOP_DEPTH + 1, np.int64)
             code = (stretch.code, stretch.places, stretch.moves, counters)
-            terms.execute_on_terms(*code, memory, sent[index], first_input, table, first_term, index == 0)
+            terms.execute_on_terms(
+                *code, memory, sent[index], first_input, table, first_term, int(index == 0)
+            )
             self._memory = memory[: len(self._memory)]
         if not np.array_equal(*sent):
             raise _MismatchError("the induction did not find both programs' words equal")

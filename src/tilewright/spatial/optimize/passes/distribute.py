@@ -18,6 +18,7 @@ from tilewright.spatial.program.nodes import Instruction, Loop, Operand, measure
 _LONG_SUM = 64
 _LEAST_SHARE = 0.02
 _MOST_NODES = 500
+_MOST_WORDS = 1 << 24
 
 
 def distribute_nests(body: Draft, pin_rounds: bool) -> Iterator[tuple[Path, Draft]]:
@@ -92,7 +93,7 @@ def _find_pitches(loop: Loop, parts: list[Draft], mentions: Counter[str]) -> dic
             return None
         motion = dict(motions.pop())
         if abs(motion.get(loop.variable, 0)) < words and loop.count > 1:
-            if motion or array in needed or len(found) < mentions[array]:
+            if motion or array in needed or len(found) < mentions[array] or words * loop.count > _MOST_WORDS:
                 return None
             pitches[array] = words
     return pitches
