@@ -7,6 +7,9 @@ report: "workflow/report/workflow.rst"
 
 
 include: "workflow/rules/common.smk"
+include: "workflow/rules/hooks.smk"
+include: "workflow/rules/inputs.smk"
+include: "workflow/rules/commands.smk"
 include: "workflow/rules/manifest.smk"
 include: "workflow/rules/gemm.smk"
 include: "workflow/rules/replay.smk"
@@ -14,13 +17,14 @@ include: "workflow/rules/lower.smk"
 include: "workflow/rules/score.smk"
 include: "workflow/rules/allocate.smk"
 include: "workflow/rules/execute.smk"
+include: "workflow/rules/other_stage.smk"
 include: "workflow/rules/batch.smk"
 include: "workflow/rules/result.smk"
 include: "workflow/rules/report.smk"
 
 
 rule all:
-    default_target: True
+    default_target: not HOST_HAS_A_TARGET
     input:
         "results/report.receipt.json",
         results_to_delete,

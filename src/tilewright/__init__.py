@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from tilewright.kinds.allocate import allocate
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
+    from tilewright.spatial.optimize.optimizer import optimize
 
-__all__ = ["TilewrightError", "allocate", "matmul", "score", "snakefile"]
+__all__ = ["TilewrightError", "allocate", "matmul", "optimize", "score", "snakefile"]
 
 # Every rule is a fresh process, so none should pay for the imports of another.
 _HOMES = {
     "allocate": "kinds.allocate",
     "matmul": "gemm.matmul",
+    "optimize": "spatial.optimize.optimizer",
     "score": "spatial.api",
     "snakefile": "pipeline.layout",
 }

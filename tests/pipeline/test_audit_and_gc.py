@@ -85,3 +85,10 @@ def test_gc_frees_only_what_no_result_needs():
     shutil.rmtree(RESULTS / "job")
     collect_garbage(RESULTS, KINDS, dry_run=False)
     assert stored() == set()
+
+
+@pytest.mark.parametrize("damage", [b"", b"[1]", b'{"output_root": 5, "checkpoints": 7}', b"\xff{"])
+def test_gc_loses_nothing_to_a_damaged_record(damage):
+    run_job(PRODUCT | {"until": "replay"})
+    Path("results/job/gemm.json").write_bytes(damage)
+    assert collect_garbage(RESULTS, KINDS, dry_run=False).files == 0

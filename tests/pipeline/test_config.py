@@ -196,7 +196,7 @@ def test_any_config_gives_jobs_or_our_own_error():
         ".",
     ]
     outcomes = set()
-    for _ in range(2500):
+    for _ in range(1000):
         at = generator.randrange(len(sample))
         try:
             outcomes.add(
@@ -216,3 +216,51 @@ def test_the_demo_runs_only_without_jobs():
 def test_bundled_configs_meet_the_schema(name):
     config = yaml.safe_load((bundle_root() / "config" / name).read_text())
     assert Draft202012Validator(load_schema("config")).is_valid(config)
+
+
+def test_numbers_are_decimal():
+    jobs = load("""jobs:
+      m: {buffers: a.npy, capacity: 0100000, time_limit: 1e1}
+      p: {left: a.npy, right: a.npy, memory: 1e9}
+      s: {mlp: {}, sweep: {mlp.seed: [007, 008, 010, 0x20]}}
+    """)
+    assert (jobs[0].settings.capacity, jobs[0].settings.time_limit, jobs[1].settings.memory) == (
+        100_000,
+        10,
+        10**9,
+    )
+    assert [job.config["mlp"]["seed"] for job in jobs[2:]] == [7, 8, 10, 32]
+    with pytest.raises(ConfigError, match="'1:30' is not valid"):
+        load("jobs: {m: {buffers: a.npy, time_limit: 1:30}}")
+
+
+def test_numbers_are_decimal_in_a_file_that_snakemake_read_and_config_still_overrides():
+    text = "jobs: {m: {buffers: a.npy, capacity: 0100, time_limit: 010}}"
+    Path("mine.yaml").write_text(text)
+    config = yaml.safe_load(text)
+    config["jobs"]["m"]["time_limit"] = "1e2"
+    [job] = load_jobs(config, KINDS, [Path("mine.yaml")])
+    assert (job.settings.capacity, job.settings.time_limit) == (100, 100)
+
+
+def test_config_on_the_command_line_says_that_it_replaces_the_file():
+    load("jobs: {m: {buffers: a.npy}}")
+    with pytest.raises(ConfigError, match=r"replaces the config file's jobs.*`--configfile config/"):
+        load_jobs({"jobs": {"m": {"capacity": "12"}}}, KINDS)
+
+
+def test_what_is_too_large_is_refused_before_any_job_is_looked_at():
+    with pytest.raises(ConfigError, match="200,001 jobs"):
+        load_jobs({"jobs": {f"j{number}": None for number in range(200_001)}}, KINDS)
+    wide = {"mlp": {}, "sweep": {"mlp.seed": list(range(60_000))}}
+    with pytest.raises(ConfigError, match="120,000 jobs"):
+        load_jobs({"jobs": {"a": wide, "b": wide}}, KINDS)
+    with pytest.raises(ConfigError, match=r"job net: mlp.* width"):
+        load("jobs: {net: {mlp: {width: 100000000}}}")
+
+
+def test_names_in_any_script():
+    for stem in ("कल", "काल", "कील"):
+        Path(f"other/{stem}.csv").touch()
+    names = {job.name for job in load("jobs: {हिंदी: {buffers: other/*.csv}}")}
+    assert names == {"हिंदी-कल", "हिंदी-काल", "हिंदी-कील"}

@@ -1,11 +1,21 @@
 import os
+import shlex
+import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+import pytest
 from blake3 import blake3
+from support.projects import EXAMPLES
+from support.stages import prepare
 
-from tilewright.pipeline import digests, meter
+from tilewright.kinds.table import KINDS
+from tilewright.pipeline import code, digests, meter
 from tilewright.pipeline.digests import Digests
+from tilewright.pipeline.planner import Planner
+from tilewright.schemas import load_schema
 
 LARGE = 50_000
 
@@ -40,3 +50,61 @@ def test_progress_shows_a_rate_and_the_time_left(monkeypatch):
         for done in (1, 25, 26):
             progress(done * 2 * 10**10, 2 * 10**12)
     assert lines == ["gemm: 25% at 50.0 GOP/s, 60 s left"]
+
+
+STEP_AND_ITS_MODULES = """
+import sys
+from tilewright.pipeline import runner
+
+ours = set(sys.modules)
+import tilewright.commands.step as step
+shared = set(sys.modules) - ours
+assert step.main() == 0
+print(*set(sys.modules) - shared)
+"""
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"left": "left.csv", "right": "right.csv"},
+        {"program": "sum-of-squares.json", "tape": "tape.npy"},
+        {"buffers": "buffers.csv", "capacity": 100},
+    ],
+    ids=["product", "program", "buffers"],
+)
+def test_a_key_covers_every_module_that_its_step_loads_however_late(here, job):
+    shutil.copytree(EXAMPLES, here, dirs_exist_ok=True)
+    workspace, [task] = prepare(job=job)
+    for name, stage in task.job.stages.items():
+        arguments = shlex.split(Planner([task.job], workspace).command(name, ["job"]))[4:]
+        command = [sys.executable, "-c", STEP_AND_ITS_MODULES, *arguments]
+        loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+        ours = {module for module in loaded if module.partition(".")[0] == "tilewright"}
+        module = stage.step.partition(":")[0]
+        assert module in ours
+        assert ours <= code.modules_of([module, "tilewright.pipeline.runner"]).keys(), name
+
+
+def test_a_key_leaves_out_the_code_of_other_kinds_and_of_the_report():
+    [buffers] = [kind for kind in KINDS if kind.name == "buffers"]
+    covered = code.modules_of(
+        ["tilewright.pipeline.runner", *(s.step.partition(":")[0] for s in buffers.chain)]
+    )
+    unrelated = (
+        "formats.matrices",
+        "gemm",
+        "replay",
+        "spatial",
+        "report",
+        "kinds.product",
+        "pipeline.config",
+    )
+    assert [name for name in covered if name.removeprefix("tilewright.").startswith(unrelated)] == []
+
+
+def test_a_key_covers_the_schemas_of_what_its_stage_writes(monkeypatch):
+    arguments = ("tilewright.kinds.manifest:run",), ("manifest",)
+    before = code.code_digest.__wrapped__(*arguments)
+    monkeypatch.setitem(load_schema("manifest"), "title", "edited")
+    assert code.code_digest.__wrapped__(*arguments) != before

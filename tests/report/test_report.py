@@ -12,7 +12,6 @@ from support.projects import CHECKOUT, EXAMPLES
 from support.stages import run_all
 
 from tilewright.report.summary import summary_csv
-from tilewright.report.terminal import print_summary
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -113,14 +112,3 @@ def test_text_stays_text_in_a_spreadsheet():
         ["job", "'+key", "reason", "warnings", "height"],
         ["a", "'-1+1", '\'=HYPERLINK("x")', "'@sum; b", "5"],
     ]
-
-
-def test_the_terminal_table_is_short_and_puts_failures_first(capsys):
-    fine = {"status": "ok", "verdict": "placed", "allocation": "placed", "warnings": [], "reason": None}
-    rows = [fine | {"job": f"tile-{number}"} for number in range(100)]
-    rows.append(fine | {"job": "last", "status": "failed", "stage": "allocate", "reason": "[red]\x1b[2J"})
-    print_summary(rows, Path("results"))
-    printed = capsys.readouterr().err
-    assert len(printed.splitlines()) < 30
-    assert printed.index("last") < printed.index("tile-0")
-    assert "last failed at allocate: [red]\\x1b[2J" in printed

@@ -55,12 +55,12 @@ class Project:
 
     def run(self, *options, ok=True, env=None):
         """Run to the end, and return the steps that ran, as `job/stage`."""
-        before = self._logs()
+        before = self.steps_logged()
         with self.started(*options, env=env) as process:
             self.output = process.communicate(timeout=TIMEOUT)[0]
         assert (process.returncode == 0) == ok, self.output
         assert "Traceback" not in self.output, self.output
-        return {name for name, _ in self._logs() - before}
+        return {name for name, _ in self.steps_logged() - before}
 
     @contextmanager
     def started(self, *options, env=None):
@@ -95,6 +95,9 @@ class Project:
     def artifacts(self):
         return artifacts_under(self / "results")
 
-    def _logs(self):
-        logs = self.folder.glob("results/*/logs/*.log")
-        return {(f"{log.parents[1].name}/{log.stem}", log.stat().st_ctime_ns) for log in logs}
+    def steps_logged(self):
+        found = set()
+        for log in self.folder.glob("results/*/logs/*.log"):
+            with suppress(FileNotFoundError):
+                found.add((f"{log.parents[1].name}/{log.stem}", log.stat().st_ctime_ns))
+        return found

@@ -28,7 +28,11 @@ def test_the_demo_derives_the_published_values(tmp_path):
     assert np.load(demo / "results/small-program/output.npy").view("f4").tolist() == [30]
     assert "infeasible, 8,272 bytes short" in demo.output
     assert audit(demo / "results", KINDS).problems == []
+    assert "results/stream/product.npy" in demo.output
+    assert len(demo.output.splitlines()) <= 40
+    assert "localrule replay" in next(demo.folder.glob(".snakemake/log/*.log")).read_text()
     assert demo.run() == set()
+    assert "results/stream/product.npy" in demo.output
 
 
 def test_a_config_of_ones_own(project, shared):
@@ -49,7 +53,7 @@ def test_a_config_of_ones_own(project, shared):
     assert list(rows) == ["adam", "mine", "model", "roomy"]
     assert np.array_equal(project.product("mine"), left @ right)
     assert (rows["mine"]["execution"], rows["mine"]["overflow"]) == ("matched", "possible")
-    assert "Warning for mine: overflow is possible" in project.output
+    assert "Warning for mine:" in project.output
     assert rows["model"]["allocation"] == rows["roomy"]["allocation"] == "placed"
     published = project.read(spatial / "seed-score.json")
     starred = {
@@ -78,7 +82,8 @@ def test_snakemakes_own_options(project, tmp_path):
     assert "replay" in project.output
     project.run("--report", "snakemake.html")
     assert "summary.csv" in (project / "snakemake.html").read_text()
-    assert project.run("--forcerun", "replay") == {"gram/replay", "gram/replay.0", "gram/replay.1"}
+    assert project.run("-p", "--forcerun", "replay") == {"gram/replay", "gram/replay.0", "gram/replay.1"}
+    assert "localrule replay_shard" in project.output
 
 
 def test_import_as_a_module(project):

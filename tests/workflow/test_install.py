@@ -33,7 +33,7 @@ def test_init_and_run_from_an_install(tmp_path, origin):
 
     project = Project(tmp_path / "a user's folder", [environment / "bin/tilewright", "run"])
     subprocess.run([environment / "bin/tilewright", "init"], cwd=project.folder, check=True)
-    project.run()
+    project.run("--printshellcmds")
     assert str(site_packages / "tilewright/_bundle/Snakefile") in project.output
     statuses = {job: row["status"] for job, row in project.summary().items()}
     jobs = ["buffers", "learner-mlp.width=16", "learner-mlp.width=32", "product", "program"]

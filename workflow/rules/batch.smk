@@ -13,4 +13,4 @@ rule batch:
     params:
         step=batch_step,
     shell:
-        "{params.step} --threads {threads}"
+        "{params.step} --threads {threads} --log {log:q}"

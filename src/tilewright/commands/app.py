@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tilewright.commands.buffers import allocate, check
+from tilewright.commands.optimize import optimize
 from tilewright.commands.output import guarded
 from tilewright.commands.products import multiply, verify
 from tilewright.commands.programs import execute, score, tape
@@ -41,7 +42,7 @@ def _options(
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": ["--help"]}
 for _panel, _commands in {
     "The workflow": (init, run, audit, gc),
-    "One job, without a config": (multiply, verify, score, execute, tape, allocate, check),
+    "One job, without a config": (multiply, verify, score, optimize, execute, tape, allocate, check),
 }.items():
     for _command in _commands:
         _settings = _PASS_ON if _command is run else None

@@ -1,7 +1,9 @@
 """What the workflow's rules run: `python -m tilewright.commands.step`."""
 
 import argparse
+import os
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.text import printable
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.kind import load_function
-from tilewright.pipeline.layout import REPORT_STAGE, Workspace
+from tilewright.pipeline.layout import LOGS, REPORT_STAGE, Workspace
 from tilewright.pipeline.locks import watch_for_later_runs
 from tilewright.pipeline.outcome import Outcome
 from tilewright.pipeline.receipts import load_receipt
@@ -28,16 +30,24 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--shard", type=int)
     parser.add_argument("--force", action="append", default=[], help="a stage that a batch runs in any case")
     parser.add_argument("--warn", action="store_true", help="print warnings, as no table may follow")
+    parser.add_argument("--quiet", action="store_true", help="send all to the log, which a display shows")
+    parser.add_argument("--log", type=Path, help="a batch's own log")
     return parser.parse_args()
+
+
+def _send_errors_to(log: Path) -> None:
+    with suppress(OSError), log.open("ab") as file:
+        os.dup2(file.fileno(), sys.stderr.fileno())
 
 
 def _run_stage(
     workspace: Workspace, task: Task, stage: str, threads: int, options: argparse.Namespace
 ) -> bool:
     try:
-        step = run_stage(workspace, task, stage, threads, options.shard)
+        step = run_stage(workspace, task, stage, threads, options.shard, quiet=options.quiet)
     except TilewrightError as error:
-        print(f"Error in job {task.job.name}, stage {stage}: {printable(str(error))}", file=sys.stderr)
+        if not options.quiet:
+            print(f"Error in job {task.job.name}, stage {stage}: {printable(str(error))}", file=sys.stderr)
         return False
     if options.warn:
         _print_new_warnings(step)
@@ -68,11 +78,15 @@ def _run_batch(workspace: Workspace, tasks: list[Task], options: argparse.Namesp
         for stage in task.job.stages:
             outdated = outdated or stage not in current or stage in options.force
             if outdated:
-                (workspace.results / task.job.name / f"logs/{stage}.log").unlink(missing_ok=True)
+                (workspace.results / task.job.name / LOGS / f"{stage}.log").unlink(missing_ok=True)
                 if not _run_stage(workspace, task, stage, 1, options):
                     return
 
-    work_through(tasks, run_job, options.threads, partial(watch_for_later_runs, workspace.state))
+    def note(done: int, total: int) -> None:
+        with suppress(OSError), options.log.open("a") as log:
+            print(f"{done:,} of {total:,} jobs", file=log)
+
+    work_through(tasks, run_job, options.threads, partial(watch_for_later_runs, workspace.state), note)
 
 
 def _run_report(workspace: Workspace, tasks: list[Task]) -> bool:
@@ -101,11 +115,16 @@ def main() -> int:
     tasks = read_tasks(options.task_file, KINDS)
     try:
         if options.step == "batch":
+            if options.quiet:
+                _send_errors_to(options.log)
             _run_batch(workspace, tasks, options)
             return 0
         watch_for_later_runs(workspace.state)
         if options.step == REPORT_STAGE:
             return 0 if _run_report(workspace, tasks) else 1
+        if options.quiet:
+            name = options.step if options.shard is None else f"{options.step}.{options.shard}"
+            _send_errors_to(workspace.results / tasks[0].job.name / LOGS / f"{name}.log")
         return 0 if _run_stage(workspace, tasks[0], options.step, options.threads, options) else 1
     except KeyboardInterrupt:
         return 130

@@ -2,10 +2,12 @@
 
 import os
 import sys
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from tilewright.commands.output import CHECK_FAILED, AsJson, show
@@ -13,7 +15,7 @@ from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
 from tilewright.formats.text import read_text
 from tilewright.formats.units import format_bytes
-from tilewright.pipeline.layout import CONFIG_FILE, bundle_root
+from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root, snakefile
 
 Results = Annotated[Path, typer.Argument(help="The results folder of a run.")]
 
@@ -37,6 +39,7 @@ def run(context: typer.Context) -> None:
     """Run the workflow in the current folder. All options go to Snakemake.
 
     The jobs come from `--configfile FILE`, or else from config/config.yaml; with neither, the demo runs.
+    Snakemake's own output goes to its log; `--printshellcmds` or `--verbose` shows it.
     Start with `--cores 2`, add `--dry-run` to see the plan, and use `-h` to list Snakemake's options.
     """
     arguments = []
@@ -49,8 +52,35 @@ def run(context: typer.Context) -> None:
             arguments.append(f"{option}={_as_utf8(value)}" if names_config and equals else argument)
         else:
             arguments.append(_as_utf8(argument) if in_config_files else argument)
-    snakefile = str(bundle_root() / "Snakefile")
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile, *arguments])
+    if not any(argument.startswith(("-d", "--directory", "-h", "--help")) for argument in arguments):
+        _check_writable(Path.cwd())
+    _find_room_for_snakemakes_cache()
+    os.execv(
+        sys.executable, [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile(), *arguments]
+    )
+
+
+def _check_writable(folder: Path) -> None:
+    for path in (folder / ".snakemake", folder / RESULTS):
+        if not _can_write_in(path):
+            raise TilewrightError(
+                f"{path}: cannot be written. Run in a writable folder, or name one with --directory."
+            )
+
+
+def _find_room_for_snakemakes_cache() -> None:
+    """Snakemake fails with a traceback where the user's cache folder is read-only."""
+    if not _can_write_in(platformdirs.user_cache_path("snakemake")):
+        os.environ["XDG_CACHE_HOME"] = str(Path(".snakemake/cache").absolute())
+
+
+def _can_write_in(folder: Path) -> bool:
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        with tempfile.TemporaryFile(dir=nearest):
+            return True
+    except OSError:
+        return False
 
 
 def _as_utf8(config_file: str) -> str:

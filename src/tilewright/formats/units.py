@@ -32,6 +32,12 @@ def format_bytes(count: int) -> str:
     return f"{count} bytes"
 
 
+def format_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def format_energy(femtojoules: float) -> str:
     return _scaled(femtojoules, (" fJ", " pJ", " nJ", " µJ", " mJ", " J", " kJ"))
 

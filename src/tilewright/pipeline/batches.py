@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tilewright.pipeline.graph import Graph
+from tilewright.progress import Progress
 
 LEAST_BATCHED_JOBS = 8
 MAX_BATCH_SIZE = 500
+
+_LOOK_SECONDS = 1
 
 Item = TypeVar("Item")
 
@@ -24,7 +27,11 @@ def choose_batches(graph: Graph) -> list[list[str]]:
 
 
 def work_through(
-    items: Sequence[Item], work: Callable[[Item], object], processes: int, on_start: Callable[[], object]
+    items: Sequence[Item],
+    work: Callable[[Item], object],
+    processes: int,
+    on_start: Callable[[], object],
+    progress: Progress,
 ) -> None:
     """Share the items among forked processes. One that dies takes only the item in hand with it."""
     context = multiprocessing.get_context("fork")
@@ -48,6 +55,8 @@ def work_through(
         for worker in workers:
             worker.start()
         for worker in workers:
-            worker.join()
+            while worker.is_alive():
+                worker.join(_LOOK_SECONDS)
+                progress(max(0, min(taken.value, len(items)) - len(workers)), len(items))
         if taken.value == before:
             raise ChildProcessError("a batch's processes died before they could take a job")

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import NamedTuple
 
-from tilewright.formats.units import MIB
+from tilewright.formats.units import MIB, format_duration
 from tilewright.progress import Progress
 
-_LINE_SECONDS = 10.0
+LINE_SECONDS = 10.0
 _REDRAW_SECONDS = 0.5
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -28,13 +28,15 @@ INSTRUCTIONS = Unit("million instructions", 1e6)
 
 
 @contextmanager
-def meter(label: str, unit: Unit | None, say: Callable[[str], None] | None = None) -> Iterator[Progress]:
-    """Show progress as occasional lines to `say`, or else on standard error.
+def meter(
+    label: str, unit: Unit | None, say: Callable[[str], None] | None = None, seconds: float = LINE_SECONDS
+) -> Iterator[Progress]:
+    """Show progress as a line every so many `seconds` to `say`, or else on standard error.
 
     Without a `unit` it is a search, whose progress is the share of its time limit.
     """
     redraw = say is None and sys.stderr.isatty()
-    interval = _REDRAW_SECONDS if redraw else _LINE_SECONDS
+    interval = _REDRAW_SECONDS if redraw else seconds
     started = shown = monotonic()
     showing = threading.Lock()
 
@@ -59,13 +61,7 @@ def meter(label: str, unit: Unit | None, say: Callable[[str], None] | None = Non
 
 
 def _describe(done: int, total: int, elapsed: float, unit: Unit | None) -> str:
-    left = _duration(elapsed * (total - done) / done)
+    left = format_duration(elapsed * (total - done) / done)
     if unit is None:
-        return f"{_duration(elapsed)} gone, at most {left} left"
+        return f"{format_duration(elapsed)} gone, at most {left} left"
     return f"{done / total:.0%} at {done / unit.steps / elapsed:,.1f} {unit.name}/s, {left} left"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -90,8 +90,11 @@ class Planner:
             if failed and not all(path.exists() for path in job.paths.values()):
                 clear_job(self.workspace.results / name, self.workspace.kinds, (), ())
         survey = Survey(self.graph, self.workspace)
+        return self.current_rows(survey) or run_report(survey)
+
+    def current_rows(self, survey: Survey) -> list[Row] | None:
         if not report_is_current(survey):
-            return run_report(survey)
+            return None
         rows: list[Row] = json.loads((self.workspace.results / "summary.json").read_bytes())["jobs"]
         return rows
 

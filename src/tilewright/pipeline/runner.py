@@ -30,6 +30,7 @@ def run_stage(
     threads: int,
     shard: int | None = None,
     interactive: bool = False,
+    quiet: bool = False,
 ) -> JobStep[Any]:
     step: JobStep[Any] = JobStep(
         workspace=workspace,
@@ -39,6 +40,7 @@ def run_stage(
         threads=threads,
         shard=shard,
         interactive=interactive,
+        quiet=quiet,
         task=task,
     )
     try:

@@ -18,7 +18,7 @@ from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_inputs
 from tilewright.pipeline.jobs import Job, Settings
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, Workspace, receipt_name
 from tilewright.pipeline.locks import exit_if_disowned
-from tilewright.pipeline.meter import Unit, meter
+from tilewright.pipeline.meter import LINE_SECONDS, Unit, meter
 from tilewright.pipeline.receipts import Receipt, json_bytes, load_receipt
 from tilewright.pipeline.tasks import Task
 from tilewright.progress import Progress
@@ -27,6 +27,8 @@ from tilewright.schemas import validate
 Content = TypeVar("Content")
 
 _READ_ATTEMPTS = 3
+# A quiet step's progress is shown from its log.
+_WATCHED_SECONDS = 2.0
 
 
 @dataclass(kw_only=True)
@@ -41,6 +43,7 @@ class Step:
     threads: int = 1
     shard: int | None = None
     interactive: bool = False
+    quiet: bool = False
     metrics: dict[str, int] = field(default_factory=dict)
     skipped: str | None = None
     inputs: Inputs = field(default_factory=lambda: Inputs({}, {}))
@@ -62,12 +65,13 @@ class Step:
 
     def say(self, line: str) -> None:
         self.log(line)
-        print(line, file=sys.stderr, flush=True)
+        if not self.quiet:
+            print(line, file=sys.stderr, flush=True)
 
     def progress(self, unit: Unit | None) -> AbstractContextManager[Progress]:
         if self.interactive:
             return meter(self.stage, unit)
-        return meter(self.label, unit, self.say)
+        return meter(self.label, unit, self.say, _WATCHED_SECONDS if self.quiet else LINE_SECONDS)
 
     def write_json(self, name: str, document: dict[str, Any]) -> None:
         validate(self.schemas[name] or "", document, name)

@@ -35,6 +35,18 @@ def summary_row(entry: Entry) -> Row:
     }
 
 
+def label_of(row: Row) -> str:
+    """The status in the word that people see: an infeasible tile is an answer, but not an `ok` one."""
+    if row["status"] == "ok" and row["attention"]:
+        return str(row["allocation"]) if row["allocation"] in ("infeasible", "unknown") else "attention"
+    return "not run" if row["status"] == "pending" else str(row["status"])
+
+
+def urgency(row: Row) -> tuple[bool, ...]:
+    """A sort key that puts first the jobs that need attention."""
+    return row["status"] != "failed", row["status"] == "ok", not row["attention"], not row["warnings"]
+
+
 def _findings(entry: Entry) -> Iterator[str]:
     standing = entry.standing
     if standing.status == "failed":
