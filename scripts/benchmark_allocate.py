@@ -14,7 +14,8 @@ from pathlib import Path
 
 from ortools.sat.python import cp_model
 
-from tilewright.allocator.api import allocate, check
+from tilewright import allocate
+from tilewright.allocator.api import check_file
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Problem
 from tilewright.allocator.solvers.greedy import first_pass
@@ -111,7 +112,7 @@ def verdict_cells(path: Path, capacity: int | None, shortfall: int | None, peer_
     result, seconds = timed(allocate, path, capacity)
     require(result.status == ("infeasible" if shortfall else "placed"), path)
     require(result.shortfall_bytes == shortfall, path)
-    require(shortfall is not None or not check(path, result.addresses, capacity), path)
+    require(shortfall is not None or not check_file(read_buffers(path, capacity), result.addresses), path)
     problem = read_buffers(path, capacity).problem
     status, theirs = timed(plain_cpsat, problem, peer_seconds)
     require(status in (cp_model.UNKNOWN, cp_model.INFEASIBLE if shortfall else cp_model.OPTIMAL), "CP-SAT")
@@ -146,7 +147,7 @@ def dumps(peer_seconds: float) -> None:
 
 def height_cells(source) -> list:
     result, seconds = timed(allocate, source)
-    require(not check(source, result.addresses), "a large placement")
+    require(not check_file(read_buffers(source), result.addresses), "a large placement")
     heights = (result.height, greedy_height(read_buffers(source).problem))
     return [
         f"{result.buffer_count:,}",

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pytest
 from support.brute_force import CsvRules, DumpRules, fits, is_valid
-from support.buffers import tiny_dump, tiny_rows
+from support.buffers import check, tiny_dump, tiny_rows
 
-from tilewright.allocator.api import allocate, check
+from tilewright import allocate
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.counting import find_count
 from tilewright.allocator.solvers.compiled import first_fit as compiled
@@ -56,7 +56,11 @@ def test_verdicts_proofs_and_repairs(kind):
         assert result.proof.irreducible
         assert all(fits(rules, set(guilty) - {index}) for index in guilty)
         everyone = set(range(rules.count))
-        assert result.repairs.drop_one == [index for index in guilty if fits(rules, everyone - {index})]
+        free = [index for index in guilty if kind == "dump" or "offset" not in source[index]]
+        assert result.repairs.drop_one == [index for index in free if fits(rules, everyone - {index})]
+        if spill := result.repairs.spill:
+            assert fits(rules, everyone - set(spill))
+            assert not any(fits(rules, everyone - set(spill) | {index}) for index in spill)
         if least is None:
             assert not fits(rules_at(80), guilty) or not fits(rules_at(80))
         else:

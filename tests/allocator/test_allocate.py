@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from support.buffers import FOREVER, as_rows, lanes_dump, planted_rows, request, scattered_rows
+from support.buffers import FOREVER, as_rows, check, lanes_dump, planted_rows, request, scattered_rows
 
+from tilewright import allocate
 from tilewright.allocator import api
-from tilewright.allocator.api import allocate, check
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs import explain
 from tilewright.allocator.solvers.first_fit import first_fit, orders
@@ -73,11 +73,9 @@ def test_a_capacity_between_the_optimum_and_first_fit():
 def test_bad_pins_fit_no_capacity(rows, guilty, words):
     for capacity in (None, 100):
         result = allocate(rows, capacity)
-        assert (result.status, result.proof.buffers, result.repairs.drop_one) == (
-            "infeasible",
-            guilty,
-            guilty,
-        )
+        assert (result.status, result.proof.buffers) == ("infeasible", guilty)
+        assert (result.repairs.drop_one, result.repairs.spill) == ([], None)
+        assert "Move a pin" in result.describe()[-1]
         assert result.repairs.least_capacity is result.shortfall_bytes is None
         assert words in result.proof.explanation
 

@@ -2,12 +2,12 @@ import json
 from dataclasses import replace
 
 import pytest
-from support.buffers import FOREVER, as_rows, request
+from support.buffers import FOREVER, as_rows, check, request
 
-from tilewright import TilewrightError
-from tilewright.allocator.api import allocate, check
+from tilewright import TilewrightError, allocate
 from tilewright.allocator.formats.sources import read_buffers
-from tilewright.allocator.proofs.checker import MAX_OVERLAPS, count_is_valid
+from tilewright.allocator.proofs.checker import MAX_OVERLAPS
+from tilewright.allocator.proofs.count_checker import count_is_valid
 from tilewright.allocator.result import Count
 
 TILE = {

@@ -7,10 +7,9 @@ import random
 import numpy as np
 import pytest
 import zstandard
-from support.buffers import request, tiny_dump
+from support.buffers import check, request, tiny_dump
 
-from tilewright import TilewrightError
-from tilewright.allocator.api import allocate, check
+from tilewright import TilewrightError, allocate
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Buffer, Gap
 from tilewright.schemas import validate
@@ -190,6 +189,7 @@ def outcome(source):
     return "read"
 
 
+@pytest.mark.filterwarnings("ignore:.*is not applied")
 def test_any_bytes_give_a_result_or_our_error(saved):
     rng, outcomes = random.Random(0), set()
     samples = [b"id,lower,upper,size,alignment,gaps,offset\na,0,9,8,2,1-2 4-5@2:4,\nb,3,9,4,1,,8\n"]

@@ -6,8 +6,10 @@ import random
 from dataclasses import replace
 
 import pytest
+from support.buffers import check
 
-from tilewright.allocator.api import allocate, check, solve
+from tilewright import allocate
+from tilewright.allocator.api import solve
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.schemas import validate
 

@@ -9,7 +9,6 @@ from support.stages import read, run_all
 from typer.testing import CliRunner
 
 import tilewright
-from tilewright.allocator.result import Allocation
 from tilewright.commands.app import app
 
 LEFT, RIGHT = random_matrix(1, 6, 5), random_matrix(2, 5, 4)
@@ -126,7 +125,7 @@ def test_an_infeasible_tile_comes_with_a_repair_that_checks():
     tile = CHECKOUT / "config/tile-92.json"
     assert "8,272 bytes short" in call("allocate", tile)
     answer = call("allocate", tile, "--json")
-    assert Allocation.from_document(answer) == tilewright.allocate(tile)
+    assert answer == tilewright.allocate(tile).document()
     Path("repair.json").write_text(json.dumps(answer["repairs"]["addresses"]))
     call("check", tile, "repair.json", "--capacity", answer["repairs"]["least_capacity"])
     call("check", tile, "repair.json", code=1)

@@ -2,6 +2,9 @@
 
 import random
 
+from tilewright.allocator.api import check_file
+from tilewright.allocator.formats.sources import read_buffers
+
 ELEMENT = 32768
 BOUNDARY = 524288
 FOREVER = 4294967295
@@ -112,6 +115,29 @@ def tiny_rows(rng):
     return rows, max(max(loads) + rng.randint(-2, 2), 0)
 
 
+def tiny_families(rng):
+    """`tiny_rows` with aliases, accesses and a choice of memories, and those memories."""
+    rows, needed = tiny_rows(rng)
+    memories = []
+    for name in "abc"[: (count := rng.choice([1, 2, 2, 3]))]:
+        capacity = rng.randint(needed // (count + 1), max(needed, 2) + 1)
+        reserved = [sorted(rng.sample(range(capacity + 1), 2))] if capacity and rng.random() < 0.25 else []
+        memories.append(
+            {"name": name, "capacity": capacity, "cost": rng.choice([0, 1, 2.5, 7]), "reserved": reserved}
+        )
+    for index, row in enumerate(rows):
+        row["id"] = index
+        hosts = [host for host in range(index) if rows[host]["size"] >= row["size"]]
+        if hosts and rng.random() < 0.4:
+            row["alias_of"] = rng.choice(hosts)
+            row["alias_offset"] = rng.randint(0, rows[row["alias_of"]]["size"] - row["size"])
+        if rng.random() < 0.2:
+            row["memory"] = " ".join(rng.sample("abc"[:count], rng.randint(1, count)))
+        if rng.random() < 0.4:
+            row["accesses"] = rng.randint(0, 9)
+    return rows, memories
+
+
 def tiny_dump(rng):
     """A few requests under all eight rules, on a tile of a few dozen bytes."""
     count = rng.randint(1, 6)
@@ -143,3 +169,7 @@ def tiny_dump(rng):
         "host_scratch_range": [scratch, scratch + rng.randint(0, 4)],
         "requests": requests,
     }
+
+
+def check(source, placement=None, capacity=None, memories=None):
+    return check_file(read_buffers(source, capacity, memories), placement)

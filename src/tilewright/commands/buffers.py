@@ -1,17 +1,21 @@
 """Commands for tile dumps and buffer CSVs."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tilewright.commands.output import CHECK_FAILED, AsJson, check_output, show
 from tilewright.files import write_bytes
-from tilewright.formats.units import parse_size
+from tilewright.formats.text import printable
 from tilewright.pipeline.meter import meter
+
+if TYPE_CHECKING:
+    from tilewright.allocator.formats.sources import BufferFile
 
 _MOST_VIOLATIONS = 50
 
@@ -22,55 +26,98 @@ Buffers = Annotated[Path, typer.Argument(help="A tile dump (JSON) or a MiniMallo
 Capacity = Annotated[
     str | None, typer.Option(help="Bytes, or a size such as 1MiB. For a dump, the end of its last range.")
 ]
+MemoryOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--memory",
+        metavar="NAME=SIZE",
+        help="One of several memories, such as sram=256KiB or psram=8MiB,cost=10,reserved=0:4096. Repeat it.",
+    ),
+]
 
 
 def allocate(
     buffers: Buffers,
     capacity: Capacity = None,
+    memory: MemoryOptions = None,
     time_limit: Annotated[float, typer.Option(min=0, help="Seconds for search and explanation.")] = 20,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A file for the placed input.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="A file for the placed input. Without a placement, it is removed."
+        ),
     ] = None,
+    require_placed: Annotated[
+        bool, typer.Option("--require-placed", help="Exit 1 if the answer is infeasible or unknown.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give each buffer an address, or explain why they cannot all fit.
 
-    A CSV without a capacity is packed as low as can be found. Every verdict exits 0.
+    A CSV without a capacity is packed as low as can be found.
+    Every verdict exits 0, unless --require-placed is given.
     Given a spatial program, order its regions for least energy.
     """
     from tilewright.kinds.allocate import is_program
 
     check_output(output, buffers)
-    size = None if capacity is None else parse_size(capacity)
-    document, lines, placed = (
-        _place_regions(buffers, size) if is_program(buffers) else _place_buffers(buffers, size, time_limit)
-    )
-    if output is not None and placed is not None:
+    if is_program(buffers):
+        document, lines, placed = _place_regions(buffers, capacity, memory)
+    else:
+        document, lines, placed = _place_buffers(_read(buffers, capacity, memory), time_limit)
+    if placed is not None and output is not None:
         write_bytes(output, placed())
         lines.append(f"Wrote {output}.")
-    elif output is not None:
-        lines.append(f"{output} was not written.")
     elif placed is not None:
         lines.append("For the addresses, add --output FILE or --json.")
+    elif output is not None:
+        lines.append(
+            _withdraw(output) + " To exit 1 in this case, add --require-placed." * (not require_placed)
+        )
+        if as_json:
+            _warn(lines[-1])
     show(document, lines, as_json)
+    if require_placed and placed is None:
+        raise typer.Exit(CHECK_FAILED)
 
 
-def _place_buffers(path: Path, capacity: int | None, time_limit: float) -> _Answer:
-    from tilewright.allocator.api import solve
+def _withdraw(output: Path) -> str:
+    """An earlier plan must not pass for this run's."""
+    if not output.exists():
+        return f"{output} was not written."
+    output.unlink()
+    return f"{output} was not written, and the old file of that name was removed."
+
+
+def _warn(warning: str) -> None:
+    print(f"Warning: {printable(warning)}", file=sys.stderr)
+
+
+def _read(path: Path, capacity: str | None, memories: list[str] | None) -> "BufferFile":
+    from tilewright.allocator.formats.memories import memory_from_option
     from tilewright.allocator.formats.sources import read_buffers
 
-    file = read_buffers(path, capacity)
+    file = read_buffers(path, capacity, [memory_from_option(each) for each in memories] if memories else None)
+    for warning in file.warnings:
+        _warn(f"{path}: {warning}")
+    return file
+
+
+def _place_buffers(file: "BufferFile", time_limit: float) -> _Answer:
+    from tilewright.allocator.api import solve_file
+
     with meter("allocate", None) as progress:
-        allocation = solve(file.problem, time_limit, progress)
-    placed = None if allocation.addresses is None else partial(file.placed_bytes, allocation.addresses)
+        allocation = solve_file(file, time_limit, progress)
+    addresses = allocation.addresses
+    placed = None if addresses is None else partial(file.placed_bytes, addresses, allocation.memories)
     return allocation.document(), allocation.describe(), placed
 
 
-def _place_regions(path: Path, capacity: int | None) -> _Answer:
+def _place_regions(path: Path, capacity: str | None, memories: list[str] | None) -> _Answer:
     from tilewright.kinds.allocate import place_program
     from tilewright.spatial.api import program_bytes
 
-    placement = place_program(path, capacity)
+    placement = place_program(path, capacity, memories or None)
     before, after = placement.energy_before_fj, placement.energy_after_fj
     lines = [
         f"Placed {len(placement.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
@@ -87,12 +134,13 @@ def check(
         typer.Argument(help="A placed file or an allocation.json, unless BUFFERS is itself placed."),
     ] = None,
     capacity: Capacity = None,
+    memory: MemoryOptions = None,
     as_json: AsJson = False,
 ) -> None:
     """Validate anyone's placement, and name each rule that it breaks. Exits 1 if it breaks any."""
-    from tilewright.allocator.api import check as find_violations
+    from tilewright.allocator.api import check_file
 
-    violations = find_violations(buffers, placement, None if capacity is None else parse_size(capacity))
+    violations = check_file(_read(buffers, capacity, memory), placement)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]
     rest = "; --json lists the rest" if len(violations) > _MOST_VIOLATIONS else ""
     lines.append(

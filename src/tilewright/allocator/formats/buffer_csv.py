@@ -1,17 +1,20 @@
-"""MiniMalloc's CSV: one buffer a row, in one plain memory."""
+"""MiniMalloc's CSV, one buffer a row, with further columns for memories and aliases."""
 
 import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tilewright.allocator.formats.csv_table import MEANINGS, REQUIRED, Table
-from tilewright.allocator.problem import ADDRESS_LIMIT, MAX_BUFFERS, Buffer, Gap, Problem
+from tilewright.allocator.formats.unapplied import unapplied_columns
+from tilewright.allocator.problem import ADDRESS_LIMIT, MAX_BUFFERS, Alias, Buffer, Gap, Memory, Problem, Span
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, parse_whole_number, show
 
-_GAP = re.compile(r"(-?[0-9]{1,20})-(-?[0-9]{1,20})(?:@([0-9]{1,20}):([0-9]{1,20}))?")
+_NUMBER = r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}"
+_GAP = re.compile(rf"(-?[0-9]{{1,20}})-(-?[0-9]{{1,20}})(?:@({_NUMBER}):({_NUMBER}))?")
 _TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
 
 
@@ -21,39 +24,57 @@ class BufferCsv:
     table: Table
     placed_name = "placed.csv"
 
-    def placed_bytes(self, addresses: Sequence[int]) -> bytes:
-        """The same columns and rows with `offset` filled in, as plain comma-separated UTF-8."""
-        header = self.table.header if "offset" in self.table.header else [*self.table.header, "offset"]
+    @property
+    def warnings(self) -> list[str]:
+        unread = [
+            name
+            for position, name in enumerate(self.table.header)
+            if name not in MEANINGS or (name == "memory" and not self.problem.memories)
+            if any(row[position].strip() for row in self.table.rows)
+        ]
+        return list(unapplied_columns(unread))
+
+    def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
+        """The same columns and rows with `memory` and `offset` filled in, as plain comma-separated UTF-8."""
+        answers = ["memory", "offset"] if self.problem.memories else ["offset"]
+        header = [*self.table.header, *(name for name in answers if name not in self.table.header)]
         text = io.StringIO()
         plain = csv.writer(text, lineterminator="\n")
         # The csv module leaves a lone carriage return and a leading space bare, and would misread both.
         quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
         plain.writerow(header)
-        for row, buffer, address in zip(self.table.rows, self.problem.buffers, addresses, strict=True):
-            numbers = {
+        rows = zip(self.table.rows, self.problem.buffers, addresses, strict=True)
+        for index, (row, buffer, address) in enumerate(rows):
+            values: dict[str, object] = {
                 **dict.fromkeys(("lower", "start", "begin"), buffer.lower),
                 "upper": buffer.upper,
                 "end": buffer.upper - 1,
                 "size": buffer.size,
                 "alignment": buffer.alignment,
+                "accesses": buffer.accesses,
+                "alias_offset": buffer.alias and buffer.alias.offset,
                 "offset": address,
             }
+            if memories:
+                values["memory"] = memories[index]
             writer = quoted if any("\r" in cell or cell[:1] == " " for cell in row) else plain
-            writer.writerow(numbers.get(name, cell) for name, cell in zip(header, [*row, ""], strict=False))
+            writer.writerow(
+                values.get(name, cell) for name, cell in zip(header, [*row, "", ""], strict=False)
+            )
         return text.getvalue().encode(errors="replace")
 
-    def recorded_spans(self) -> list[set[tuple[int, int]]]:
+    def recorded_spans(self) -> list[set[Span]]:
         return [
             set() if buffer.pin is None else {(buffer.pin, buffer.pin + buffer.size)}
             for buffer in self.problem.buffers
         ]
 
 
-def parse_buffer_csv(table: Table, capacity: int | None) -> BufferCsv:
+def parse_buffer_csv(table: Table, capacity: int | None, memories: tuple[Memory, ...]) -> BufferCsv:
     if len(table.rows) > MAX_BUFFERS:
         raise TilewrightError(f"{table.name}: has more than {MAX_BUFFERS:,} buffers. Split it.")
-    columns = _columns(table)
-    buffers = tuple(_Row(table, columns, index).buffer() for index in range(len(table.rows)))
+    sheet = _Sheet(table, _columns(table), [memory.name for memory in memories])
+    buffers = tuple(_Row(sheet, index).buffer() for index in range(len(table.rows)))
     if len(buffers) > 2 and _TOTAL.search(buffers[-1].label) and _sums_the_rest(buffers):
         raise TilewrightError(
             f"{table.name}, {table.unit} {table.places[-1]}: looks like a row of totals. "
@@ -62,11 +83,31 @@ def parse_buffer_csv(table: Table, capacity: int | None) -> BufferCsv:
     highest_pin = max((buffer.pin or 0 for buffer in buffers), default=0)
     if max(highest_pin, 0) + sum(buffer.size + buffer.alignment for buffer in buffers) >= ADDRESS_LIMIT:
         raise TilewrightError(f"{table.name}: sizes and offsets add up to 2^62 or more. Use larger units.")
-    return BufferCsv(Problem(buffers).with_capacity(capacity), table)
+    problem = replace(Problem(buffers).with_capacity(capacity), memories=memories)
+    if len(problem.roots) < len(buffers):
+        _check_aliases(problem, sheet)
+    return BufferCsv(problem, table)
 
 
 def _sums_the_rest(buffers: tuple[Buffer, ...]) -> bool:
     return buffers[-1].size == sum(buffer.size for buffer in buffers[:-1])
+
+
+def _check_aliases(problem: Problem, sheet: "_Sheet") -> None:
+    rooted = set(problem.with_aliases(problem.roots))
+    for index, buffer in enumerate(problem.buffers):
+        if index not in rooted:
+            complaint = (
+                "leads round a circle of aliases. Leave alias_of blank for the buffer that holds the rest"
+            )
+            raise _Row(sheet, index).error("alias_of", complaint)
+        if buffer.alias and (end := buffer.alias.offset + buffer.size) > (
+            room := problem.buffers[buffer.alias.host].size
+        ):
+            complaint = (
+                f"has {room} bytes, but this alias would end at {end}. An alias must lie inside its host"
+            )
+            raise _Row(sheet, index).error("alias_of", complaint)
 
 
 def _columns(table: Table) -> dict[str, int]:
@@ -90,55 +131,113 @@ def _columns(table: Table) -> dict[str, int]:
     return columns
 
 
-@dataclass(slots=True)
-class _Row:
+@dataclass(frozen=True)
+class _Sheet:
     table: Table
     columns: dict[str, int]
+    memories: list[str]
+
+    @cached_property
+    def rows_by_id(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for index, row in enumerate(self.table.rows):
+            rows.setdefault(row[self.columns["id"]].strip(), []).append(index)
+        return rows
+
+
+@dataclass(slots=True)
+class _Row:
+    sheet: _Sheet
     index: int
 
     def buffer(self) -> Buffer:
-        inclusive = self.table.header[self.columns["upper"]] == "end"
+        inclusive = self.sheet.table.header[self.sheet.columns["upper"]] == "end"
         lower, upper, size = self._number("lower"), self._number("upper") + inclusive, self._number("size")
         alignment = self._number("alignment") if self._text("alignment") else 1
         if upper < lower:
-            raise self._error("upper", f"is before the first step, {lower}. Correct one of them")
+            raise self.error("upper", f"is before the first step, {lower}. Correct one of them")
         if size < 0:
-            raise self._error("size", "is negative. Give the size in bytes")
+            raise self.error("size", "is negative. Give the size in bytes")
         if alignment < 1:
-            raise self._error("alignment", "is not positive. Write 1 for no alignment")
-        gaps = self._gaps(lower, upper, size, inclusive)
-        pin = self._number("offset") if self._text("offset") else None
-        if pin is not None and pin < 0:
-            raise self._error("offset", "is negative. Leave it blank for a buffer that is free")
-        return Buffer(self._text("id"), size, lower, upper, alignment, gaps, pin)
+            raise self.error("alignment", "is not positive. Write 1 for no alignment")
+        return Buffer(
+            self._text("id"),
+            size,
+            lower,
+            upper,
+            alignment,
+            self._gaps(lower, upper, size, inclusive),
+            pin=self._amount("offset", "a buffer that is free"),
+            alias=self._alias(),
+            memories=self._memories(),
+            accesses=self._amount("accesses", "the buffer's size"),
+        )
 
     def _gaps(self, lower: int, upper: int, size: int, inclusive: bool) -> tuple[Gap, ...]:
+        """What passes the lifetime is cut off."""
         gaps: list[Gap] = []
+        previous = None
         for word in self._text("gaps").split():
             if not (match := _GAP.fullmatch(word)):
-                raise self._error("gaps", "is not a list of gaps. Write each as 3-5 or as 3-5@0:16")
-            first, last, start, end = map(int, match.groups("0"))
-            gap = Gap(first, last + inclusive, start, end)
-            if not (gaps[-1].upper if gaps else lower) <= gap.lower <= gap.upper <= upper:
-                raise self._error("gaps", "is out of order. Keep gaps in the lifetime, in time order")
+                raise self.error("gaps", "is not a list of gaps. Write each as 3-5 or as 3-5@0:16")
+            first, last, start, end = (
+                int(each, 16 if "x" in each.lower() else 10) for each in match.groups("0")
+            )
+            last += inclusive
+            if not (first if previous is None else previous) <= first <= last:
+                raise self.error("gaps", "is out of order. Keep gaps in time order")
             if not start <= end <= size:
-                raise self._error("gaps", f"has a window outside the buffer. Keep it within 0:{size}")
-            gaps.append(gap)
+                raise self.error("gaps", f"has a window outside the buffer. Keep it within 0:{size}")
+            previous = last
+            if max(first, lower) < min(last, upper):
+                gaps.append(Gap(max(first, lower), min(last, upper), start, end))
         return tuple(gaps)
 
+    def _alias(self) -> Alias | None:
+        offset = self._amount("alias_offset", "the start of the host")
+        if not (host := self._text("alias_of")):
+            if offset:
+                raise self.error(
+                    "alias_offset", "has no alias_of beside it. Give the host's id, or leave it blank"
+                )
+            return None
+        # pandas makes floats of a column of numbers that has blanks.
+        rows = self.sheet.rows_by_id.get(host) or self.sheet.rows_by_id.get(host.removesuffix(".0"), [])
+        if len(rows) != 1:
+            raise self.error(
+                "alias_of", f"is the id of {len(rows) or 'no'} buffers. Give the id of exactly one"
+            )
+        return Alias(rows[0], offset or 0)
+
+    def _memories(self) -> tuple[str, ...]:
+        if not (known := self.sheet.memories):
+            return ()
+        words = self._text("memory").split()
+        names = dict.fromkeys(word if word in known else word.removesuffix(".0") for word in words)
+        if not names.keys() <= set(known):
+            raise self.error("memory", f"names no memory that is given. Choose from {', '.join(known)}")
+        return tuple(names)
+
     def _text(self, meaning: str) -> str:
-        return self.table.rows[self.index][self.columns[meaning]].strip() if meaning in self.columns else ""
+        position = self.sheet.columns.get(meaning)
+        return "" if position is None else self.sheet.table.rows[self.index][position].strip()
 
     def _number(self, meaning: str) -> int:
         try:
-            return parse_whole_number(self._text(meaning), decimal_comma=self.table.decimal_comma)
+            return parse_whole_number(self._text(meaning), decimal_comma=self.sheet.table.decimal_comma)
         except NotWholeError as error:
             blank = "is empty. Fill it in, or delete the row if it is not a buffer"
-            raise self._error(meaning, str(error) if self._text(meaning) else blank) from None
+            raise self.error(meaning, str(error) if self._text(meaning) else blank) from None
 
-    def _error(self, meaning: str, complaint: str) -> TilewrightError:
-        table = self.table
+    def _amount(self, meaning: str, blank_means: str) -> int | None:
+        amount = self._number(meaning) if self._text(meaning) else None
+        if amount is not None and amount < 0:
+            raise self.error(meaning, f"is negative. Leave it blank for {blank_means}")
+        return amount
+
+    def error(self, meaning: str, complaint: str) -> TilewrightError:
+        table = self.sheet.table
         return TilewrightError(
             f"{table.name}, {table.unit} {table.places[self.index]}, "
-            f"column {table.header[self.columns[meaning]]}: {show(self._text(meaning))} {complaint}."
+            f"column {table.header[self.sheet.columns[meaning]]}: {show(self._text(meaning))} {complaint}."
         )

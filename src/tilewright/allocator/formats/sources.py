@@ -8,8 +8,9 @@ from typing import Any, Protocol, cast
 
 from tilewright.allocator.formats.buffer_csv import parse_buffer_csv
 from tilewright.allocator.formats.csv_table import Table, table_from_rows, table_from_text
+from tilewright.allocator.formats.memories import Memories, parse_bytes, parse_memories
 from tilewright.allocator.formats.tile_dump import parse_tile_dump
-from tilewright.allocator.problem import ADDRESS_LIMIT, Problem, Span
+from tilewright.allocator.problem import Memory, Problem, Span
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, show, whole_number
 from tilewright.formats.text import parse_json, read_text
@@ -31,46 +32,60 @@ class BufferFile(Protocol):
     def placed_name(self) -> str:
         """`placed.csv` or `placed.json`."""
 
-    def placed_bytes(self, addresses: Sequence[int]) -> bytes:
-        """The input with these addresses filled in. Unknown columns and keys are kept."""
+    @property
+    def warnings(self) -> Sequence[str]:
+        """Sentences about what the file seems to ask for but the problem leaves out. None names a path."""
+
+    def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
+        """The input with this placement filled in. Unknown columns and keys are kept."""
 
     def recorded_spans(self) -> list[set[Span]]:
         """Where the file itself says that each buffer lies. A sound placement gives one span each."""
 
 
-def read_buffers(source: Source, capacity: int | None = None) -> BufferFile:
+def read_buffers(
+    source: Source, capacity: int | str | None = None, memories: Memories | None = None
+) -> BufferFile:
     """Read a tile dump or a buffer CSV. For a dump, `capacity` replaces the end of the last range."""
-    capacity = _checked_capacity(capacity)
-    return _parse(*_load(source, "the buffers"), capacity)
+    if capacity is not None and memories is not None:
+        raise TilewrightError(
+            "capacity: each of the memories has its own. Give a capacity or memories, not both."
+        )
+    size = None if capacity is None else parse_bytes(capacity, "capacity")
+    named = () if memories is None else parse_memories(memories)
+    return _parse(*_load(source, "the buffers"), size, named)
 
 
-def read_placement(placement: PlacementSource, problem: Problem) -> list[set[Span]]:
-    """The spans that a placed file, an allocation or a list of addresses gives to each buffer."""
+def read_placement(placement: PlacementSource, problem: Problem) -> tuple[list[set[Span]], list[str | None]]:
+    """The spans and the memory that a placed file, an allocation or a list of addresses gives each buffer."""
     is_listed = isinstance(placement, Iterable) and not isinstance(placement, str | bytes | Mapping)
     data, name = _load([*cast(Iterable[Any], placement)] if is_listed else placement, "the placement")
+    homes: list[str | None] = [None] * len(problem.buffers)
     if isinstance(data, Mapping) and "addresses" in data:
+        if data.get("memories") is not None:
+            homes = _homes(data["memories"], problem, name)
         data = data["addresses"]
         if not isinstance(data, list | tuple):
             raise TilewrightError(f"{name}: holds no addresses. Give an allocation whose status is placed.")
     if isinstance(data, list | tuple) and not any(isinstance(item, Mapping) for item in data):
         _check_count(len(data), problem, name)
-        return [_span_at(address, index, problem, name) for index, address in enumerate(data)]
-    placed = _parse(data, name, None)
+        return [_span_at(address, index, problem, name) for index, address in enumerate(data)], homes
+    placed = _parse(data, name, None, problem.memories)
     _check_count(len(placed.problem.buffers), problem, name)
-    spans = placed.recorded_spans()
-    return [spans[index] for index in _matching_rows(problem, placed.problem, name)]
+    spans, rows = placed.recorded_spans(), _matching_rows(problem, placed.problem, name)
+    named = [placed.problem.buffers[row].memories for row in rows]
+    return [spans[row] for row in rows], [each[0] if len(each) == 1 else None for each in named]
 
 
-def _checked_capacity(capacity: Any) -> int | None:
-    if capacity is None:
-        return None
-    try:
-        number = whole_number(capacity)
-    except NotWholeError as error:
-        raise TilewrightError(f"capacity: {show(capacity)} {error}.") from None
-    if not 0 <= number < ADDRESS_LIMIT:
-        raise TilewrightError(f"capacity: {number} is out of range. Give from 0 to 2^62 bytes, or none.")
-    return number
+def _homes(memories: Any, problem: Problem, name: str) -> list[str | None]:
+    if not problem.memories:
+        raise TilewrightError(f"{name}: places buffers in named memories. Give the same ones with --memory.")
+    if not isinstance(memories, list | tuple) or not all(isinstance(each, str | None) for each in memories):
+        raise TilewrightError(
+            f"{name}, memories: {show(memories)} is not a list of names. Give one a buffer."
+        )
+    _check_count(len(memories), problem, name)
+    return list(memories)
 
 
 def _load(source: Any, role: str) -> tuple[Any, str]:
@@ -84,10 +99,14 @@ def _load(source: Any, role: str) -> tuple[Any, str]:
     return (parse_json(text, name) if is_json else table_from_text(text, name)), name
 
 
-def _parse(data: Any, name: str, capacity: int | None) -> BufferFile:
+def _parse(data: Any, name: str, capacity: int | None, memories: tuple[Memory, ...]) -> BufferFile:
     if isinstance(data, Mapping):
+        if memories:
+            raise TilewrightError(f"{name}: a tile dump has one memory, its ranges. Leave the memories out.")
         return parse_tile_dump(data, name, capacity)
-    return parse_buffer_csv(data if isinstance(data, Table) else table_from_rows(data, name), capacity)
+    return parse_buffer_csv(
+        data if isinstance(data, Table) else table_from_rows(data, name), capacity, memories
+    )
 
 
 def _check_count(count: int, problem: Problem, name: str) -> None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from math import lcm
 from typing import Any
 
-from tilewright.allocator.problem import MAX_BUFFERS, Buffer, Problem, Span, Tile
+from tilewright.allocator.formats.unapplied import unapplied_keys
+from tilewright.allocator.problem import MAX_BUFFERS, MAX_RANGES, Buffer, Problem, Span, Tile
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, show, whole_number
 
 _U32_MAX = (1 << 32) - 1
-_MAX_RANGES = 1024
 _INTERLEAVED = {"Ipu21Standard": False, "Ipu21Interleaved": True}
 _REQUIRED: Any = object()
 
@@ -25,7 +25,16 @@ class TileDump:
     roots: list[list[int]]
     placed_name = "placed.json"
 
-    def placed_bytes(self, addresses: Sequence[int]) -> bytes:
+    @property
+    def warnings(self) -> list[str]:
+        requests = self.document["requests"]
+        keys = (key for request in requests for key, value in request.items() if value is not None)
+        return [
+            *unapplied_keys(self.document, ("ranges", "tile"), "of the dump"),
+            *unapplied_keys(keys, ("alignment", "conflicts"), "of a request"),
+        ]
+
+    def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
         """The same dump with `placed`, `assigned_root_spans` and the ranges that the placement used."""
         spans: dict[str, Span] = {}
         requests = list(self.document["requests"])
@@ -128,7 +137,7 @@ def parse_tile_dump(document: Mapping[str, Any], name: str, capacity: int | None
 
 def _ranges(node: _Node) -> tuple[Span, ...]:
     ranges: list[Span] = []
-    for item in node.items(_MAX_RANGES):
+    for item in node.items(MAX_RANGES):
         span = item.span()
         if ranges and span[0] < ranges[-1][1]:
             raise item.error("starts before the range before it ends. Sort the ranges and keep them apart")

@@ -2,10 +2,10 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilewright.allocator.problem import Span
+from tilewright.allocator.problem import Span, merged
 from tilewright.allocator.proofs.pigeonholes import too_few_elements, too_few_slots
 from tilewright.allocator.result import Count
 from tilewright.allocator.solvers.model import Model, round_up
@@ -54,7 +54,7 @@ def find_count(model: Model) -> Count | None:
     for crowd in _crowds(model):
         if crowd.needed > crowd.available:
             counts.append(_too_few_bytes(crowd))
-        elif model.problem.tile and crowd.alignment == 1:
+        elif (model.problem.tile or len(model.problem.ranges) > 1) and crowd.alignment == 1:
             counts += too_few_slots(model, crowd.sizes, crowd.step, crowd.memory)
             counts += too_few_elements(model, crowd.confined, crowd.memory)
     simplest = min(counts, key=lambda count: (len(count.buffers), count.unit, count.alignment), default=None)
@@ -71,20 +71,11 @@ def large_enough_to_drop(model: Model, suspects: list[int]) -> list[int]:
 
 def bytes_held(model: Model, index: int, step: int) -> int:
     """The least that a buffer holds at a step, wherever it lies."""
-    for piece in model.pieces[index]:
-        if piece.lower <= step < piece.upper:
-            return min(zone.size for zone in model.zones[index]) - piece.head - piece.tail
-    return 0
-
-
-def _merged(spans: Iterable[Span]) -> _Memory:
-    merged: list[Span] = []
-    for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-        else:
-            merged.append((start, end))
-    return tuple(merged)
+    held = 0
+    for lower, upper, head, tail in model.pieces[index]:
+        if lower <= step < upper:
+            held += min(zone.size for zone in model.zones[index]) - head - tail
+    return held
 
 
 def _crowds(model: Model) -> Iterator[_Crowd]:
@@ -92,16 +83,14 @@ def _crowds(model: Model) -> Iterator[_Crowd]:
     by_stretches = defaultdict(list)
     for index, zones in enumerate(model.zones):
         by_stretches[tuple([zone.stretch for zone in zones])].append(index)
-    reaches = sorted(
-        {_merged(stretches) for stretches in by_stretches}, key=lambda spans: (len(spans), spans)
-    )
-    everywhere = _merged(span for reach in reaches for span in reach)
+    reaches = sorted({merged(stretches) for stretches in by_stretches}, key=lambda spans: (len(spans), spans))
+    everywhere = merged(span for reach in reaches for span in reach)
     buffers = model.problem.buffers
     for memory in dict.fromkeys([*reaches[:_MAX_MEMORIES], everywhere]):
         confined = [
             index
             for stretches, indices in by_stretches.items()
-            if _merged(memory + stretches) == memory
+            if merged(memory + stretches) == memory
             for index in indices
         ]
         yield _busiest_step(model, confined, memory, 1)
@@ -109,7 +98,12 @@ def _crowds(model: Model) -> Iterator[_Crowd]:
             each.alignment for index in confined if (each := buffers[index]).size % each.alignment
         )
         for alignment, _ in padded.most_common(_MAX_ALIGNMENTS):
-            aligned = [i for i in confined if buffers[i].alignment % alignment == 0 and not buffers[i].gaps]
+            aligned = [
+                index
+                for index in confined
+                if (each := buffers[index]).alignment % alignment == each.phase % alignment == 0
+                and not each.gaps
+            ]
             yield _busiest_step(model, aligned, memory, alignment)
 
 
@@ -164,10 +158,18 @@ def _colliding_pins(model: Model) -> Count | None:
             continue
         for other in live[max(position - 1, 0) : position + 1]:
             if other[0] < span[1] and span[0] < other[1]:
-                [(start, end)] = _merged([span[:2], other[:2]])
-                needed = span[1] - span[0] + other[1] - other[0]
-                return Count(
-                    "bytes", step, sorted([span[2], other[2]]), [(start, end)], 1, needed, end - start
-                )
+                return _pinned_together(model, sorted([span[2], other[2]]), step)
         insort(live, span)
     return None
+
+
+def _pinned_together(model: Model, pair: list[int], step: int) -> Count:
+    spans = [
+        (zone.lowest + head, zone.lowest + zone.size - tail)
+        for index in pair
+        for zone in model.zones[index][:1]
+        for lower, upper, head, tail in model.pieces[index]
+        if lower <= step < upper
+    ]
+    needed, available = (sum(end - start for start, end in each) for each in (spans, merged(spans)))
+    return Count("bytes", step, pair, list(merged(spans)), 1, needed, available)

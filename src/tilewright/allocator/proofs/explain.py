@@ -1,12 +1,19 @@
-"""Why buffers do not fit, and what would make them."""
+"""Why buffers do not fit, and what would make them. Indices are the flat problem's until returned."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tilewright.allocator.problem import Problem
-from tilewright.allocator.proofs.checker import check_addresses, count_is_valid
-from tilewright.allocator.proofs.counting import bytes_held, large_enough_to_drop
-from tilewright.allocator.result import MAX_LISTED, Count, Proof, listing, plural
-from tilewright.allocator.solvers.model import Model, stretches
+from tilewright.allocator.problem import Placement
+from tilewright.allocator.proofs.checker import check_addresses
+from tilewright.allocator.proofs.count_checker import count_is_valid
+from tilewright.allocator.proofs.counting import large_enough_to_drop
+from tilewright.allocator.proofs.words import in_words
+from tilewright.allocator.result import Proof, Repairs
+from tilewright.allocator.sentences import names
+from tilewright.allocator.solvers.costs.cheapest import cheapest
+from tilewright.allocator.solvers.costs.pricing import price_spills
+from tilewright.allocator.solvers.flat import Flat
+from tilewright.allocator.solvers.model import Model
 from tilewright.allocator.solvers.portfolio import decide
 from tilewright.allocator.solvers.quota import MILLISECOND, Quota
 from tilewright.allocator.solvers.verdict import Impossible, Verdict
@@ -15,46 +22,59 @@ from tilewright.errors import VerificationError
 _WORK_TO_CHECK_A_BUFFER = 15_000
 
 
-def verified(problem: Problem, addresses: list[int]) -> list[int]:
-    """The same addresses, once the checker has accepted them."""
-    if violations := check_addresses(problem, addresses):
+def verified(flat: Flat, addresses: list[int]) -> Placement:
+    """The source's placement for these addresses, once the checker has accepted it."""
+    placement = flat.placement(addresses)
+    if violations := check_addresses(flat.source, *placement):
         raise VerificationError(f"The solver's placement is wrong, which is a bug. {violations[0].message}")
-    return addresses
+    return placement
 
 
-def prove(problem: Problem, impossible: Impossible, quota: Quota) -> Proof:
-    """Leave out buffers for as long as the others still do not fit, and put the reason into words."""
+def shrink(flat: Flat, impossible: Impossible, quota: Quota) -> tuple[Impossible, bool]:
+    """Leave out buffers for as long as the others still do not fit. Also says whether no more can go."""
     buffers, count = impossible.buffers, impossible.count
-    suspects = [] if count and _merely_stack(problem, buffers) else buffers
+    suspects = [] if count and _merely_stack(flat, buffers) else buffers
     untested = set(suspects)
-    smallest_first = sorted(suspects, key=lambda index: problem.buffers[index].size)
+    smallest_first = sorted(suspects, key=lambda index: flat.problem.buffers[index].size)
     for index, turn in _turns(smallest_first, untested, len(buffers), quota):
-        verdict = _decide_without(problem, buffers, index, turn)
+        verdict = _decide_without(flat, buffers, index, turn)
         if isinstance(verdict, Impossible):
             buffers, count = verdict.buffers, verdict.count or count
             untested.intersection_update(buffers)
         elif verdict is not None:
             untested.remove(index)
-    irreducible = not untested or len(buffers) == 1
-    names = listing([problem.name(index) for index in buffers])
-    by_search = f"buffers {names} cannot be placed together, even with no others."
-    if count is None:
-        return Proof("search", buffers, irreducible, f"A complete search shows that {by_search}", None)
-    if not count_is_valid(problem, count):
+    return Impossible(buffers, count), not untested or len(buffers) == 1
+
+
+def prove(flat: Flat, impossible: Impossible, irreducible: bool, shortfall: int | None) -> Proof:
+    """Check the count if there is one, and put the reason into words."""
+    members = flat.members(impossible.buffers)
+    by_search = f"buffers {names(flat.source, members)} cannot be placed together, even with no others."
+    if impossible.count is None:
+        return Proof("search", members, irreducible, f"A complete search shows that {by_search}", None)
+    if not count_is_valid(flat.source, count := flat.count(impossible.count)):
         raise VerificationError(f"The checker refused the solver's proof, which is a bug: {count}")
-    explanation = _in_words(problem, count)
-    if buffers != count.buffers:
+    explanation = in_words(flat, impossible.count, shortfall)
+    if impossible.buffers != impossible.count.buffers:
         explanation += f" A complete search also shows that {by_search}"
-    return Proof("counting", buffers, irreducible, explanation, count)
+    return Proof("counting", members, irreducible, explanation, count)
 
 
-def single_drops(
-    problem: Problem, suspects: list[int], near: list[int] | None, quota: Quota
+def drops(flat: Flat, suspects: list[int], near: list[int] | None, quota: Quota) -> Repairs:
+    """The repairs that remove buffers. `near` is a placement of them all in more memory, if there is one."""
+    suspects = [index for index in suspects if not flat.is_pinned(index)]
+    if not suspects:
+        return Repairs(drop_one=[], drop_undecided=[])
+    enough, undecided = _single_drops(flat, suspects, near, quota.part(quota.left / 2))
+    repairs = Repairs(drop_one=flat.roots(enough), drop_undecided=flat.roots(undecided))
+    return repairs if enough else _with_spill(flat, repairs, quota.part(quota.left / 2))
+
+
+def _single_drops(
+    flat: Flat, suspects: list[int], near: list[int] | None, quota: Quota
 ) -> tuple[list[int], list[int]]:
-    """The suspects without which the rest fits, and those for which that stays undecided.
-
-    `near` is a placement of them all in more memory, if there is one.
-    """
+    """The suspects without which the rest fits, and those for which that stays undecided."""
+    problem = flat.problem
     everyone = list(range(len(problem.buffers)))
     enough: list[int] = []
     if not quota.exhausted():
@@ -63,7 +83,7 @@ def single_drops(
     undecided = set(suspects)
     largest_first = sorted(suspects, key=lambda index: -problem.buffers[index].size)
     for index, turn in _turns(largest_first, undecided, len(everyone), quota):
-        verdict = _decide_without(problem, everyone, index, turn, near)
+        verdict = _decide_without(flat, everyone, index, turn, near)
         if isinstance(verdict, Impossible):
             # A repair must break up every set that cannot be placed.
             undecided.intersection_update(verdict.buffers)
@@ -71,6 +91,26 @@ def single_drops(
             undecided.remove(index)
             enough.append(index)
     return sorted(enough), sorted(undecided)
+
+
+def _with_spill(flat: Flat, repairs: Repairs, quota: Quota) -> Repairs:
+    pricing = price_spills(flat)
+    pinned = [index for index, prices in enumerate(pricing.prices) if prices[-1] is None]
+    if not isinstance(verdict := decide(flat.problem.subset(pinned), quota) if pinned else [], list):
+        return repairs
+    only_pinned = dict(zip(pinned, verdict, strict=True))
+    addresses, _ = cheapest(pricing, [only_pinned.get(index) for index in range(len(pricing.prices))], quota)
+    kept = [index for index, address in enumerate(addresses) if address is not None]
+    placement = verified(flat.subset(kept), [address for address in addresses if address is not None])
+    members, everyone = flat.members(kept), range(len(flat.source.buffers))
+    places = dict(zip(members, placement.addresses, strict=True))
+    homes = dict(zip(members, placement.memories or (), strict=False))
+    return replace(
+        repairs,
+        spill=[index for index in everyone if index not in places],
+        spill_addresses=[places.get(index) for index in everyone],
+        spill_memories=[homes.get(index) for index in everyone] if flat.extents else None,
+    )
 
 
 def _turns(order: list[int], pending: set[int], size: int, quota: Quota) -> Iterator[tuple[int, Quota]]:
@@ -85,77 +125,23 @@ def _turns(order: list[int], pending: set[int], size: int, quota: Quota) -> Iter
 
 
 def _decide_without(
-    problem: Problem, buffers: list[int], dropped: int, quota: Quota, near: list[int] | None = None
+    flat: Flat, buffers: list[int], dropped: int, quota: Quota, near: list[int] | None = None
 ) -> Verdict:
     rest = [index for index in buffers if index != dropped]
-    subset = problem.subset(rest)
-    verdict = decide(subset, quota, near and [near[index] for index in rest])
+    subset = flat.subset(rest)
+    verdict = decide(subset.problem, quota, near and [near[index] for index in rest])
     if isinstance(verdict, Impossible):
         return verdict.renumbered(rest)
     quota.spend(_WORK_TO_CHECK_A_BUFFER * len(rest))
-    return None if verdict is None else verified(subset, verdict)
+    if verdict is not None:
+        verified(subset, verdict)
+    return verdict
 
 
-def _merely_stack(problem: Problem, indices: list[int]) -> bool:
+def _merely_stack(flat: Flat, indices: list[int]) -> bool:
     """Whether all but any one of these buffers fit simply on top of each other."""
-    buffers = [problem.buffers[index] for index in indices]
-    if problem.tile or any(buffer.pin is not None for buffer in buffers):
+    problem = flat.problem.subset(indices)
+    if not Model(problem).is_plain or len({buffer.alignment for buffer in problem.buffers}) > 1:
         return False
-    if len({buffer.alignment for buffer in buffers}) > 1:
-        return False
-    sizes = [buffer.size + -buffer.size % buffer.alignment for buffer in buffers]
+    sizes = [buffer.size + -buffer.size % buffer.alignment for buffer in problem.buffers]
     return sum(sizes) - min(sizes) <= problem.ranges[0][1]
-
-
-def _in_words(problem: Problem, count: Count) -> str:
-    if not count.memory:
-        return _why_nowhere(problem, count.buffers[0])
-    names = listing([problem.name(index) for index in count.buffers])
-    memory = listing([f"[{start}, {end})" for start, end in count.memory])
-    confined = f"their sizes, classes and lifetimes confine them to {memory}"
-    if count.step is None:
-        return (
-            f"Buffers {names} all conflict with each other and need {count.needed:,} elements, "
-            f"but {confined}, which touches only {count.available:,}."
-        )
-    model = Model(problem.subset(count.buffers))
-    sizes = (bytes_held(model, position, count.step) for position in range(len(model)))
-    if count.unit == "slots":
-        return (
-            f"At step {count.step}, the {count.needed:,} buffers {names} are alive together and each need "
-            f"{min(sizes):,} unbroken bytes or more, but {confined}, which has room for {count.available:,}."
-        )
-    total = f"{count.needed:,} bytes"
-    if len(model) <= MAX_LISTED:
-        terms = list(sizes)
-        padding = f" + {count.needed - sum(terms):,}" if count.alignment > 1 else ""
-        total = f"{' + '.join(f'{size:,}' for size in terms)}{padding} = {total}"
-    if count.alignment > 1:
-        total += f" with the padding that aligns them to {count.alignment:,}"
-    if all(buffer.pin is not None for buffer in model.problem.buffers):
-        room = f"they are pinned within {memory}, which has"
-    elif problem.tile:
-        room = f"{confined}, which has"
-    else:
-        room = "the memory has"
-    return (
-        f"At step {count.step}, buffers {names} are alive together and need {total}, but {room} "
-        f"{plural(count.available, 'byte')}: {count.needed - count.available:,} too few."
-    )
-
-
-def _why_nowhere(problem: Problem, index: int) -> str:
-    buffer = problem.buffers[index]
-    subject = f"Buffer {problem.name(index)}"
-    if buffer.pin is not None:
-        pinned = f"{subject} is pinned at {buffer.pin}"
-        if buffer.pin % buffer.alignment:
-            return f"{pinned}, which is not a multiple of its alignment, {buffer.alignment}."
-        return f"{pinned} and so ends at {buffer.pin + buffer.size}, past the capacity."
-    longest = max((end - start for start, end, _ in stretches(problem, buffer)), default=0)
-    needs = plural(buffer.size, "byte")
-    if buffer.region1_size is not None:
-        needs += f" ({buffer.region1_size:,} in region 1) from the start of an element"
-    elif buffer.size <= longest:
-        needs += f" from a multiple of {buffer.alignment:,}"
-    return f"{subject} fits nowhere: it needs {needs}, and the longest stretch open to it has {longest:,}."

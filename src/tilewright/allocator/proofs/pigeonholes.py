@@ -1,4 +1,4 @@
-"""Two counts for tiles on which the bytes would suffice. Search takes exponential time to see either."""
+"""Two counts for divided memory whose bytes would suffice. Search takes exponential time to see either."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,7 +13,8 @@ _MAX_CLIQUES = 20
 def too_few_slots(model: Model, sizes: dict[int, int], step: int, memory: list[Span]) -> Iterator[Count]:
     """Of buffers with these sizes, more are large than the unbroken stretches of `memory` have room for."""
     stretches = _unbroken(model.problem, memory)
-    order = sorted(sizes, key=lambda index: -sizes[index])
+    unbroken = (index for index in sizes if not model.problem.buffers[index].gaps)
+    order = sorted(unbroken, key=lambda index: -sizes[index])
     for number, index in enumerate(order if len(stretches) > 1 else (), 1):
         if number > (slots := sum((end - start) // sizes[index] for start, end in stretches)):
             yield Count("slots", step, sorted(order[:number]), stretches, 1, number, slots)

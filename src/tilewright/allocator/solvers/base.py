@@ -34,9 +34,7 @@ class Split:
 def split_on_base(model: Model) -> Split | None:
     """None unless taking the base away leaves only much smaller parts."""
     buffers = model.problem.buffers
-    if model.problem.tile or any(
-        each.pin is not None or each.gaps or each.lower == each.upper for each in buffers
-    ):
+    if not model.is_plain or any(each.gaps or each.lower == each.upper for each in buffers):
         return None
     life = (min(buffer.lower for buffer in buffers), max(buffer.upper for buffer in buffers))
     unit = lcm(*{buffer.alignment for buffer in buffers})

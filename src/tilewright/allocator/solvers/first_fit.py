@@ -21,10 +21,10 @@ _ORDERS: list[Callable[[Buffer], Any]] = [
 
 
 def orders(model: Model) -> Iterator[list[int]]:
-    """Orders worth trying, largest first to begin with. Pinned buffers always lead."""
+    """Orders worth trying, largest first to begin with. Pinned buffers lead, then confined ones."""
     buffers = model.problem.buffers
     for key in _ORDERS:
-        keys = [(buffer.pin is None, key(buffer)) for buffer in buffers]
+        keys = [(buffer.pin is None, buffer.within is None, key(buffer)) for buffer in buffers]
         yield sorted(range(len(buffers)), key=keys.__getitem__)
 
 
@@ -64,5 +64,5 @@ def _lowest_hole(zone: Zone, obstacles: list[Span]) -> int:
         if address + size <= start or not size:
             break
         if end > address:
-            address = round_up(end, zone.alignment)
+            address = end + (zone.lowest - end) % zone.alignment
     return address

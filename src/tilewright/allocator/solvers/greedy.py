@@ -16,9 +16,9 @@ _MAX_PLAIN = 1000
 def first_pass(model: Model, quota: Quota, near: list[int] | None = None) -> list[int] | None:
     """First fit by falling size, or from the bottom of the placement `near`. None if the quota runs out."""
     if near is None:
-        return _first_fit(model, next(orders(model)), quota)
+        return first_fit_in(model, next(orders(model)), quota)
     buffers = model.problem.buffers
-    return _first_fit(
+    return first_fit_in(
         model, sorted(range(len(model)), key=lambda i: (buffers[i].pin is None, near[i])), quota
     )
 
@@ -42,10 +42,11 @@ def _candidates(model: Model, quota: Quota) -> Iterator[list[int] | None]:
     others = orders(model)
     next(others)
     for order in others:
-        yield _first_fit(model, order, quota)
+        yield first_fit_in(model, order, quota)
 
 
-def _first_fit(model: Model, order: list[int], quota: Quota) -> list[int] | None:
+def first_fit_in(model: Model, order: list[int], quota: Quota) -> list[int] | None:
+    """First fit in this order, plain or compiled. None if the quota runs out."""
     if model.bulk <= _MAX_PLAIN:
         quota.spend(model.bulk * (10_000 + 100 * model.bulk))
         return first_fit(model, order)

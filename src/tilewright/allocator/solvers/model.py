@@ -1,19 +1,19 @@
-"""A problem as the solvers see it: where each buffer may start, and what it holds when.
+"""A flat problem as the solvers see it: where each buffer may start, and what it holds when.
 
 The checker reads the rules for itself and uses nothing from here.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd, inf, lcm
 from typing import NamedTuple
 
-from tilewright.allocator.problem import Buffer, Problem, Span
+from tilewright.allocator.problem import Buffer, Piece, Problem, Span
 
 
 class Zone(NamedTuple):
-    """A buffer may start at each multiple of `alignment` from `lowest` to `highest`, both included."""
+    """A buffer may start at `lowest` and at each step of `alignment` from there, up to `highest`."""
 
     lowest: int
     highest: int
@@ -21,15 +21,6 @@ class Zone(NamedTuple):
     size: int
     element: int
     stretch: Span
-
-
-class Piece(NamedTuple):
-    """During steps `[lower, upper)` a buffer holds all but its first `head` and last `tail` bytes."""
-
-    lower: int
-    upper: int
-    head: int
-    tail: int
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -56,7 +47,9 @@ class Model:
             kind = (
                 each.size,
                 each.alignment,
+                each.phase,
                 each.pin,
+                each.within,
                 each.interleaved,
                 each.avoids_scratch,
                 each.region1_size,
@@ -68,8 +61,39 @@ class Model:
 
     @cached_property
     def pieces(self) -> list[tuple[Piece, ...]]:
-        """What each buffer holds, in time order. One that never holds a byte has no pieces."""
-        return [tuple(pieces_of(buffer)) for buffer in self.problem.buffers]
+        """What each buffer holds, in time order. A family may hold several pieces in the same steps."""
+        return [tuple(buffer.pieces()) for buffer in self.problem.buffers]
+
+    @cached_property
+    def has_windows(self) -> bool:
+        return any(piece.head or piece.tail for pieces in self.pieces for piece in pieces)
+
+    def without_windows(self) -> "Model":
+        """A stricter problem, in which a buffer holds all of its bytes or none."""
+        buffers = tuple(
+            replace(each, gaps=tuple(gap for gap in each.gaps if gap.start == gap.end))
+            for each in self.problem.buffers
+        )
+        return Model(replace(self.problem, buffers=buffers))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether any buffer may lie at any multiple of its alignment, in one range from 0."""
+        problem = self.problem
+        free = all(each.pin is None and each.within is None and not each.phase for each in problem.buffers)
+        return free and problem.tile is None and problem.ranges[-1][0] == 0
+
+    @cached_property
+    def unit(self) -> int:
+        """A number that divides every start of held bytes, so that padding to it is as good as taken."""
+        steps = {
+            step
+            for zones in self.zones
+            for zone in zones
+            if zone.size
+            for step in (zone.lowest, zone.alignment)
+        }
+        return 1 if self.has_windows else gcd(*steps) or 1
 
     @cached_property
     def bulk(self) -> int:
@@ -113,7 +137,9 @@ def stretches(problem: Problem, buffer: Buffer) -> Iterator[tuple[int, int, int]
     tile = problem.tile
     for start, end in problem.ranges:
         if tile is None:
-            yield start, end, 0
+            for low, high in ((start, end),) if buffer.within is None else buffer.within:
+                if max(start, low) <= min(end, high):
+                    yield max(start, low), min(end, high), 0
             continue
         boundary = tile.region_boundary
         if buffer.interleaved:
@@ -143,20 +169,7 @@ def _zones(problem: Problem, buffer: Buffer) -> Iterator[Zone]:
             highest = min(highest, tile.region_boundary - 1)
         if buffer.pin is not None:
             lowest, highest = max(lowest, buffer.pin), min(highest, buffer.pin)
-        lowest, highest = round_up(lowest, alignment), round_down(highest, alignment)
+        lowest += (buffer.phase - lowest) % alignment
+        highest -= (highest - buffer.phase) % alignment
         if lowest <= highest:
             yield Zone(lowest, highest, alignment, size, element, (start, end))
-
-
-def pieces_of(buffer: Buffer) -> Iterator[Piece]:
-    if not (buffer.size or buffer.region1_size):
-        return
-    step = buffer.lower
-    for gap in buffer.gaps:
-        if step < gap.lower:
-            yield Piece(step, gap.lower, 0, 0)
-        if gap.lower < gap.upper and gap.start < gap.end:
-            yield Piece(gap.lower, gap.upper, gap.start, buffer.size - gap.end)
-        step = gap.upper
-    if step < buffer.upper:
-        yield Piece(step, buffer.upper, 0, 0)

@@ -1,14 +1,14 @@
 """The settings and stages of a buffers job."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from tilewright.formats.units import MIB, parse_size
-from tilewright.pipeline.kind import Kind, Needs, Stage
+from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 
 _MOST_SMALL_BYTES = MIB
 
@@ -17,6 +17,8 @@ _MOST_SMALL_BYTES = MIB
 class BuffersJob(Kind):
     capacity: int | None
     time_limit: float
+    # As the config has them, since parsing them takes the engine.
+    memories: list[dict[str, Any]] | None = None
 
     name = "buffers"
     marks = input_keys = ("buffers",)
@@ -35,10 +37,21 @@ class BuffersJob(Kind):
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
         capacity = parse_size(config["capacity"]) if "capacity" in config else None
-        return cls(capacity, float(config["time_limit"]))
+        return cls(capacity, float(config["time_limit"]), config.get("memories"))
+
+    @classmethod
+    def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
+        if "capacity" in config and "memories" in config:
+            yield ("capacity",), "each of the memories has its own. Give a capacity or memories, not both."
+
+    def check(self) -> None:
+        if self.memories is not None:
+            from tilewright.allocator.formats.memories import parse_memories
+
+            parse_memories(self.memories)
 
     def settings_for(self, stage: str) -> Any:
-        return {"capacity": self.capacity, "time_limit": self.time_limit} if stage == "allocate" else None
+        return asdict(self) if stage == "allocate" else None
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return Needs(minutes=10 + math.ceil(self.time_limit / 60))

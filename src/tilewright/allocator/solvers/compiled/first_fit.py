@@ -119,7 +119,7 @@ def _lowest_hole(arrays: Arrays, shelves: _Shelves, buffer: Record, zone: Record
                 position += 1
             steps += 1 + position - cursor.position
             cursor.position = position
-        address += -address % alignment
+        address += (zone.lowest - address) % alignment
         for number in range(buffer.rival_start, buffer.rival_end):
             address = _clear_of_rival(arrays, shelves.addresses, arrays.rivals[number], zone, address)
         steps += 8 * (buffer.rival_end - buffer.rival_start)

@@ -73,7 +73,7 @@ def lowest_legal(zones: Records, item: Record, address: int) -> int:
     for number in range(item.zone_start, item.zone_end):
         zone = zones[number]
         if address <= zone.highest:
-            padding = -address % zone.alignment if zone.alignment > 1 else 0
+            padding = (zone.lowest - address) % zone.alignment if zone.alignment > 1 else 0
             return int(max(address + padding, zone.lowest))
     return NOWHERE
 
@@ -98,7 +98,7 @@ def floor_reaching(zones: Records, item: Record, relation: int, address: int) ->
             short -= short % zone.element
         short = min(short - (0 if relation == UNRELATED else zone.size), zone.highest)
         if short >= zone.lowest:
-            return short + 1 - (short % zone.alignment if zone.alignment > 1 else 0)
+            return short + 1 - ((short - zone.lowest) % zone.alignment if zone.alignment > 1 else 0)
     return 0
 
 

@@ -23,10 +23,10 @@ def skyline_placements(model: Model, quota: Quota) -> Iterator[list[int] | None]
     arrays = to_arrays(model)
     skyline = Skyline(arrays, outline(arrays))
     free = np.array([buffer.pin is None for buffer in model.problem.buffers])
-    plain = free.all() and not any(buffer.gaps for buffer in model.problem.buffers)
+    plain = model.is_plain and not any(buffer.gaps for buffer in model.problem.buffers)
     for scores in skyline.rankings():
         addresses = skyline.pack(scores, quota)
-        # First fit in the same order from the bottom up sees the pins and gaps that the skyline does not.
+        # First fit from the bottom up sees the pins, ranges and gaps that the skyline does not.
         yield (
             addresses.tolist()
             if plain

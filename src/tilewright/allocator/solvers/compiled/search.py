@@ -1,7 +1,5 @@
 """A complete search that builds from the bottom up, learns from its failures and restarts often."""
 
-from math import gcd
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,10 +29,10 @@ class Search:
     """Can be run again and again, and carries on where it stopped."""
 
     def __init__(self, model: Model) -> None:
-        arrays = to_arrays(model)
-        self._state = _initial_state(model, arrays)
         # A window counts as the whole buffer here, so with any there may be placements that this misses.
-        self.exact = not (arrays.pieces["head"].any() or arrays.pieces["tail"].any())
+        self.exact = not model.has_windows
+        model = model if self.exact else model.without_windows()
+        self._state = _initial_state(model, to_arrays(model))
         self.finished = not _is_regular(model)
 
     def run(self, quota: Quota) -> Verdict:
@@ -60,9 +58,7 @@ def _is_regular(model: Model) -> bool:
 
 
 def _initial_state(model: Model, arrays: Arrays) -> State:
-    count, boxes = len(model), outline(arrays)
-    # Where every address is a multiple of some number, a buffer's padding to it is as good as taken.
-    unit = gcd(*(zone.alignment for zones in model.zones for zone in zones if zone.size)) or 1
+    count, boxes, unit = len(model), outline(arrays), model.unit
     memory = np.array([[round_up(edge, unit) for edge in span] for span in model.problem.ranges])
     items = _items(arrays, boxes, memory, unit)
     links = _link_sections(items, arrays)
