@@ -27,7 +27,9 @@ def test_numerals_agree_with_decimal_arithmetic():
                 parse_integer(text)
 
 
-@pytest.mark.parametrize("size", ["0x40", "0X0040", "6.4D+01", "6.400000000000000000e+01", "+64"])
+@pytest.mark.parametrize(
+    "size", ["0x40", "0X0040", "6.4D+01", "6.400000000000000000e+01", "+64", "\uff16\uff14"]
+)
 def test_sizes_in_any_notation(read, size):
     [buffer] = read_buffers(read.save(f"{HEADER}a,–1,3,{size}\n")).problem.buffers
     assert (buffer.lower, buffer.size) == (-1, 64)

@@ -71,6 +71,7 @@ def test_wide_exports_are_read_back(read, name):
         ("ff 01".encode("utf-16"), "m.hex", {"dtype": "uint8"}, [255, 1]),
         ("// 0x00000000\n@10 ffff_fffe /* a\nb */ @11 0x1e3 // c", "m.hex", {"dtype": "int32"}, [-2, 483]),
         ("3ffff\n1ffff\n", "m.hex", {"dtype": "int18"}, [-1, 2**17 - 1]),
+        ("Title\n10\n20\n", "m.hex", {"dtype": "int8", "skip_rows": 1}, [16, 32]),
         ("c8\n7f\n", "m.hex", {"dtype": "int32"}, [200, 127]),
         ("f" * 32 + " 1", "m.hex", {"dtype": "int128"}, [-1, 1]),
         ("f" * 32 + " 1", "m.hex", {"dtype": "uint128", "system": EXACT}, [2**128 - 1, 1]),
@@ -115,6 +116,9 @@ def test_a_claim_shows_the_width_of_its_words(read, content, name, expected, is_
     [
         "00000010\n00000020\n",
         "deadbeef\n12345678\n",
+        "xxxxxxxx\n12345678\n",
+        "Output of the device\n00000010\n00000020\n",
+        "0010,0020\n",
         "1e3\n2e3\n",
         "01 10\n20 30\n",
         "@0\n1\n",

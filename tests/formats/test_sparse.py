@@ -32,6 +32,7 @@ def test_matrix_market(read, kind, body, expected):
         "%% matrixmarket MATRIX coordinate integer general",
         "\ufeff\n  %%MatrixMarket matrix coordinate integer general",
         "% made by a tool\r%%MatrixMarket matrix coordinate integer general",
+        "\x1b[32m%%MatrixMarket matrix coordinate integer general",
         "MatrixMarket matrix coordinate integer general",
         '"%%MatrixMarket matrix coordinate integer general",,',
         "%%MatrixMarket matrix coordinate unsigned-integer general",
@@ -39,6 +40,22 @@ def test_matrix_market(read, kind, body, expected):
 )
 def test_a_stray_banner_still_announces_matrix_market(read, banner):
     assert read(f"{banner}\n2 2 2\n1 1 3\n2 2 0.4D+01\n") == [[3, 0], [0, 4]]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("2 1 0.5", "row 1, column 0 .* not a whole number"),
+        ("2 1", "has 2 fields"),
+        ("2 x 1", "'x' is not a size"),
+        ("2 0 1", "the entry lies outside"),
+        ("1 2 1", "a symmetric file lists one triangle"),
+    ],
+)
+def test_a_faulty_entry_far_into_a_file_is_named_by_its_line(read, entry, message):
+    body = "2 2 12002\n" + "2 1 1\n\n" * 12_000 + f"{entry}\n1 1 1"
+    with pytest.raises(TilewrightError, match=f"line 24004: {message}"):
+        read(market("coordinate real symmetric", body))
 
 
 def test_a_title_does_not_make_matrix_market_a_table(read):

@@ -131,11 +131,12 @@ def test_text_with_one_reading_needs_no_warning(read, content, options, expected
     [
         ("1,2\n4.10E+03,1E+09\n", [[1, 2], [4100, 10**9]], "line 2: 4.10E+03 may have been rounded"),
         ("1\n2\n\n3\n", [[1], [2], [3]], "blank lines in its one column"),
+        ("bias\n\n2\n3\n", [[2], [3]], "blank lines in its one column"),
     ],
 )
 def test_doubtful_text_is_read_with_a_warning(read, content, expected, warning):
     assert read(content) == expected
-    assert warning in read.notes[0]
+    assert warning in read.notes[-1]
 
 
 def test_text_of_any_width_is_exact(read):
@@ -199,6 +200,8 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         ("1;2\n#NV;#NV\n", "line 2"),
         ("1\n#¡VALOR!\n2\n", "line 2"),
         ("#Н/Д\n2\n", "line 1"),  # noqa: RUF001
+        ('bias\n""\n5\n', "line 2: may be a number"),
+        ("bias\nabout 12\n5\n", "line 2: .* could be a header or data"),
         ("1,2\n#3,4\n", "line 2"),
         ("1,2\n,\n5,6\n", "line 2: every cell is empty"),
         ("1\t2\n\t\n5\t6\n", "line 2: every cell is empty"),

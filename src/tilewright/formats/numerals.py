@@ -7,7 +7,11 @@ from typing import Any
 _LARGEST = 1 << 64
 _EXACT_FLOATS = 1 << 53
 _MAX_DIGITS = 4000  # Just under what Python converts.
-_MINUS_SIGNS = str.maketrans(dict.fromkeys("−–\u2010\u2011\u2012\u2014\ufe63\uff0d", "-"))
+# Dashes for minus signs, and full-width digits.
+_TO_ASCII = str.maketrans(
+    dict.fromkeys("−–\u2010\u2011\u2012\u2014\ufe63\uff0d", "-")
+    | {chr(0xFF10 + n): str(n) for n in range(10)}
+)
 _ROUNDED = "looks rounded by a spreadsheet or a short format. Export it with all its digits"
 _HEXADECIMAL = re.compile(r"[-+]?0[xX][0-9a-fA-F]{1,3000}")
 # Fortran writes the exponent of a double with D.
@@ -101,7 +105,7 @@ def parse_float(text: str, decimal: str | None = None, *, decimal_comma: bool = 
 
 def may_be_rounded(text: str) -> bool:
     """Whether an integer such as 4.10E+03 lacks its last digits, or has more than a float keeps."""
-    match = _DECIMAL.fullmatch(text.translate(_MINUS_SIGNS).replace(",", ".")) if "+" in text else None
+    match = _DECIMAL.fullmatch(text.translate(_TO_ASCII).replace(",", ".")) if "+" in text else None
     if match is None or not _is_formatted(match):
         return False
     digits, power = _digits_and_power(match)
@@ -111,7 +115,7 @@ def may_be_rounded(text: str) -> bool:
 def _plain(text: str, decimal: str | None, decimal_comma: bool) -> str:
     """With an ASCII minus sign, a decimal point and no thousands separators."""
     if not text.isascii():
-        text = text.translate(_MINUS_SIGNS)
+        text = text.translate(_TO_ASCII)
     if (grouped := _GROUPED.fullmatch(text)) and (mark := grouped[1]) != decimal:
         if decimal is not None:
             text = text.replace(mark, "")

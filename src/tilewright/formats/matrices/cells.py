@@ -1,5 +1,6 @@
 """The values of cells of text."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,14 @@ class CellParser:
         self._decimal, self._decimal_comma = decimal, decimal_comma
         self.notes: list[str] = []
 
-    def parse(self, cells: list[str], line: int) -> list[Any]:
+    def parse(self, cells: list[str], lines: Iterable[int]) -> list[Any]:
+        """`lines` has the line of each cell."""
         if not self._floats and (integers := parse_plain_integers(cells, self._decimal)) is not None:
             return integers
-        return [self._value(index, cell.strip(), line) for index, cell in enumerate(cells)]
+        return [
+            self._value(index, cell.strip(), line)
+            for index, (cell, line) in enumerate(zip(cells, lines, strict=False))
+        ]
 
     def array(self, values: list[Any]) -> NDArray[Any]:
         return np.array(values, np.float64) if self._floats else integer_array(values)

@@ -108,7 +108,8 @@ def _format_of(reading: Reading) -> _Format:
             f"{source.name}: is a folder, and not a zarr array or group. Name a file in it."
         )
     elif source.format is not None:
-        found = next(each for each in _BARE if each.name == source.format)
+        if not (found := next((each for each in _BARE if each.name == source.format), None)):
+            raise TilewrightError(f"{source.name}: `format` is {source.format!r}. Give csv, hex or raw.")
     else:
         found = next(each for each in _BARE if each.recognises(reading))
     if source.array is not None and not found.names_arrays:

@@ -1,11 +1,12 @@
 """Matrix Market files, dense (`array`) and sparse (`coordinate`)."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.cells import CellError, CellParser
@@ -15,16 +16,15 @@ from tilewright.formats.matrices.sparse import Entries, sparse_stream
 
 # The standard asks for %%MatrixMarket at the very start. Tools and editors stray from that.
 _BANNER = re.compile(
-    r"""^[ \t"'\ufeff]*(?:%+[ \t]*matrixmarket|"""
-    r"""[%#]*[ \t]*matrix.?market(?=\s+matrix\s+(?:array|coordinate)))""",
+    r"%[ \t]?matrixmarket|^[ \t%#]*matrix.?market(?=\s+matrix\s+(?:array|coordinate))",
     re.IGNORECASE | re.MULTILINE,
 )
 _MAX_LINE_CHARACTERS = 1 << 16
-_ENTRIES_AT_ONCE = 1 << 12
+_BLOCK_CHARACTERS = 1 << 15
 _FIELDS = ("integer", "unsigned-integer", "real", "double", "pattern")
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 
-Entry = tuple[int, int, Any]
+Indices = NDArray[np.int64]
 
 
 def is_matrix_market(reading: Reading) -> bool:
@@ -33,7 +33,7 @@ def is_matrix_market(reading: Reading) -> bool:
 
 def read_matrix_market(reading: Reading) -> MatrixStream:
     reader = _Reader(reading, reading.closing.enter_context(reading.open_text()))
-    return sparse_stream(reading, reading.name, reader.shape, reader.batches(), reader.cells.notes)
+    return sparse_stream(reading, reading.name, reader.shape, reader.entries(), reader.cells.notes)
 
 
 class _Reader:
@@ -45,54 +45,104 @@ class _Reader:
                 field in _FIELDS and symmetry in _MIRROR_SIGNS
             ):
                 self._sparse, self._mirror_sign = form == "coordinate", _MIRROR_SIGNS[symmetry]
-                self._pattern = self._sparse and field == "pattern"
+                self._width = (2 if field == "pattern" else 3) if self._sparse else 1
             case _:
                 raise self._error(
                     "the Matrix Market banner must name an integer, real or pattern matrix, as in "
                     "`%%MatrixMarket matrix coordinate integer general`. Export it as one."
                 )
-        sizes = [self._count(field) for field in self._fields(3 if self._sparse else 2)]
-        self.shape = checked_shape(sizes[:2], self._name)
-        self._entry_count = sizes[-1]
-        if self._mirror_sign and sizes[0] != sizes[1]:
+        rows, columns, *count = self._sizes()
+        self.shape = checked_shape((rows, columns), self._name)
+        if self._mirror_sign and rows != columns:
             raise self._error("a symmetric matrix must be square. Correct the banner or the size.")
+        dense_count = rows * (rows + self._mirror_sign) // 2 if self._mirror_sign else rows * columns
+        self._count = count[0] if self._sparse else dense_count
+        self._is_upper: bool | None = None
 
-    def batches(self) -> Iterator[Entries]:
-        entries = self._sparse_entries() if self._sparse else self._dense_entries()
-        while batch := list(islice(entries, _ENTRIES_AT_ONCE)):
+    def entries(self) -> Iterator[Entries]:
+        dense_places = self._dense_places()
+        for lines, fields in self._blocks():
+            if self._sparse:
+                rows, columns = self._sparse_places(lines, fields)
+            else:
+                rows, columns = np.array(list(islice(dense_places, len(lines)))).T
+            try:
+                values = [1] * len(lines) if self._width == 2 else self.cells.parse(fields[-1], lines)
+            except CellError as error:
+                place = element_place(rows[error.index], columns[error.index])
+                raise self._error(f"{place}: {error}", lines[error.index]) from None
+            yield (rows, columns), self.cells.array(values)
             if sign := self._mirror_sign:
-                batch += [(column, row, sign * value) for row, column, value in batch if row != column]
-            rows, columns, values = zip(*batch, strict=True)
-            yield (np.array(rows), np.array(columns)), self.cells.array(list(values))
-        if self._next_line():
-            raise self._error("there are more entries than the size line states. Correct one or the other.")
+                mirrored = rows != columns
+                yield (
+                    (columns[mirrored], rows[mirrored]),
+                    self.cells.array([sign * v for v in values])[mirrored],
+                )
 
     def _banner(self) -> list[str]:
         while line := self._read_line():
-            if banner := _BANNER.match(line):
+            if banner := _BANNER.search(line):
                 return re.findall(r"[-\w]+", line[banner.end() :].lower())
             if line.strip() and line.lstrip()[0] not in "%#":
                 raise self._error("stands above the Matrix Market banner. Remove it.")
         return []
 
-    def _dense_entries(self) -> Iterator[Entry]:
+    def _sizes(self) -> list[int]:
+        while (line := self._read_line()) and not _is_entry(line.split()):
+            check_empty_lines(self._line, self._name)
+        if len(fields := line.split()) != (3 if self._sparse else 2):
+            wanted = "rows, columns and entries" if self._sparse else "rows and columns"
+            raise self._error(f"must give the numbers of {wanted}. Correct it.")
+        return self._counts(fields, [self._line] * len(fields)).tolist()  # type: ignore[no-any-return]
+
+    def _blocks(self) -> Iterator[tuple[Sequence[int], list[list[str]]]]:
+        """Many entries at once: the number of each one's line, and a list for each of their fields."""
+        done = 0
+        while block := self._text.read(_BLOCK_CHARACTERS):
+            first = self._line + 1
+            self._line += block.count("\n")
+            entries = [line.split() for line in (block + self._read_line()).removesuffix("\n").split("\n")]
+            lines = [line for line, fields in enumerate(entries, first) if _is_entry(fields)]
+            entries = [entries[line - first] for line in lines]
+            if done + len(lines) > self._count:
+                raise self._error(
+                    "there are more entries than the size line states. Correct one or the other.",
+                    lines[self._count - done],
+                )
+            done += len(lines)
+            check_empty_lines(self._line - 2 * done, self._name)
+            for line, fields in zip(lines, entries, strict=True):
+                if len(fields) != self._width:
+                    raise self._error(
+                        f"has {len(fields)} fields in place of {self._width}. Correct it.", line
+                    )
+            if lines:
+                yield lines, list(map(list, zip(*entries, strict=True)))
+        if done < self._count:
+            raise self._error("the file ends before its last entry. Check that it is whole.")
+
+    def _dense_places(self) -> Iterator[tuple[int, int]]:
         for column in range(self.shape[1]):
             top = column + (self._mirror_sign < 0) if self._mirror_sign else 0
             for row in range(top, self.shape[0]):
-                yield row, column, self._value(self._fields(1), row, column)
+                yield row, column
 
-    def _sparse_entries(self) -> Iterator[Entry]:
-        sides = set()
-        for _ in range(self._entry_count):
-            fields = self._fields(2 if self._pattern else 3)
-            row, column = self._count(fields[0]) - 1, self._count(fields[1]) - 1
-            if not (0 <= row < self.shape[0] and 0 <= column < self.shape[1]):
-                raise self._error("the entry lies outside the matrix. Count rows and columns from 1.")
-            if self._mirror_sign and row != column:
-                sides.add(row < column)
-                if len(sides) > 1:
-                    raise self._error("a symmetric file lists one triangle only. Call it `general` instead.")
-            yield row, column, 1 if self._pattern else self._value(fields[2:], row, column)
+    def _sparse_places(self, lines: Sequence[int], fields: list[list[str]]) -> tuple[Indices, Indices]:
+        rows, columns = self._counts(fields[0], lines) - 1, self._counts(fields[1], lines) - 1
+        outside = (rows < 0) | (rows >= self.shape[0]) | (columns < 0) | (columns >= self.shape[1])
+        self._refuse(outside, lines, "the entry lies outside the matrix. Count rows and columns from 1.")
+        if self._mirror_sign and (mirrored := rows != columns).any():
+            if self._is_upper is None:
+                self._is_upper = bool((rows < columns)[mirrored][0])
+            crossing = mirrored & ((rows < columns) != self._is_upper)
+            self._refuse(crossing, lines, "a symmetric file lists one triangle only. Call it `general`.")
+        return rows, columns
+
+    def _counts(self, fields: list[str], lines: Sequence[int]) -> Indices:
+        for line, field in zip(lines, fields, strict=True):
+            if not (field.isascii() and field.isdigit() and len(field) < 19):
+                raise self._error(f"{field[:40]!r} is not a size or position. Correct it.", line)
+        return np.array(list(map(int, fields)), np.int64)
 
     def _read_line(self) -> str:
         self._line += 1
@@ -101,32 +151,13 @@ class _Reader:
             raise self._error(f"the line is over {_MAX_LINE_CHARACTERS} characters long. Shorten it.")
         return line
 
-    def _next_line(self) -> list[str]:
-        previous = self._line
-        while line := self._read_line():
-            if (fields := line.split()) and not fields[0].startswith("%"):
-                return fields
-            check_empty_lines(self._line - previous, self._name)
-        return []
+    def _refuse(self, is_wrong: NDArray[Any], lines: Sequence[int], problem: str) -> None:
+        if is_wrong.any():
+            raise self._error(problem, lines[int(is_wrong.argmax())])
 
-    def _fields(self, expected: int) -> list[str]:
-        fields = self._next_line()
-        if not fields:
-            raise self._error("the file ends before its last entry. Check that it is whole.")
-        if len(fields) != expected:
-            raise self._error(f"has {len(fields)} fields in place of {expected}. Correct it.")
-        return fields
+    def _error(self, problem: str, line: int | None = None) -> TilewrightError:
+        return TilewrightError(f"{self._name}, line {line or self._line}: {problem}")
 
-    def _count(self, field: str) -> int:
-        if not (field.isascii() and field.isdigit() and len(field) < 20):
-            raise self._error(f"{field[:40]!r} is not a size or position. Correct it.")
-        return int(field)
 
-    def _value(self, field: list[str], row: int, column: int) -> Any:
-        try:
-            return self.cells.parse(field, self._line)[0]
-        except CellError as error:
-            raise self._error(f"{element_place(row, column)}: {error}") from None
-
-    def _error(self, problem: str) -> TilewrightError:
-        return TilewrightError(f"{self._name}, line {self._line}: {problem}")
+def _is_entry(fields: list[str]) -> bool:
+    return bool(fields) and fields[0][0] != "%"

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.foreign import START_BYTES
 from tilewright.formats.matrices.dense import dense_stream
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import Spool
@@ -17,42 +18,51 @@ from tilewright.formats.npy import ArrayHeader, shape_text
 from tilewright.formats.numerals import show
 from tilewright.formats.words import to_integers, to_words
 
-HEX_SUFFIXES = (".hex", ".mem", ".memh", ".vmem")
-
+_SUFFIXES = (".hex", ".mem", ".memh", ".vmem")
 _BLOCK_CHARACTERS = 1 << 16
 _MAX_DIGITS = 2048
 _COMMENT = re.compile(r"//[^\n]*(\n|\Z)|/\*.*?(\*/|\Z)", re.DOTALL)
-_DIGITS = re.compile(r"[0-9a-fA-F]+")
 _WORD = re.compile(r"(@?)(?:0[xX])?([0-9a-fA-F][0-9a-fA-F_]*)")
-_UNDEFINED = re.compile(r"[0-9a-fA-F_xXzZ?]+")
+# x and z stand for undefined bits.
+_BARE_WORD = re.compile(r"(?!0[xX][0-9a-fA-F]+$)[0-9a-fA-F_xXzZ]+")
 _INTEGER_TYPE = re.compile(r"(u?)int([1-9]\d{0,3})|[<>]?(?:i|(u))([1248])")
 
 
-def looks_like_hex(text: str) -> bool:
-    """Whether the start of a text is words of one width, with letters or leading zeros, or has addresses."""
-    words = _COMMENT.sub(" ", text).split()
-    words = words[:-1] if len(words) > 1000 else words  # The last may be cut.
-    if not words or not all(map(_WORD.fullmatch, words)) or any("x" in word.lower() for word in words):
-        return False
-    if any(word.startswith("@") for word in words) or text.startswith("// 0x"):
-        return True
+def have_hex_form(words: list[str]) -> bool:
+    """Whether words are hex digits of one width, with letters or leading zeros among them."""
     return (
-        len({len(word) for word in words}) == 1
+        len(set(map(len, words))) == 1
         and len(words[0]) > 1
+        and all(map(_BARE_WORD.fullmatch, words))
         and any(word.startswith("0") or not word.isdigit() for word in words)
     )
 
 
+def looks_like_hex(reading: Reading) -> bool:
+    words = _first_words(reading)
+    if reading.start_text.startswith("// 0x") or any(word.startswith("@") for word in words):
+        return all(_BARE_WORD.fullmatch(word.removeprefix("@")) for word in words)
+    return have_hex_form(words)
+
+
 def is_hex(reading: Reading) -> bool:
-    """By its name, or by its look if it is known to hold machine words. Digits alone never decide."""
-    if reading.suffix in HEX_SUFFIXES:
+    """By its name, or by its look if it is known to hold machine words."""
+    if reading.suffix in _SUFFIXES:
         return True
     if reading.source.dtype is not None:
-        return looks_like_hex(reading.start_text)
-    if reading.expected is None or not looks_like_hex(reading.start_text):
+        return looks_like_hex(reading)
+    if reading.expected is None or not looks_like_hex(reading):
         return False
+    # A claim of 1e3 and 2e3, or of 01 and 10, may still be decimal.
+    digits = 2 * reading.expected.dtype.itemsize
+    return any(
+        len(word) == digits >= 8 or re.search("[a-df@]", word.lower()) for word in _first_words(reading)
+    )
+
+
+def _first_words(reading: Reading) -> list[str]:
     words = _COMMENT.sub(" ", reading.start_text).split()
-    return any(len(word) == 2 * reading.expected.dtype.itemsize >= 8 or not word.isdigit() for word in words)
+    return words[:-1] if len(reading.start) == START_BYTES else words
 
 
 def read_hex(reading: Reading) -> MatrixStream:
@@ -125,7 +135,7 @@ class _Words:
         self._has_leading_zero = False
         self._origin: int | None = None
         with reading.open_text() as text:
-            for line, block in _blocks(text, self._name):
+            for line, block in _blocks(text, self._name, reading.source.skip_rows):
                 check_empty_lines(line - 3 * self.count, self._name)
                 if (words := self._whole_bytes(block)) is None or int(words.max()).bit_length() > self.bits:
                     words = self._one_by_one(line, block)
@@ -181,14 +191,16 @@ class _Words:
 
 
 def _fault(word: str) -> str:
-    if _UNDEFINED.fullmatch(word) and not _DIGITS.fullmatch(word):
+    if _BARE_WORD.fullmatch(word) and re.search("[xXzZ]", word):
         return "has undefined bits. Check that the device wrote every word"
-    return "is not a hex word. Correct it, or set `format: csv` if the file is decimal"
+    return "is not a hex word. Correct it, or set `skip_rows` for a title, or `format: csv` for decimal"
 
 
-def _blocks(text: TextIO, name: str) -> Iterator[tuple[int, str]]:
+def _blocks(text: TextIO, name: str, skipped_lines: int) -> Iterator[tuple[int, str]]:
     """Runs of whole words without comments, each with the number of the line on which it starts."""
     line, carried = 1, ""
+    while line <= skipped_lines and (fragment := text.readline(_BLOCK_CHARACTERS)):
+        line += fragment.endswith("\n")
 
     def blank(comment: re.Match[str]) -> str:
         nonlocal carried

@@ -9,7 +9,6 @@ import numpy as np
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import in_row_major_order
 from tilewright.formats.matrices.reading import Reading
-from tilewright.formats.matrices.readmemh import looks_like_hex
 from tilewright.formats.matrices.scratch import read_run
 from tilewright.formats.matrices.source import MatrixStream, Shape, checked_shape, stacked_shape
 from tilewright.formats.matrices.table_layout import detect_layout
@@ -20,13 +19,6 @@ from tilewright.formats.npy import ArrayHeader, shape_text
 def read_table(reading: Reading) -> MatrixStream:
     """The shape is known only at the end, so the values go through a scratch file."""
     source = reading.source
-    if not (source.format or source.delimiter or source.decimal or source.header) and looks_like_hex(
-        reading.start_text
-    ):
-        raise TilewrightError(
-            f"{reading.name}: could be hex words or decimal numbers. "
-            "Set `format` to hex or csv, or name the file .hex if it is hex."
-        )
     scratch = reading.scratch()
     try:
         with reading.open_text() as text:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.readmemh import have_hex_form, looks_like_hex
 from tilewright.formats.matrices.source import MatrixSource
 from tilewright.formats.tables import (
     DELIMITERS,
@@ -24,7 +25,7 @@ _MARKS = re.compile(f'[{DELIMITERS} "]+')
 _INDEX_NAMES = {"", "unnamed: 0"}
 _POSSIBLE_INDEX_NAMES = {"id", "index", "idx", "row"}
 _HEX_WORD = re.compile(r"[0-9a-f]{2,}", re.IGNORECASE)
-_ONE_NUMBER = re.compile(r"[-+−–]?(\d+|[1-9]\d{0,2}([,. ]\d{3})+)([.,]\d+)?")
+_ONE_NUMBER = re.compile(r"[-+−–]?(0|[1-9]\d*|[1-9]\d{0,2}([,. ]\d{3})+)([.,]\d+)?")
 _PADDED_PART = re.compile(r",0\d| 0\d\d")
 _WITH_DECIMAL_COMMA = re.compile(r"[-+−–]?\d[\d.'\xa0\u202f]*(,\d+)?([eE][-+]?\d+)?")
 
@@ -64,6 +65,8 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
     """`lines` has the start of each line that is neither empty nor a comment."""
     source = reading.source
     sample = list(islice(lines, _SAMPLE_LINES))
+    if looks_like_hex(reading):
+        _require_radix(source)
     delimiter = source.delimiter
     if sample and (declared := declared_delimiter(sample[0][1])):
         delimiter, sample = delimiter or declared, sample[1:]
@@ -85,6 +88,10 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
                 f"{source.name}, line {number}: the column {names[-1][:40]!r} has no value in the first row. "
                 "Fill it in, or remove the column."
             )
+    cells = [cell for _, row in rows[skipped:] for cell in row]
+    # Between commas, short numbers with leading zeros are far likelier to be decimal.
+    if have_hex_form(cells) and (delimiter == WHITESPACE or len(cells[0]) >= 4):
+        _require_radix(source)
     notes = [f"line {number} was skipped as a title or header" for number, _ in rows[:skipped]]
     if source.header is None and not skipped and len(rows[0][1]) > 1 and _counts_from(rows[0][1], 0):
         notes.append(f"line {rows[0][0]} was read as data; if it numbers the columns, set `header: true`")
@@ -94,6 +101,14 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
         if has_index:
             notes.append("the first column was skipped as an index")
     return Layout(delimiter, rows[skipped][0], has_index, tuple(notes))
+
+
+def _require_radix(source: MatrixSource) -> None:
+    if source.format is None and source.decimal is None:
+        raise TilewrightError(
+            f"{source.name}: could be hex words or decimal numbers. "
+            "Set `format` to hex or csv, or name the file .hex if it is hex."
+        )
 
 
 def _detect_delimiter(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str:
@@ -143,7 +158,7 @@ def _is_title(cells: list[str], width: int) -> bool:
     labels = [not may_be_value(cell) for cell in cells]
     if all(label for label, cell in zip(labels, cells, strict=True) if cell):
         return not (width == len(cells) == 1 and _HEX_WORD.fullmatch(cells[0]))
-    is_named_row = len(cells) == width + 1 > 2 and not any(labels[1:])
+    is_named_row = len(cells) == width + 1 and not any(labels[1:])
     return labels[0] and not width - 1 <= len(cells) <= width and not is_named_row
 
 

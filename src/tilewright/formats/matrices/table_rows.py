@@ -6,6 +6,7 @@ A line that may be data is never dropped: it is read, or refused with its number
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
 from tilewright.errors import TilewrightError
@@ -63,30 +64,33 @@ class RowParser:
         self._batch: list[Any] = []
         self._runs: list[_Run] = []
         self._line = self._comments = 0
-        # The first line of # alone, the first row of empty cells, and the first such since a row of values.
-        self._rule = self._empty_row = self._gap = 0
-        self._first_line = self._last_line = 0
+        # The first line of # or "" alone, the first row of empty cells, and the first such below values.
+        self._lone_cell = self._empty_row = self._gap = 0
+        self._first_line = self._blank_lines = self._blank_run = 0
         self.rows = self.columns = self.least = self.greatest = 0
 
     def parse(self) -> None:
         while start := self._text.readline(_FRAGMENT_CHARACTERS):
             self._line += 1
             check_empty_lines(self._line - 2 * self.rows, self._reading.name)  # Rows may be double-spaced.
-            if start[0] == "#" and is_comment(start):
+            if self._line <= self._reading.source.skip_rows:
+                _skip_rest_of_line(self._text, start)
+            elif start[0] == "#" and is_comment(start):
                 self._comments += 1
-                if is_rule(start) and self._line > self._reading.source.skip_rows:
-                    self._rule = self._rule or self._line
+                if is_rule(start):
+                    self._lone_cell = self._lone_cell or self._line
                 _skip_rest_of_line(self._text, start)
             elif len(start) < _FRAGMENT_CHARACTERS and is_empty(start):
                 self._pass_empty_line(start)
             elif self._line < self._layout.first_data_line:
+                self._blank_run = 0
                 _skip_rest_of_line(self._text, start)
             else:
                 self._parse_row(start)
         self._flush()
-        if self._rule and self.columns == 1:
+        if self._lone_cell and self.columns == 1:
             raise self._error(
-                self._rule, "may be a number that a spreadsheet could not show. Correct or remove it."
+                self._lone_cell, "may be a number that is missing or was not shown. Correct or remove it."
             )
 
     def notes(self) -> Iterator[str]:
@@ -94,8 +98,8 @@ class RowParser:
             yield f"{self._comments} comment line(s) starting with # were skipped"
         if self._empty_row:
             yield f"line {self._empty_row} has only empty cells, and was skipped"
-        blank_lines = self._last_line - self._first_line + 1 - self.rows - self._comments
-        if self.columns == 1 and blank_lines > 0 and blank_lines % (self.rows - 1):
+        is_double_spaced = self.rows > 2 and self._blank_lines in (self.rows - 1, self.rows)
+        if self.columns == 1 and self._blank_lines and not is_double_spaced:
             yield "blank lines in its one column were skipped; if they are empty cells, write 0"
         yield from self._cells.notes
 
@@ -105,8 +109,11 @@ class RowParser:
         if '"' in text or (delimiter != WHITESPACE and delimiter in text):
             if self.rows:
                 self._gap = self._gap or self._line
-            if self._line > self._reading.source.skip_rows:
-                self._empty_row = self._empty_row or self._line
+            if text.strip() == '""':
+                self._lone_cell = self._lone_cell or self._line
+            self._empty_row = self._empty_row or self._line
+        else:
+            self._blank_run += 1
 
     def _parse_row(self, start: str) -> None:
         if self._gap:
@@ -124,7 +131,8 @@ class RowParser:
                 "Give every row the same length.",
             )
         self.rows, self.columns = self.rows + 1, count
-        self._first_line, self._last_line = self._first_line or self._line, self._line
+        self._first_line = self._first_line or self._line
+        self._blank_lines, self._blank_run = self._blank_lines + self._blank_run, 0
 
     def _fragments(self, fragment: str) -> Iterator[list[str]]:
         delimiter = self._layout.delimiter
@@ -149,7 +157,7 @@ class RowParser:
 
     def _add(self, cells: list[str], column: int) -> None:
         try:
-            values = self._cells.parse(cells, self._line)
+            values = self._cells.parse(cells, repeat(self._line))
         except CellError as error:
             column += error.index
             raise TilewrightError(
@@ -164,9 +172,9 @@ class RowParser:
     def _hint(self, cell: str, column: int) -> str:
         if self._layout.delimiter == WHITESPACE and _HEX_WORD.fullmatch(cell):
             return " If the file is hex, set `format: hex`."
-        if column == 0 and not may_be_value(cell) and not self._layout.has_index:
+        if column == 0 and not may_be_value(cell) and not self._layout.has_index and cell[0].isalpha():
             return " If the first column names the rows, set `index: true`."
-        if self.rows == 0 and not cell.lstrip("+-")[:1].isdigit() and cell:
+        if self.rows == 0 and not may_be_value(cell):
             return " If this line is a title, set `skip_rows`."
         return ""
 
