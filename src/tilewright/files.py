@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from tilewright.errors import TilewrightError
+
 TEMPORARY_SUFFIX = ".partial"
 
 
@@ -31,3 +33,17 @@ def write_bytes(path: Path, data: bytes) -> None:
                 packed.write(data)
         else:
             file.write(data)
+
+
+def check_output(output: Path | None, *inputs: Path | None, suffixes: tuple[str, ...] = ()) -> None:
+    """Refuse, before any work is done, an output that would fail or would destroy an input."""
+    if output is None:
+        return
+    if output.exists() and not output.is_file():
+        raise TilewrightError(f"{output}: is not a regular file. Give the name of a file to write.")
+    if suffixes and output.suffix not in suffixes:
+        raise TilewrightError(
+            f"{output}: cannot be written in that format. End its name in {' or '.join(suffixes)}."
+        )
+    if output.exists() and any(path and path.exists() and path.samefile(output) for path in inputs):
+        raise TilewrightError(f"{output}: is also an input. Write the result to another file.")

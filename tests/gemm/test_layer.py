@@ -49,7 +49,7 @@ def run_layer(store, left, right, layer, system=INT32, chunk_bytes=None):
         layer=layer,
     )
     product = put(store, reduced(true_sums(left, right), system), system, chunk_bytes)
-    result = sums = layers.layer_sums(expression, product, store)
+    result = sums = layers.layer_sums(expression, product.pieces, store)
     if layer.requantize:
         result = layers.requantized(sums, expression.stacking.columns, layer.requantize, store)
     return sums, convert(np.concatenate(list(result.pieces())), OBJECT).reshape(expression.stacking.shape)
@@ -89,7 +89,7 @@ def test_zero_points_and_bias_hold_in_every_system_and_shape(store, system, bits
         sums, found = run_layer(store, left, right, layer, system, 100 if case < len(SHAPES) else None)
 
         assert found.tolist() == expected.tolist()
-        assert not layer.has_offsets or sums.root == put(store, expected, system).root
+        assert sums.root == put(store, expected, system).root
 
 
 def test_each_column_keeps_its_scale_in_rows_longer_than_a_tile(store, monkeypatch):

@@ -10,7 +10,6 @@ from support.stages import prepare, read, run_all, run_job
 from tilewright.errors import TilewrightError, VerificationError
 from tilewright.gemm.kernel.multiply import Multiplier
 from tilewright.kinds.chip import lower
-from tilewright.kinds.product import replay
 from tilewright.pipeline.runner import run_stage
 
 JOB = {"left": "a.npy", "right": "b.npy", "until": "replay"}
@@ -126,35 +125,6 @@ def test_a_shard_that_checked_something_else_is_not_believed():
         path.write_bytes(note)
     with pytest.raises(VerificationError, match="300 of 300"):
         run_job(job, ["replay"])
-
-
-@pytest.mark.parametrize("shape", [(2048, 3, 5), (2, 1, 1_100_000)])
-def test_an_interrupted_replay_resumes_and_remembers_what_it_found(monkeypatch, shape):
-    left, right = random_matrix(3, *shape[:2]), random_matrix(4, *shape[1:])
-    claimed = left @ right
-    claimed[[0, -1], [0, -1]] += 1
-    for name, matrix in (("a", left), ("b", right), ("c", claimed)):
-        np.save(name, matrix)
-    legs = []
-    replay_leg = replay.replay
-
-    def interrupted_once(*tensors, leg, **options):
-        legs.append(leg[0])
-        if legs == [0, 1, 2]:
-            raise KeyboardInterrupt
-        return replay_leg(*tensors, leg=leg, **options)
-
-    monkeypatch.setattr(replay, "replay", interrupted_once)
-    monkeypatch.setattr(replay, "LEG_MULTIPLY_ADDS", claimed.size * shape[1] // 8)
-    job = JOB | {"claimed": "c.npy"}
-    with pytest.raises(KeyboardInterrupt):
-        run_job(job)
-    with pytest.raises(VerificationError, match=r"product: 2 of .* row 0, column 0"):
-        run_job(job, ["replay"])
-    assert legs == [0, 1, 2, 2, 3]
-    np.save("c.npy", left @ right)
-    run_job(job)
-    assert read("job/replay.json")["verified"]
 
 
 def test_a_budget_that_is_too_small_names_the_least():

@@ -1,24 +1,31 @@
-"""Commands for matrix products. They run the workflow's own steps in a folder of their own."""
+"""Commands for matrix products. Their options are a product job's settings."""
 
-import shutil
-import tempfile
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.commands.output import AsJson, check_output, show
-from tilewright.errors import TilewrightError
-from tilewright.files import atomic_write
-from tilewright.formats.text import read_json
+from tilewright.commands.output import AsJson, show
+from tilewright.errors import VerificationError
 
 if TYPE_CHECKING:
-    from tilewright.pipeline.jobs import Job
+    from tilewright.kinds.product.direct import CheckedProduct
 
-_MATRIX_HELP = "a matrix file, or its description as in the config: '{path: x.csv, header: true}'."
+_MATRIX_HELP = "a matrix file, or its description as in the config: '{path: x.npy, zero_point: 128}'."
+_FORMATS_HELP = "a .npy, .csv, .hex ($readmemh) or .raw file."
 
 Left = Annotated[str, typer.Argument(help=f"M×K: {_MATRIX_HELP}")]
-Right = Annotated[str, typer.Argument(help="K×N, likewise.")]
+Right = Annotated[str, typer.Argument(help="K×N, likewise. Vectors and stacks go as in NumPy's matmul.")]
+Arithmetic = Annotated[
+    str | None, typer.Option(help="int32 or int64, which wrap, or exact.", show_default="int32")
+]
+Modulus = Annotated[str | None, typer.Option(help="Work modulo a number from 2 to 2^64, such as 2^61-1.")]
+Check = Annotated[str, typer.Option(help="replay recomputes every element; probabilistic is far quicker.")]
+Bias = Annotated[str | None, typer.Option(help="A number to add, or a file with one for each column.")]
+Requantize = Annotated[
+    str | None, typer.Option(help="Scale the sums down: '{scale: 0.0042, zero_point: -3, dtype: int8}'.")
+]
 Memory = Annotated[str, typer.Option(help="The memory budget, from 16MiB.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use.", show_default="all cores")]
 
@@ -26,102 +33,82 @@ Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use.", show
 def multiply(
     left: Left,
     right: Right,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .npy or .csv file.")] = Path(
-        "product.npy"
-    ),
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help=f"The result: {_FORMATS_HELP}", show_default="product.npy"),
+    ] = None,
+    arithmetic: Arithmetic = None,
+    modulus: Modulus = None,
+    check: Check = "replay",
+    bias: Bias = None,
+    requantize: Requantize = None,
     memory: Memory = "512MiB",
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Multiply two matrices exactly, modulo 2^32, and prove the result by replay.
+    """Multiply two matrices exactly, and check the result with separate code.
 
     If it is stopped, the same command resumes from the checkpoints that it keeps beside the output.
     """
-    from tilewright.pipeline.locks import claim_folder
+    from tilewright.kinds.product.direct import multiply_to_file
 
-    job = _job(memory, left=left, right=right)
-    check_output(output, *job.paths.values(), suffixes=(".npy", ".csv"))
-    work = output.with_name(f".{output.name}.tilewright")
-    with claim_folder(work):
-        try:
-            result = _run(job, work, threads)
-        except TilewrightError:
-            if not (work / job.name / "plan.json").exists():  # There is nothing to resume from.
-                shutil.rmtree(work)
-            raise
-        if output.suffix == ".csv":
-            _save_as_csv(work / job.name / "product.npy", output)
-        else:
-            (work / job.name / "product.npy").replace(output)
-        shutil.rmtree(work)
-    _show(result | {"output": str(output)}, f"Wrote {output}", as_json)
+    config = _config(left=left, right=right, bias=bias, requantize=requantize)
+    config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
+    answer = multiply_to_file(config, output, threads)
+    _show(answer, f"Wrote {answer.output}", as_json)
 
 
 def verify(
     left: Left,
     right: Right,
     claimed: Annotated[str, typer.Argument(help="M×N: the product to check.")],
+    arithmetic: Arithmetic = None,
+    modulus: Modulus = None,
+    check: Check = "replay",
+    bias: Bias = None,
+    requantize: Requantize = None,
+    diff: Annotated[Path | None, typer.Option(help=f"Write claimed − expected: {_FORMATS_HELP}")] = None,
     memory: Memory = "512MiB",
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check every element of someone else's product. Exits 1 if any is wrong."""
-    job = _job(memory, left=left, right=right, claimed=claimed)
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as work:
-        _show(_run(job, Path(work), threads), f"{claimed} is the product", as_json)
+    """Check someone else's product. If it is wrong, say how and exit 1."""
+    from tilewright.kinds.product.direct import verify_claim
+
+    config = _config(left=left, right=right, claimed=claimed, bias=bias, requantize=requantize)
+    config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
+    answer = verify_claim(config, diff, threads)
+    if answer.message is not None:
+        raise VerificationError("\n".join([answer.message, *_remarks(answer)]), **answer.document)
+    _show(answer, f"{claimed} is the product", as_json)
 
 
-def _job(memory: str, **matrices: str) -> "Job[Any]":
-    from tilewright.kinds.table import KINDS
+def _config(**given: str | None) -> dict[str, Any]:
+    """Text in braces is YAML, unless a file has that name."""
     from tilewright.pipeline.config.files import parse_yaml
-    from tilewright.pipeline.config.load import ConfigError, parse_jobs
 
-    sources = {
-        key: parse_yaml(text, text)[0] if text.startswith("{") and not Path(text).exists() else text
-        for key, text in matrices.items()
+    return {
+        key: parse_yaml(text, text)[0] if text and text[0] == "{" and not os.path.exists(text) else text  # noqa: PTH110
+        for key, text in given.items()
     }
-    try:
-        [job] = parse_jobs(
-            {"jobs": {"product": {**sources, "memory": memory, "until": "replay"}}}, KINDS, results=None
-        )
-    except ConfigError as error:
-        raise TilewrightError(
-            "\n".join(line.removeprefix("job product, key ") for line in error.mistakes)
-        ) from None
-    return job
 
 
-def _run(job: "Job[Any]", work: Path, threads: int | None) -> dict[str, Any]:
-    from tilewright.kinds.product.matrices import product_shape
-    from tilewright.kinds.product.report import input_warnings
-    from tilewright.kinds.table import KINDS
-    from tilewright.native.threads import available_cores
-    from tilewright.pipeline.graph import Graph
-    from tilewright.pipeline.layout import Workspace
-    from tilewright.pipeline.runner import run_stage
+def _show(answer: "CheckedProduct", outcome: str, as_json: bool) -> None:
+    from tilewright.arithmetic.systems import INT32, number_system
+    from tilewright.replay.wording import assurance
 
-    workspace = Workspace(work, work, KINDS)
-    task = Graph([job]).task(job.name)
-    for stage in job.stages:
-        step = run_stage(workspace, task, stage, threads or available_cores(), interactive=True)
-    replay = read_json(step.folder / "replay.json")
-    warnings = list(input_warnings(step.read_json("manifest.json")["inputs"], replay["overflow"]))
-    fields = {field: replay[field] for field in ("verified", "output_root", "overflow")}
-    return {"shape": list(product_shape(step)), **fields, "warnings": warnings}
-
-
-def _save_as_csv(product: Path, output: Path) -> None:
-    import numpy as np
-
-    with atomic_write(output) as file:
-        np.savetxt(file, np.load(product, mmap_mode="r"), fmt="%d", delimiter=",")
-
-
-def _show(result: dict[str, Any], outcome: str, as_json: bool) -> None:
-    rows, _, columns = result["shape"]
+    document = answer.document
+    system = number_system(document.get("arithmetic"), document.get("modulus"))
+    sides = [f"{side:,}" for side in answer.array_shape]
+    size = "×".join(sides) if len(sides) > 1 else f"a vector of {sides[0]}" if sides else "one number"
     lines = [
-        f"{outcome}: {rows:,}×{columns:,}, every element verified.",
-        f"Output root: {result['output_root']}",
-        *(f"Warning: {warning}" for warning in result["warnings"]),
+        f"{outcome}: {size}{'' if system == INT32 else ' ' + system.wording}, {assurance(document)}.",
+        f"Output root: {answer.output_root}",
+        *_remarks(answer),
     ]
-    show(result, lines, as_json)
+    show(document, lines, as_json)
+
+
+def _remarks(answer: "CheckedProduct") -> list[str]:
+    difference = [f"Wrote claimed − expected to {answer.diff}."] if answer.diff else []
+    return [*difference, *(f"Warning: {warning}" for warning in answer.warnings)]

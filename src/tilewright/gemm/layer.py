@@ -6,7 +6,7 @@ The zero points are taken off afterwards, so that 8-bit operands reach the kerne
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO, Self
@@ -27,6 +27,7 @@ from tilewright.arithmetic.elements import (
 )
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
+from tilewright.formats.matrices.source import Pieces
 from tilewright.gemm.layer_rounding import requantize
 from tilewright.store.tensors import Store, Tensor
 
@@ -36,11 +37,9 @@ _OBJECT_TILE_ELEMENTS = 1 << 10  # A Python integer takes up to 300 bytes here.
 _Tile = tuple[range, range, Elements]
 
 
-def layer_sums(expression: Expression, product: Tensor, store: Store) -> Tensor:
-    """(left − zero)(right − zero) + bias, from `product`, which is left·right."""
-    layer = expression.layer
-    if layer is None or not layer.has_offsets:
-        return product
+def layer_sums(expression: Expression, product: Callable[[], Pieces], store: Store) -> Tensor:
+    """(left − zero)(right − zero) + bias. Each call of `product` gives the elements of left·right."""
+    layer, stacking = expression.layer or Layer(), expression.stacking
     ring = _Ring.of(expression, layer)
     with ExitStack() as stack:
         row_sums, column_sums = (
@@ -49,9 +48,9 @@ def layer_sums(expression: Expression, product: Tensor, store: Store) -> Tensor:
         offsets = _Offsets(expression, layer, ring, row_sums, column_sums)
 
         def put(admission: SystemAdmission) -> Tensor:
-            tiles = _tiles(product.reshaped(expression.stacking.stacked_shape), ring.work)
+            tiles = _tiles(product(), stacking.columns, ring.work)
             pieces = (admission.admit(offsets.added_to(*tile).ravel(), str) for tile in tiles)
-            return store.put(product.shape, pieces, dtype=admission.dtype)
+            return store.put(stacking.stored_shape, pieces, dtype=admission.dtype)
 
         # Admission reduces the sums, and finds the width of true integers, which may be as wide as a claim's.
         return with_admission(expression.system, put, claim=expression.system.modulus is None)[0]
@@ -59,7 +58,7 @@ def layer_sums(expression: Expression, product: Tensor, store: Store) -> Tensor:
 
 def requantized(sums: Tensor, columns: int, requantization: Requantization, store: Store) -> Tensor:
     """The scaled, rounded and clamped values of int32 sums that lie in rows of `columns`."""
-    tiles = _tiles(sums.reshaped((sums.shape[0] * sums.shape[1] // columns, columns)), I32)
+    tiles = _tiles(sums.pieces(), columns, I32)
     return store.put(sums.shape, (requantize(values, span, requantization) for _, span, values in tiles))
 
 
@@ -132,7 +131,6 @@ class _Offsets:
     ) -> None:
         self._stacking, self._layer, self._ring = expression.stacking, layer, ring
         self._depth = expression.system.reduce(expression.stacking.depth)
-        self._has_bias = not layer.bias.is_zero
         self._row_sums = None if layer.right_zero.is_zero else _sum_rows(expression.left, ring, row_file)
         self._column_sums = None if layer.left_zero.is_zero else _sum_columns(expression, ring, column_file)
 
@@ -141,6 +139,7 @@ class _Offsets:
         matrices, own_rows = np.divmod(np.arange(rows.start, rows.stop), stacking.rows)
         left_rows = stacking.left_index(matrices) * stacking.rows + own_rows
         right_zero = ring.at(layer.right_zero, columns)
+        values = values + ring.at(layer.bias, columns)
         if self._row_sums:
             values -= self._row_sums.take(left_rows, range(1)) * right_zero
         if self._column_sums:
@@ -150,14 +149,12 @@ class _Offsets:
             centred = ring.reduced(self._column_sums.take(right_matrices, columns) - self._depth * right_zero)
             left_zero = layer.left_zero.values[left_rows % len(layer.left_zero.values)]
             values -= convert(left_zero, ring.work)[:, None] * centred
-        if self._has_bias:
-            values += ring.at(layer.bias, columns)
         return values
 
 
 def _sum_rows(left: Tensor, ring: _Ring, file: BinaryIO) -> _Totals:
     totals = _Totals(file, (left.shape[0], 1), ring)
-    for rows, _, values in _tiles(left, ring.work):
+    for rows, _, values in _tiles(left.pieces(), left.shape[1], ring.work):
         totals.add(rows.start, 0, values.sum(axis=1, dtype=ring.work, keepdims=True))
     return totals
 
@@ -166,7 +163,7 @@ def _sum_columns(expression: Expression, ring: _Ring, file: BinaryIO) -> _Totals
     """A row of sums for each matrix of the right stack."""
     right, depth = expression.right, expression.stacking.depth
     totals = _Totals(file, (right.shape[0] // depth, right.shape[1]), ring)
-    for rows, columns, values in _tiles(right, ring.work):
+    for rows, columns, values in _tiles(right.pieces(), right.shape[1], ring.work):
         later_starts = np.arange(depth - rows.start % depth, len(rows), depth)
         if len(later_starts):
             sums = np.add.reduceat(values, np.append(0, later_starts), dtype=ring.work)
@@ -176,11 +173,11 @@ def _sum_columns(expression: Expression, ring: _Ring, file: BinaryIO) -> _Totals
     return totals
 
 
-def _tiles(tensor: Tensor, dtype: ElementType) -> Iterator[_Tile]:
+def _tiles(pieces: Pieces, width: int, dtype: ElementType) -> Iterator[_Tile]:
     """The rows, columns and values of whole rows or of part of one, in row-major order."""
     size = _OBJECT_TILE_ELEMENTS if dtype == OBJECT else _TILE_ELEMENTS
-    width, position = tensor.shape[1], 0
-    for piece in tensor.pieces():
+    position = 0
+    for piece in pieces:
         while len(piece):
             row, column = divmod(position, width)
             available = min(size, len(piece))

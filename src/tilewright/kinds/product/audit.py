@@ -2,39 +2,72 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tilewright.arithmetic.admission import SystemAdmission, with_admission
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.source import matrix_shape
-from tilewright.formats.npy import npy_pieces, read_npy_header
+from tilewright.formats.matrices.matrix import open_matrix
+from tilewright.formats.matrices.source import Expected, MatrixSource, Pieces
 from tilewright.formats.units import MIB
-from tilewright.store.manifest import Manifest, chunk_digest
+from tilewright.kinds.product.ingest import OWN_CSV
+from tilewright.kinds.product.record import Record
+from tilewright.store.manifest import ChunkDigests, TensorManifest, chunk_digest, usual_chunk_bytes
+
+_READING_BYTES = 64 * MIB
 
 
 def check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
-    """The published values must be the very ones that replay verified."""
+    """The published values must be the very ones that were verified."""
     if not {"manifest.json", "replay.json"} <= documents.keys():
         return
-    manifest, verified = documents["manifest.json"], documents["replay.json"]["output_root"]
-    made = documents.get("gemm.json", {}).get("output_root") or manifest["inputs"].get("claimed", {}).get(
-        "digest"
-    )
-    if made not in (None, verified):
+    try:
+        record = Record.from_document(documents["manifest.json"])
+        shape = record.stacking.shape
+    except (TilewrightError, LookupError):
+        yield f"{folder / 'manifest.json'}: does not describe a product."
+        return
+    claim, computed = record.inputs.get("claimed"), documents.get("gemm.json", {})
+    made = [computed.get("output_root"), computed.get("requantized_root"), claim and claim.root]
+    sums, requantized = (documents["replay.json"].get(name) for name in ("output_root", "requantized_root"))
+    if any(made) and [*filter(None, made)] != [*filter(None, (sums, requantized))]:
         yield f"{folder / 'replay.json'}: verifies another product than the job's."
-    path = folder / "product.npy"
-    if path.is_file() and _root_of(path, manifest.get("image", {}).get("io_bytes", MIB)) != verified:
-        yield f"{path}: does not hold the values that replay verified."
+
+    product = MatrixSource(str(folder / "product.npy"))
+    if record.system.modulus is None and not (folder / "product.npy").exists():
+        product = MatrixSource(str(folder / "product.csv"), shape=shape, **OWN_CSV)
+    checker = "the check" if documents["replay.json"].get("method") == "probabilistic" else "replay"
+    for source, root in ((product, sums), (MatrixSource(str(folder / "requantized.npy")), requantized)):
+        if root and Path(source.name).is_file() and _root_of(source, record) != root:
+            yield f"{source.name}: does not hold the values that {checker} verified."
 
 
-def _root_of(path: Path, chunk_bytes: int) -> str | None:
-    """The manifest root of a `.npy` file, if it is laid out as replay writes it."""
-    with suppress(TilewrightError), path.open("rb") as file:
-        shape = matrix_shape(read_npy_header(file, str(path))[0], str(path))
-        header = b"".join(npy_pieces(shape, "<i4", []))
-        file.seek(0)
-        if file.read(len(header)) == header and path.stat().st_size == len(header) + 4 * shape[0] * shape[1]:
-            chunks = iter(partial(file.read, chunk_bytes), b"")
-            return Manifest(shape, chunk_bytes, tuple(map(chunk_digest, chunks))).root
+def _root_of(source: MatrixSource, record: Record) -> str | None:
+    """None if the file does not hold a result of the right shape."""
+    stacking = record.stacking
+
+    def root(admission: SystemAdmission) -> str | None:
+        chunk_bytes = record.image["io_bytes"] if record.image else usual_chunk_bytes(admission.dtype)
+        expected = Expected(stacking.shape, admission.dtype)
+        with open_matrix(source, None, _READING_BYTES, admission, expected) as stream:
+            digests = ChunkDigests(_chunk_digests(stream.pieces, chunk_bytes))
+        if stream.array_shape != stacking.shape or admission.reduced:
+            return None
+        return TensorManifest(stacking.stored_shape, chunk_bytes, digests, dtype=admission.dtype).root
+
+    with suppress(TilewrightError):
+        return with_admission(record.system, root, claim=True)[0]
     return None
+
+
+def _chunk_digests(pieces: Pieces, chunk_bytes: int) -> Iterator[str]:
+    pending = bytearray()
+    for piece in pieces:
+        pending += np.ascontiguousarray(piece).view(np.uint8).data
+        while len(pending) >= chunk_bytes:
+            yield chunk_digest(bytes(pending[:chunk_bytes]))
+            del pending[:chunk_bytes]
+    if pending:
+        yield chunk_digest(bytes(pending))

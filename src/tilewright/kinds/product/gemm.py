@@ -1,21 +1,26 @@
-"""Plan a product, compute its blocks and assemble them."""
+"""Plan a product, compute its blocks, assemble them, and apply any layer."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from tilewright.gemm.checkpoints import checkpoint_keys
-from tilewright.gemm.engine import Product, compute_blocks, compute_product
+from tilewright.gemm.engine import Product, assembled_pieces, compute_blocks, compute_product
+from tilewright.gemm.layer import layer_sums, requantized
 from tilewright.gemm.mfenx.image import image_bytes
+from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import Plan, make_plan
-from tilewright.kinds.product.matrices import open_input, store_of, with_repairs
+from tilewright.kinds.product.ingest import ProductStep, store_of
+from tilewright.kinds.product.matrices import expression_of, layer_of, parameters_of, with_repairs
+from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.settings import PLANNED_CHECKPOINTS
 from tilewright.pipeline.meter import MULTIPLY_ADDS
-from tilewright.pipeline.step import JobStep
 
 
-def run(step: JobStep[Any]) -> None:
+def run(step: ProductStep) -> None:
     plan = with_repairs(step, lambda: plan_of(step))
-    _note_checkpoints(step, plan)
+    keys = with_repairs(step, lambda: checkpoint_keys(plan))
+    step.write_note(step.folder / PLANNED_CHECKPOINTS, {"checkpoints": keys})
     if step.shard is not None:
         with_repairs(step, lambda: _compute_share(step, plan))
         step.write_note(step.log_path("done"), {})
@@ -23,33 +28,54 @@ def run(step: JobStep[Any]) -> None:
     step.write_json("plan.json", plan.document())
     if plan.image is not None:
         step.write("image.json", image_bytes(plan.image))
-    product = with_repairs(step, lambda: compute(step, plan))
-    step.metrics |= asdict(product.metrics)
-    step.write_json("gemm.json", product.document())
+    step.write_json("gemm.json", with_repairs(step, lambda: compute(step, plan)))
 
 
-def plan_of(step: JobStep[Any]) -> Plan:
-    left, right = open_input(step, "left"), open_input(step, "right")
-    if image := step.read_json("manifest.json").get("image"):
-        return make_plan(left, right, schedule="striped", admitted=True, **image)
-    return make_plan(left, right, step.settings.memory, step.settings.schedule, step.settings.lanes)
+def plan_of(step: ProductStep) -> Plan:
+    record, expression, settings = Record.of(step), expression_of(step), step.settings
+    parameters_of(step)  # A budget that is too small for them is refused before the work.
+    if record.image:
+        return striped_plan(expression, admitted=True, **record.image)
+    if settings.schedule == "striped":
+        return striped_plan(expression, settings.memory, settings.lanes)
+    magnitudes = record.inputs["left"].magnitude, record.inputs["right"].magnitude
+    return make_plan(expression, settings.memory, magnitudes=magnitudes, gram=_is_gram(step, record))
 
 
-def compute(step: JobStep[Any], plan: Plan) -> Product:
-    left, right = open_input(step, "left"), open_input(step, "right")
+def _is_gram(step: ProductStep, record: Record) -> bool:
+    """Whether the operands are one matrix, read from the same bytes, and its transpose."""
+    left, right = ({"transpose": False} | step.settings.sources[key] for key in ("left", "right"))
+    return (
+        step.inputs.digests.get("left") == step.inputs.digests.get("right")
+        and left == right | {"transpose": not right["transpose"]}
+        and len(record.inputs["left"].shape) == len(record.inputs["right"].shape) == 2
+    )
+
+
+def compute(step: ProductStep, plan: Plan) -> dict[str, Any]:
+    """Put the job's results in the store, and return gemm.json."""
+    store, record = store_of(step), Record.of(step)
     with step.progress(MULTIPLY_ADDS) as progress:
-        return compute_product(plan, left, right, store_of(step), threads=step.threads, progress=progress)
+        if record.has_offsets:
+            metrics = compute_blocks(plan, store, threads=step.threads, progress=progress)
+            # The layer is loaded only now, when the blocks' buffers are free.
+            expression = expression_of(step, layer_of(step))
+            sums = layer_sums(expression, partial(assembled_pieces, plan, store), store)
+            product = Product(sums, plan.keys, metrics)
+        else:
+            product = compute_product(plan, store, threads=step.threads, progress=progress)
+    if step.stage == "gemm":
+        step.metrics |= asdict(product.metrics)
+    document = product.document()
+    if "claimed" not in record.inputs and (layer := layer_of(step)) and layer.requantize:
+        columns = record.stacking.columns
+        document["requantized_root"] = requantized(product.tensor, columns, layer.requantize, store).root
+    return document
 
 
-def _compute_share(step: JobStep[Any], plan: Plan) -> None:
-    left, right = open_input(step, "left"), open_input(step, "right")
+def _compute_share(step: ProductStep, plan: Plan) -> None:
     with step.progress(MULTIPLY_ADDS) as progress:
         metrics = compute_blocks(
-            plan, left, right, store_of(step), threads=step.threads, shard=step.share, progress=progress
+            plan, store_of(step), threads=step.threads, shard=step.share, progress=progress
         )
     step.metrics |= asdict(metrics)
-
-
-def _note_checkpoints(step: JobStep[Any], plan: Plan) -> None:
-    keys = checkpoint_keys(plan, open_input(step, "left"), open_input(step, "right"))
-    step.write_note(step.folder / PLANNED_CHECKPOINTS, {"checkpoints": keys})

@@ -1,59 +1,112 @@
-"""Put a product's matrices in the store."""
+"""Put a product's inputs in the store, and refuse those whose shapes do not go together."""
 
 from functools import partial
+from math import prod
 from typing import Any
 
+from tilewright.arithmetic.stacking import Stacking
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.matrix import peek_shape
+from tilewright.formats.matrices.source import Shape, transposed
+from tilewright.formats.npy import shape_text
 from tilewright.kinds.manifest import file_entry, write_manifest
-from tilewright.kinds.product.matrices import copy_foreign, ingest, source_of
-from tilewright.kinds.product.settings import ImageJob, ProductJob
+from tilewright.kinds.product.ingest import ProductStep, copy_foreign, ingest, name_of, source_of
+from tilewright.kinds.product.record import StoredInput
+from tilewright.kinds.product.settings import ImageJob
+from tilewright.kinds.product.sources import PARAMETER_KEYS
 from tilewright.pipeline.step import JobStep
 from tilewright.store.tensors import Store
 
+_OPERANDS = ("left", "right")
+
 
 def run(step: JobStep[Any]) -> None:
+    system = step.settings.system
     if isinstance(step.settings, ImageJob):
-        entry = file_entry(step, "image")
-        operands, choices = _admit_image(step)
-        write_manifest(step, {"image": entry, **operands}, image=choices)
+        entries = {"image": file_entry(step, "image")}
+        inputs, more = _admit_image(step)
     else:
-        write_manifest(step, _store_matrices(step))
+        entries, inputs, more = {}, _store_inputs(step), system.settings
+    write_manifest(step, entries | {key: stored.entry(system) for key, stored in inputs.items()}, **more)
 
 
-def _store_matrices(step: JobStep[ProductJob]) -> dict[str, Any]:
-    entries: dict[str, Any] = {}
-    described = {}
-    for key in step.settings.matrices:
-        tensor, matrix = ingest(step, key)
-        entries[key] = {
-            "digest": tensor.root,
-            "shape": list(tensor.shape),
-            "modulo_2_32": matrix.modulo,
-            "notes": list(matrix.notes),
-        }
-        notes = f" ({'; '.join(matrix.notes)})" if matrix.notes else ""
-        described[key] = "{} is {}×{}{}".format(source_of(step, key).name, *tensor.shape, notes)
+def _store_inputs(step: ProductStep) -> dict[str, StoredInput]:
+    """Headers tell most shapes, so most mistakes are found before a matrix is read."""
+    inputs: dict[str, StoredInput] = {}
+    shapes = []
+    for key in _OPERANDS:
+        if (shape := peek_shape(source_of(step, key))) is None:
+            inputs[key] = ingest(step, key)
+        shapes.append(shape or inputs[key].shape)
+    left, right = (_described(step, *each, inputs) for each in zip(_OPERANDS, shapes, strict=True))
+    operands = f"{left} and {right}"
+    stacking = _stacking(shapes[0], shapes[1], operands)
 
-    (rows, inner), (right_inner, columns) = entries["left"]["shape"], entries["right"]["shape"]
-    if inner != right_inner:
+    if has_claim := "claimed" in step.settings.sources:
+        _check_claim(step, peek_shape(source_of(step, "claimed")), stacking, operands, inputs)
+    for key in PARAMETER_KEYS:
+        if key in step.settings.sources:
+            inputs[key] = ingest(step, key)
+            _check_length(step, key, inputs[key].shape[0], stacking, operands)
+    inputs |= {key: ingest(step, key) for key in _OPERANDS if key not in inputs}
+    if has_claim:
+        inputs["claimed"] = ingest(step, "claimed", stacking)
+        _check_claim(step, inputs["claimed"].shape, stacking, operands, inputs)
+    return {key: inputs[key] for key in step.settings.sources}
+
+
+def _described(step: ProductStep, key: str, shape: Shape, inputs: dict[str, StoredInput]) -> str:
+    """With what was skipped in reading, which may be why a shape is wrong."""
+    notes = f" ({'; '.join(inputs[key].notes)})" if key in inputs and inputs[key].notes else ""
+    return f"{name_of(step, key)} is {_worded(shape)}{notes}"
+
+
+def _worded(shape: Shape) -> str:
+    return shape_text(shape) if len(shape) > 1 else f"a vector of {shape[0]}" if shape else "a number"
+
+
+def _stacking(left: Shape, right: Shape, operands: str) -> Stacking:
+    if left[-1] != right[-2:][0]:
         raise TilewrightError(
-            f"{described['left']} and {described['right']}, but the left matrix needs as many columns as the "
-            "right has rows. Exchange them, or set `transpose: true` on one."
+            f"{operands}, but the left matrix needs as many columns as the right has rows. "
+            "Exchange them, or set `transpose: true` on one."
         )
-    if "claimed" in entries and entries["claimed"]["shape"] != [rows, columns]:
+    try:
+        return Stacking.of(left, right)
+    except TilewrightError:
         raise TilewrightError(
-            f"{described['claimed']}, but {described['left']} and {described['right']}, so their product is "
-            f"{rows}×{columns}. Check that it is the right file."
+            f"{operands}, but stacks pair up only where their leading sizes are equal or 1. Reshape one."
+        ) from None
+
+
+def _check_claim(
+    step: ProductStep, shape: Shape | None, stacking: Stacking, operands: str, inputs: dict[str, StoredInput]
+) -> None:
+    """A claim of the transposed shape passes here, so that the diagnosis can test it."""
+    fitting = (stacking.shape, transposed(stacking.shape), stacking.stacked_shape, stacking.stored_shape)
+    if shape is not None and shape not in fitting:
+        raise TilewrightError(
+            f"{_described(step, 'claimed', shape, inputs)}, but {operands}, so their product is "
+            f"{_worded(stacking.shape)}. Check that it is the right file."
         )
-    return entries
 
 
-def _admit_image(step: JobStep[ImageJob]) -> tuple[dict[str, Any], dict[str, int]]:
+def _check_length(step: ProductStep, key: str, length: int, stacking: Stacking, operands: str) -> None:
+    if key == "left.zero_point":
+        lengths, each = (stacking.rows, stacking.rows * prod(stacking.left_stack)), "row of the left"
+    else:
+        lengths, each = (stacking.columns,) * 2, "column of the right"
+    if length not in (1, *lengths):
+        counts = " or ".join(map(str, dict.fromkeys(lengths)))
+        raise TilewrightError(
+            f"{name_of(step, key)} has {length} values, but {operands}. "
+            f"Give `{key}` one value, or one for each {each} matrix ({counts})."
+        )
+
+
+def _admit_image(step: JobStep[ImageJob]) -> tuple[dict[str, StoredInput], dict[str, Any]]:
     from tilewright.gemm.mfenx.image import admit_image
 
     image = step.read_input("image", partial(admit_image, foreign=Store(step.settings.store)))
-    operands = {
-        key: {"digest": copy_foreign(step, tensor.root).root, "shape": list(tensor.shape)}
-        for key, tensor in (("left", image.left), ("right", image.right))
-    }
-    return operands, {"memory": image.memory, "io_bytes": image.io_bytes, "lanes": image.lanes}
+    operands = {"left": copy_foreign(step, image.left.root), "right": copy_foreign(step, image.right.root)}
+    return operands, {"image": {"memory": image.memory, "io_bytes": image.io_bytes, "lanes": image.lanes}}

@@ -1,98 +1,109 @@
-"""A job's matrices in the store: putting them there, and putting them back when they are damaged."""
+"""A job's inputs as the later stages find them in the store, put back when they are damaged."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.arithmetic.expression import Expression
+from tilewright.arithmetic.layer import ZERO, Layer, Parameter, Requantization
+from tilewright.arithmetic.systems import INT32
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.matrix import gather, open_matrix
-from tilewright.formats.matrices.source import Matrix, MatrixSource, Pieces
+from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
+from tilewright.kinds.product.ingest import ProductStep, copy_foreign, ingest, store_of
+from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.settings import ImageJob
-from tilewright.pipeline.layout import STORE
-from tilewright.pipeline.meter import ELEMENTS
+from tilewright.kinds.product.sources import OFFSET_KEYS, PARAMETER_KEYS, SCALE
 from tilewright.pipeline.step import JobStep
-from tilewright.store.tensors import DamagedTensorError, Store, Tensor
+from tilewright.store.tensors import DamagedTensorError, Tensor
 
-_LEAST_READING_MEMORY = 16 * MIB
+_LAYER_SHARE_OF_BUDGET = 4
 
 Result = TypeVar("Result")
 
 
-def store_of(step: JobStep[Any]) -> Store:
-    return Store(step.workspace.results / STORE)
+def expression_of(step: ProductStep, layer: Layer | None = None) -> Expression:
+    record = Record.of(step)
+    store, left, right = store_of(step), record.inputs["left"], record.inputs["right"]
+    tensors = store.open(left.root), store.open(right.root)
+    return Expression.of(*tensors, record.system, left_shape=left.shape, right_shape=right.shape, layer=layer)
 
 
-def source_of(step: JobStep[Any], key: str) -> MatrixSource:
-    path = str(step.input_path(key)) if step.job.has_input(key) else None
-    return MatrixSource(path=path, **step.settings.matrices[key])
+def parameters_of(step: ProductStep) -> dict[str, Tensor]:
+    """A layer's, which are held in memory whole. Refuses those that would take too much of the budget."""
+    inputs = Record.of(step).inputs
+    tensors = {key: store_of(step).open(inputs[key].root) for key in PARAMETER_KEYS if key in inputs}
+    least = _LAYER_SHARE_OF_BUDGET * sum(tensor.byte_length for tensor in tensors.values())
+    if least > step.settings.memory:
+        raise TilewrightError(
+            "Zero points, bias and scales may take a quarter of `memory`, and these take more. "
+            f"Set `memory: {-(-least // MIB)}MiB` or more."
+        )
+    return tensors
 
 
-def ingest(step: JobStep[Any], key: str) -> tuple[Tensor, Matrix]:
-    store, source = store_of(step), source_of(step, key)
-
-    def put(_: Path | None) -> tuple[Tensor, Matrix]:
-        with open_matrix(source, store.directory, max(step.settings.memory, _LEAST_READING_MEMORY)) as matrix:
-            return store.put(matrix.shape, _with_progress(step, matrix)), matrix
-
-    return step.read_input(key, put) if step.job.has_input(key) else put(None)
-
-
-def _with_progress(step: JobStep[Any], matrix: Matrix) -> Pieces:
-    done, total = 0, matrix.shape[0] * matrix.shape[1]
-    with step.progress(ELEMENTS) as progress:
-        for piece in matrix.pieces:
-            yield piece
-            progress(done := done + len(piece), total)
+def layer_of(step: ProductStep) -> Layer | None:
+    values = {key: _load(tensor).ravel() for key, tensor in parameters_of(step).items()}
+    if not values:
+        return None
+    requantization = None
+    if settings := step.settings.requantize:
+        clamp = (settings.clamp[0], settings.clamp[1]) if settings.clamp else None
+        scale = Parameter(values[SCALE].view("<f8"))
+        requantization = Requantization(scale, settings.zero_point, settings.dtype, settings.rounding, clamp)
+    left_zero, right_zero, bias = (Parameter(values[key]) if key in values else ZERO for key in OFFSET_KEYS)
+    return Layer(left_zero, right_zero, bias, requantization)
 
 
-def copy_foreign(step: JobStep[Any], root: str) -> Tensor:
-    tensor = Store(step.settings.store).open(root)
-    return store_of(step).put(tensor.shape, tensor.pieces(), tensor.chunk_bytes)
-
-
-def open_input(step: JobStep[Any], key: str) -> Tensor:
-    return store_of(step).open(step.read_json("manifest.json")["inputs"][key]["digest"])
+def _load(tensor: Tensor) -> NDArray[Any]:
+    return gather(tensor.shape, tensor.pieces(), tensor.dtype)
 
 
 def load_operand(step: JobStep[Any], key: str) -> NDArray[np.int32]:
-    def load() -> NDArray[np.int32]:
-        tensor = open_input(step, key)
-        return gather(tensor.shape, tensor.pieces())
-
-    return with_repairs(step, load)
+    return with_repairs(step, lambda: _load(store_of(step).open(Record.of(step).inputs[key].root)))
 
 
 def product_shape(step: JobStep[Any]) -> tuple[int, int, int]:
-    inputs = step.read_json("manifest.json")["inputs"]
-    (rows, inner), (_, columns) = inputs["left"]["shape"], inputs["right"]["shape"]
-    return rows, inner, columns
+    return Record.of(step).product_shape
+
+
+def reason_not_lowered(step: JobStep[Any]) -> str | None:
+    record = Record.of(step)
+    if record.system != INT32:
+        return f"The chip computes in int32, and this product is taken {record.system.wording}."
+    if record.inputs.keys() & PARAMETER_KEYS:
+        return "The chip computes plain products, without zero points, bias or requantization."
+    if any(len(record.inputs[key].shape) != 2 for key in ("left", "right")):
+        return "The chip computes the product of two matrices, and this job has a vector or a stack."
+    return None
 
 
 def with_repairs(
-    step: JobStep[Any], work: Callable[[], Result], rebuilt: dict[str, Callable[[], Any]] | None = None
+    step: ProductStep, work: Callable[[], Result], recompute: Callable[[], object] | None = None
 ) -> Result:
-    """Do `work`. A matrix found damaged is restored once: from its source, or as `rebuilt` says by root."""
-    keys = {entry["digest"]: key for key, entry in step.read_json("manifest.json")["inputs"].items()}
+    """Do `work`. A matrix found damaged is restored once: an input from its source, others by `recompute`."""
+    record = Record.of(step)
+    keys = {stored.root: key for key, stored in record.inputs.items()}
     restored = set()
     while True:
         try:
             return work()
         except DamagedTensorError as damage:
-            if damage.root in restored:
+            if damage.root in restored or not (damage.root in keys or recompute):
                 raise
             restored.add(damage.root)
-            step.say(f"{step.label}: restoring {damage.path}, which is missing or damaged")
-            if damage.root not in keys:
-                with_repairs(step, (rebuilt or {})[damage.root])
-                continue
-            try:
-                if isinstance(step.settings, ImageJob):
-                    copy_foreign(step, damage.root)
-                else:
-                    ingest(step, keys[damage.root])
-            except TilewrightError as error:
-                raise TilewrightError(f"{damage.path}: is damaged and cannot be restored. {error}") from None
+            root, path = damage.root, damage.path
+        # Out here the failed work's buffers are free again.
+        step.say(f"{step.label}: restoring {path}, which is missing or damaged")
+        if recompute and root not in keys:
+            with_repairs(step, recompute)
+            continue
+        try:
+            if isinstance(step.settings, ImageJob):
+                copy_foreign(step, root)
+            else:
+                ingest(step, keys[root], record.stacking)
+        except TilewrightError as error:
+            raise TilewrightError(f"{path}: is damaged and cannot be restored. {error}") from None

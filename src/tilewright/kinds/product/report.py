@@ -1,49 +1,93 @@
-"""The verdict on a product, and pictures of its blocks and its memory."""
+"""The verdict on a product, and pictures of its blocks, its memory and a claim's wrong elements."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from tilewright.arithmetic.systems import INT32
+from tilewright.formats.npy import shape_text
 from tilewright.formats.units import format_bytes
 from tilewright.kinds.chip import report as chip
+from tilewright.kinds.product.record import Record
 from tilewright.pipeline.outcome import Outcome
-from tilewright.report.drawing import Bars, Picture
+from tilewright.replay.wording import assurance, wrap_warning
+from tilewright.report.drawing import Bars, Box, Picture
 from tilewright.report.entry import Detail, Part, Verdict
 
 _MAX_DRAWN_PER_SIDE = 64
+_REPLAY_FIGURES = ("output_root", "verified", "overflow", "wrapped", "method")
+# A cell's style and its legend, by the least share of its elements that are wrong.
+_SHADES = {1: ("heat0", "all wrong"), 0.25: ("heat2", "a quarter or more"), 0: ("heat3", "fewer")}
 
 
 def summarize(outcome: Outcome[Any]) -> Verdict:
-    inputs, replay = outcome.document("manifest.json").get("inputs"), outcome.document("replay.json")
-    if not inputs:
+    if not outcome.has("manifest.json"):
         return Verdict()
-    shape = [*inputs["left"]["shape"], inputs["right"]["shape"][1]]
-    figures = {"shape": shape, **{name: replay.get(name) for name in ("output_root", "verified", "overflow")}}
+    record, replay = Record.from_document(outcome.document("manifest.json")), outcome.document("replay.json")
+    figures = {"shape": list(record.product_shape), "arithmetic": record.system.name}
     on_chip = chip.summarize(outcome)
     return Verdict(
-        findings=["{}×{}×{} verified".format(*shape)] * bool(replay.get("verified")) + on_chip.findings,
-        warnings=[*input_warnings(inputs, replay.get("overflow")), *on_chip.warnings],
-        figures=figures | on_chip.figures,
+        findings=[*_findings(record, replay), *on_chip.findings],
+        warnings=[*warnings_of(record, replay), *on_chip.warnings],
+        figures=figures | {name: replay.get(name) for name in _REPLAY_FIGURES} | on_chip.figures,
         result=outcome.first_of(*outcome.settings.matrix_results),
         attention=on_chip.attention,
     )
 
 
+def warnings_of(record: Record, replay: dict[str, Any]) -> list[str]:
+    return [*record.warnings(), *filter(None, [wrap_warning(replay)])]
+
+
+def _findings(record: Record, replay: dict[str, Any]) -> Iterator[str]:
+    if not replay.get("verified"):
+        return
+    count = record.stacking.count
+    size = f"{count:,} products of " * (count > 1) + shape_text(record.product_shape)
+    system = "" if record.system == INT32 else f" {record.system.wording}"
+    checked = "passed a probabilistic check" if replay.get("method") == "probabilistic" else "verified"
+    yield f"{size}{system} {checked}"
+
+
 def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
-    if root := outcome.document("replay.json").get("output_root"):
-        yield f"Output root: {root}"
+    replay = outcome.document("replay.json")
+    if replay.get("verified") or replay.get("diagnosis"):
+        record = Record.from_document(outcome.document("manifest.json"))
+        if replay["verified"]:
+            yield f"Taken {record.system.wording}; {assurance(replay)}."
+            yield f"Output root: {replay['output_root']}"
+        elif cells := replay["diagnosis"].get("map"):
+            yield _wrong_elements(cells, record.stacking.stacked_shape)
     if plan := outcome.document("plan.json"):
         yield from _plan_pictures(plan)
     yield from chip.illustrate(outcome, detail)
 
 
-def input_warnings(inputs: dict[str, Any], overflow: str | None) -> Iterator[str]:
-    for key, entry in inputs.items():
-        yield from (f"{key}: {note}" for note in entry.get("notes", ()))
-        if entry.get("modulo_2_32"):
-            yield f"{key}: uint32 values were taken modulo 2^32"
-    if overflow == "possible":
-        yield "overflow is possible: the product is exact modulo 2^32, but may differ from the true integers"
+def _wrong_elements(cells: dict[str, Any], shape: tuple[int, int]) -> Picture:
+    (rows, columns), tall, wide = shape, cells["cell_rows"], cells["cell_columns"]
+    title = "Where the claim is wrong" + f", in cells of {tall:,}×{wide:,}" * (tall * wide > 1)
+    picture = _matrix_picture(title, rows, columns)
+    boxes: dict[float, list[Box]] = defaultdict(list)
+    for top, counts in zip(range(0, rows, tall), cells["counts"], strict=False):
+        for left, count in zip(range(0, columns, wide), counts, strict=False):
+            right, bottom = min(columns, left + wide), min(rows, top + tall)
+            if share := count / ((right - left) * (bottom - top)):
+                boxes[next(least for least in _SHADES if share >= least)].append((left, right, top, bottom))
+    for least, (style, legend) in _SHADES.items():
+        if least in boxes:
+            picture.boxes(style, boxes[least])
+            picture.legend[style] = legend
+    return _with_axes(picture, rows, columns)
+
+
+def _matrix_picture(title: str, rows: int, columns: int) -> Picture:
+    return Picture(title, (0, columns), (rows, 0), 320, min(240, max(80, 320 * rows / columns)))
+
+
+def _with_axes(picture: Picture, rows: int, columns: int) -> Picture:
+    picture.axes("column", [(0, "0"), (columns, f"{columns:,}")], "row", [(0, "0"), (rows, f"{rows:,}")])
+    return picture
 
 
 def _plan_pictures(plan: dict[str, Any]) -> list[Picture | Bars]:
@@ -62,7 +106,7 @@ def _blocks(plan: dict[str, Any]) -> Picture:
     rows, _, columns = plan["shape"]
     tall, wide = plan["block_rows"], plan["block_columns"]
     title = f"Block plan: {plan['block_count']:,} of up to {tall:,}×{wide:,}, {plan['schedule']} schedule"
-    picture = Picture(title, (0, columns), (rows, 0), 320, min(240, max(80, 320 * rows / columns)))
+    picture = _matrix_picture(title, rows, columns)
     row_step, column_step = (
         size * math.ceil(whole / size / _MAX_DRAWN_PER_SIDE)
         for whole, size in ((rows, tall), (columns, wide))
@@ -77,5 +121,4 @@ def _blocks(plan: dict[str, Any]) -> Picture:
             for left in range(0, columns, column_step)
         ),
     )
-    picture.axes("column", [(0, "0"), (columns, f"{columns:,}")], "row", [(0, "0"), (rows, f"{rows:,}")])
-    return picture
+    return _with_axes(picture, rows, columns)

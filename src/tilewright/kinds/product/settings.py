@@ -3,27 +3,62 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
 from tilewright.kinds.chip.stages import PRODUCT_STAGES, chip_needs
+from tilewright.kinds.product.mistakes import product_mistakes
+from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS, reading_options, sources_of
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
 
-MATRIX_KEYS = ("left", "right", "claimed")
+if TYPE_CHECKING:
+    from tilewright.arithmetic.systems import NumberSystem
+
 # Tells `tilewright gc` what an interrupted product will resume from.
 PLANNED_CHECKPOINTS = f"{LOGS}/gemm.checkpoints"
 
 _DEFAULT_MEMORY = 512 * MIB
 # A step's base, and the Snakemake processes that wrap it on a cluster.
 _OVERHEAD_BYTES = 512 * MIB
+_OTHER_RESULTS = [
+    f"{result}.{suffix}"
+    for result in ("product", "requantized", "diff")
+    for suffix in ("npy", "csv", "hex", "raw")
+    if (result, suffix) != ("product", "npy")
+]
 
 
-class _Multiplying(Kind):
+@dataclass(frozen=True)
+class Requantize:
+    """The settings under `requantize` but `scale`, which is an input."""
+
+    dtype: str
+    zero_point: int
+    rounding: Literal["onnx", "tflite"]
+    clamp: Sequence[int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Multiplying(Kind):
+    """Inputs go by their dotted keys. `sources` has each one's reading options, or the number that it is."""
+
+    sources: dict[str, Any] = field(default_factory=dict)
+    arithmetic: str | None = None
+    modulus: int | str | None = None
+    requantize: Requantize | None = None
+    memory: int = _DEFAULT_MEMORY
+    schedule: str = "striped"
+    lanes: int = 1
+    shards: int
+    method: Literal["replay", "probabilistic"]
+    export: tuple[str, ...]
+    diff: bool = False
+
     chain = (
         Stage("manifest", "tilewright.kinds.product.manifest:run", {"manifest.json": "manifest"}),
         Stage(
@@ -32,74 +67,86 @@ class _Multiplying(Kind):
             {"plan.json": "plan", "image.json": "image", "gemm.json": "gemm"},
         ),
         Stage(
-            "replay", "tilewright.kinds.product.replay:run", {"replay.json": "replay", "product.npy": None}
+            "replay",
+            "tilewright.kinds.product.replay:run",
+            {"replay.json": "replay", "product.npy": None},
+            extras=dict.fromkeys(_OTHER_RESULTS),
         ),
         *PRODUCT_STAGES,
     )
-    matrix_results = ("product.npy",)
+    matrix_results = ("requantized.npy", "product.npy", "product.csv")
     store_records = ("manifest.json", "gemm.json", "replay.json", PLANNED_CHECKPOINTS)
     summarize = "tilewright.kinds.product.report:summarize"
     illustrate = "tilewright.kinds.product.report:illustrate"
     audit = "tilewright.kinds.product.audit:check_product"
 
+    @property
+    def system(self) -> "NumberSystem":
+        from tilewright.arithmetic.systems import number_system
 
-@dataclass(frozen=True)
-class ProductJob(_Multiplying):
-    """`matrices` has each matrix's options, without its `path` or `job`."""
+        return number_system(self.arithmetic, self.modulus)
 
-    matrices: dict[str, dict[str, Any]]
-    memory: int
-    schedule: str
-    lanes: int
-    shards: int
+    def stages(self) -> Sequence[Stage]:
+        # A requantized claim does not hold the sums, so they are still computed.
+        has_gemm = "claimed" not in self.sources or self.requantize
+        return [stage for stage in self.chain if stage.name != "gemm" or has_gemm]
 
+    def settings_for(self, stage: str) -> Any:
+        return {
+            "manifest": {
+                "sources": self.sources,
+                "system": [self.arithmetic, str(self.modulus)],
+                "result_dtype": self.requantize and self.requantize.dtype,
+                "schedule": self.schedule,
+            },
+            "gemm": {
+                "memory": self.memory,
+                "lanes": self.lanes,
+                "requantize": self.requantize and asdict(self.requantize),
+            },
+            "replay": {"check": self.method, "export": self.export, "diff": self.diff},
+        }.get(stage)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductJob(Multiplying):
     name = "product"
     marks = ("left", "right")
-    input_keys = MATRIX_KEYS
+    input_keys = (*MATRIX_KEYS, *PARAMETER_KEYS)
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        matrices = {key: _options(config[key]) for key in MATRIX_KEYS if key in config}
+        scaling = {key: value for key, value in config.get("requantize", {}).items() if key != "scale"}
         return cls(
-            matrices, parse_size(config["memory"]), config["schedule"], config["lanes"], config["shards"]
+            sources={key: reading_options(source) for key, source in sources_of(config).items()},
+            arithmetic=config.get("arithmetic"),
+            modulus=config.get("modulus"),
+            requantize=Requantize(**scaling) if scaling else None,
+            memory=parse_size(config["memory"]),
+            schedule=config["schedule"],
+            lanes=config["lanes"],
+            diff=config["diff"],
+            **_shared_settings(config),
         )
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
-        for key in MATRIX_KEYS:
-            if isinstance(source := config.get(key), dict):
-                yield from _matrix_mistakes(key, source)
-        if config["lanes"] != 1 and config["schedule"] == "grid":
-            yield (
-                ("lanes",),
-                "the grid schedule chooses its own lanes. Remove it, or set `schedule: striped`.",
-            )
-        if "claimed" in config and config.get("until") == "gemm":
-            yield ("until",), "a job with `claimed` has no gemm stage. Give replay or a later stage."
-
-    def stages(self) -> Sequence[Stage]:
-        return [stage for stage in self.chain if stage.name != "gemm" or "claimed" not in self.matrices]
-
-    def settings_for(self, stage: str) -> Any:
-        gemm = {"memory": self.memory, "schedule": self.schedule, "lanes": self.lanes}
-        return {"manifest": self.matrices, "gemm": gemm}.get(stage)
+        return product_mistakes(config)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, self.shards)
 
 
-@dataclass(frozen=True)
-class ImageJob(_Multiplying):
+@dataclass(frozen=True, kw_only=True)
+class ImageJob(Multiplying):
     store: Path
-    shards: int
-    memory: int = _DEFAULT_MEMORY
 
     name = "image"
     marks = input_keys = ("image",)
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(Path(config["store"]), config["shards"])
+        return cls(store=Path(config["store"]), **_shared_settings(config))
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
@@ -117,22 +164,9 @@ class ImageJob(_Multiplying):
         return _needs(stage, memory, None, self.shards)
 
 
-def _options(source: str | dict[str, Any]) -> dict[str, Any]:
-    return (
-        {} if isinstance(source, str) else {key: source[key] for key in source if key not in ("path", "job")}
-    )
-
-
-def _matrix_mistakes(key: str, source: dict[str, Any]) -> Iterator[Mistake]:
-    origins = [origin for origin in ("path", "job", "fill") if origin in source]
-    if len(origins) != 1:
-        yield (key,), "needs one of `path`, `job` and `fill`. Give exactly one."
-    elif origins != ["path"]:
-        allowed = {"fill", "shape", "transpose"} if "fill" in source else {"job", "transpose"}
-        for option in sorted(map(str, source.keys() - allowed)):
-            yield (key, option), f"applies to files, not to a {origins[0]}. Remove it."
-    elif "shape" in source and "dtype" not in source:
-        yield (key, "shape"), "only raw binary files take a shape. Add `dtype`, or remove it."
+def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
+    export = [config["export"]] if isinstance(config["export"], str) else config["export"]
+    return {"shards": config["shards"], "method": config["check"], "export": tuple(sorted({*export}))}
 
 
 def _needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:

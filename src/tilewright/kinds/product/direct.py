@@ -1,0 +1,209 @@
+"""One product outside a workflow: the same steps, in a folder of their own."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tilewright.arithmetic.elements import Elements
+from tilewright.errors import TilewrightError
+from tilewright.files import atomic_write, check_output
+from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
+from tilewright.kinds.product.ingest import ProductStep
+from tilewright.kinds.product.record import Record
+from tilewright.kinds.product.replay import checked, repaired, results_of
+from tilewright.kinds.product.report import warnings_of
+from tilewright.kinds.product.results import Values
+from tilewright.kinds.product.settings import ProductJob
+from tilewright.native.threads import available_cores
+from tilewright.pipeline.config.load import ConfigError, parse_jobs
+from tilewright.pipeline.graph import Graph
+from tilewright.pipeline.jobs import Job
+from tilewright.pipeline.layout import Workspace
+from tilewright.pipeline.locks import claim_folder
+from tilewright.pipeline.runner import run_stage, run_step
+from tilewright.schemas import load_schema
+
+Delivered = TypeVar("Delivered")
+
+_KINDS = (ProductJob,)
+_NAME = "product"
+
+
+@dataclass(frozen=True)
+class CheckedProduct:
+    """Has the fields of replay.json as attributes, and is true when `verified`.
+
+    `shape` is M, K and N, and `array_shape` the result's own. `message` says what is wrong with a claim.
+    """
+
+    document: dict[str, Any]
+    message: str | None = None
+    product: Elements | None = None
+    requantized: Elements | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        optional = ("output", "diff", "arithmetic", "modulus", *load_schema("replay")["properties"])
+        if name in vars(self).get("document", ()) or name in optional:
+            return self.document.get(name)
+        raise AttributeError(name)
+
+    def __bool__(self) -> bool:
+        return bool(self.verified)
+
+
+class _TooWideError(TilewrightError):
+    """A result does not fit the .npy file that was asked for."""
+
+
+def multiply_in_memory(config: dict[str, Any], threads: int | None) -> CheckedProduct:
+    def load(step: ProductStep, results: dict[str, Values]) -> dict[str, Elements]:
+        return {name: repaired(step, values.array) for name, values in results.items()}
+
+    with _temporary_folder() as work:
+        answer, arrays = _run(_job(config), work, threads, load)
+    return replace(answer, product=arrays["product"], requantized=arrays.get("requantized"))
+
+
+def multiply_to_file(config: dict[str, Any], output: Path | None, threads: int | None) -> CheckedProduct:
+    """Without an `output`, the file is named as in a job's folder. A run that is stopped can be resumed."""
+    job = _job(config)
+    name = "requantized" if job.settings.requantize else "product"
+    wanted = output or Path(f"{name}.npy")
+    _check_destination(wanted, job)
+
+    def write(step: ProductStep, results: dict[str, Values]) -> Path:
+        values, path = results[name], wanted
+        # A file that the user did not name is never replaced.
+        if output is None and not values.fits_npy and not wanted.with_suffix(".csv").exists():
+            path = wanted.with_suffix(".csv")
+        _write(step, values, path, "output")
+        return path
+
+    with _resumable_folder(wanted) as work:
+        answer, path = _run(job, work, threads, write)
+    answer.document["output"] = str(path)
+    if path != wanted and wanted.exists():
+        answer.document["warnings"].append(f"{wanted} is not this run's result; {path} is")
+    return answer
+
+
+def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None) -> CheckedProduct:
+    job = _job(config | {"diff": diff is not None})
+    if diff is not None:
+        _check_destination(diff, job)
+
+    def write(step: ProductStep, results: dict[str, Values]) -> bool:
+        if diff is not None and "diff" in results:
+            _write(step, results["diff"], diff, "diff")
+        return "diff" in results
+
+    with _temporary_folder() as work:
+        answer, wrote = _run(job, work, threads, write)
+    if diff is not None and wrote:
+        answer.document["diff"] = str(diff)
+    elif diff is not None:
+        answer.document["warnings"].append(f"{diff} was not written, as the claim has another shape")
+    return answer
+
+
+def _job(config: dict[str, Any]) -> Job[ProductJob]:
+    given = {key: value for key, value in config.items() if value is not None}
+    try:
+        [job] = parse_jobs({"jobs": {_NAME: given | {"until": "replay"}}}, _KINDS, results=None)
+    except ConfigError as error:
+        mistakes = (line.removeprefix(f"job {_NAME}, key ") for line in error.mistakes)
+        raise TilewrightError("\n".join(mistakes)) from None
+    return job
+
+
+def _run(
+    job: Job[ProductJob],
+    work: Path,
+    threads: int | None,
+    deliver: Callable[[ProductStep, dict[str, Values]], Delivered],
+) -> tuple[CheckedProduct, Delivered]:
+    """`deliver` takes the place of publishing, so that a result is written once and where it is wanted."""
+    workspace, task = Workspace(work, work, _KINDS), Graph([job]).task(job.name)
+    threads = threads or available_cores()
+    for stage in job.stages_before("replay"):
+        run_stage(workspace, task, stage, threads, interactive=True)
+    step: ProductStep = ProductStep(
+        workspace=workspace,
+        folder=work / job.name,
+        stage="replay",
+        schemas={},
+        threads=threads,
+        interactive=True,
+        task=task,
+    )
+    finished = []
+
+    def finish() -> None:
+        outcome, record = checked(step), Record.of(step)
+        replay = outcome.document()
+        document = {
+            "shape": list(record.product_shape),
+            "array_shape": list(record.stacking.shape),
+            **record.system.settings,
+            **{field: value for field, value in replay.items() if field != "format"},
+            "warnings": warnings_of(record, replay),
+        }
+        answer = CheckedProduct(document, None if outcome.verified else str(outcome.rejection()))
+        finished.append((answer, deliver(step, results_of(outcome))))
+
+    run_step(step, finish)
+    return finished[0]
+
+
+def _check_destination(path: Path, job: Job[ProductJob]) -> None:
+    if export_named_by(path) is None:
+        raise TilewrightError(
+            f"{path}: cannot be written in that format. End its name in one of {', '.join(EXPORT_SUFFIXES)}."
+        )
+    check_output(path, *job.paths.values())
+
+
+def _write(step: ProductStep, values: Values, path: Path, option: str) -> None:
+    export = export_named_by(path) or values.own_format
+    if export == "npy" and not values.fits_npy:
+        raise _TooWideError(
+            f"{path}: cannot hold these values, which are wider than 64 bits. "
+            f"Run again with `--{option} {path.with_suffix('.csv')}`."
+        )
+
+    def write() -> None:
+        with atomic_write(path) as file:
+            file.writelines(values.file_pieces(export))
+
+    repaired(step, write)
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as work:
+        yield Path(work)
+
+
+@contextmanager
+def _resumable_folder(output: Path) -> Iterator[Path]:
+    """Beside the output. It stays after a failure if it has checkpoints to offer."""
+    work = _folder_for(output)
+    with claim_folder(work):
+        try:
+            yield work
+        except TilewrightError as error:
+            advised = _folder_for(output.with_suffix(".csv"))
+            if isinstance(error, _TooWideError) and not advised.exists():
+                work.rename(advised)
+            elif not (work / _NAME / "plan.json").exists():
+                shutil.rmtree(work)
+            raise
+        shutil.rmtree(work)
+
+
+def _folder_for(output: Path) -> Path:
+    return output.with_name(f".{output.name}.tilewright")

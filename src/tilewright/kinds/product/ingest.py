@@ -1,0 +1,154 @@
+"""Reading one of a product's inputs into the store."""
+
+import json
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from blake3 import blake3
+
+from tilewright.arithmetic.admission import SystemAdmission, with_admission
+from tilewright.arithmetic.elements import I64, Elements, ElementType, is_wide, narrowest_type
+from tilewright.arithmetic.stacking import Stacking, stored_shape
+from tilewright.arithmetic.systems import MAX_EXACT_BITS
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.matrix import open_matrix
+from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Pieces, element_place
+from tilewright.formats.matrices.vectors import read_floats, read_vector
+from tilewright.formats.units import MIB
+from tilewright.kinds.product.record import Record, StoredInput
+from tilewright.kinds.product.settings import Multiplying
+from tilewright.kinds.product.sources import MATRIX_KEYS, SCALE
+from tilewright.pipeline.layout import STORE
+from tilewright.pipeline.meter import ELEMENTS
+from tilewright.pipeline.step import JobStep
+from tilewright.store.tensors import Store
+
+# How Tilewright's own CSV files are read, so that no row can look like a header.
+OWN_CSV: dict[str, Any] = {"format": "csv", "header": False, "index": False, "delimiter": ",", "decimal": "."}
+
+_LEAST_READING_MEMORY = 16 * MIB
+
+ProductStep = JobStep[Multiplying]
+
+
+def store_of(step: JobStep[Any]) -> Store:
+    return Store(step.workspace.results / STORE)
+
+
+def name_of(step: ProductStep, key: str) -> str:
+    """What messages call an input."""
+    if step.job.has_input(key):
+        return str(step.input_path(key))
+    options = step.settings.sources[key]
+    return MatrixSource(**options).name if isinstance(options, dict) else f"`{key}`"
+
+
+def source_of(step: ProductStep, key: str) -> MatrixSource:
+    path = str(step.input_path(key)) if step.job.has_input(key) else None
+    options = step.settings.sources[key]
+    if step.inputs.upstream.get(key, "").endswith("/product.csv"):
+        options = OWN_CSV | {"shape": _upstream_shape(step, key)} | options
+    return MatrixSource(path=path, **options)
+
+
+def _upstream_shape(step: ProductStep, key: str) -> tuple[int, ...]:
+    """A CSV file does not say whether it holds a vector, a matrix or a stack."""
+    path = step.input_path(key).with_name("manifest.json")
+    content = path.read_bytes()
+    step.read[f"../{path.parent.name}/{path.name}"] = blake3(content).hexdigest()
+    return Record.from_document(json.loads(content)).stacking.shape
+
+
+def ingest(step: ProductStep, key: str, stacking: Stacking | None = None) -> StoredInput:
+    """A claim needs the `stacking` of the product that it stands for."""
+
+    def read(_: Path | None) -> StoredInput:
+        if key in MATRIX_KEYS:
+            return _store_matrix(step, key, stacking if key == "claimed" else None)
+        return _store_scale(step) if key == SCALE else _store_offsets(step, key)
+
+    return step.read_input(key, read) if step.job.has_input(key) else read(None)
+
+
+def _store_matrix(step: ProductStep, key: str, claimed: Stacking | None) -> StoredInput:
+    settings, store, source = step.settings, store_of(step), source_of(step, key)
+    memory = max(settings.memory, _LEAST_READING_MEMORY)
+    expected = Expected(claimed.shape, _claimed_word(settings)) if claimed else None
+
+    def put(admission: SystemAdmission) -> StoredInput:
+        with open_matrix(source, store.directory, memory, admission, expected) as stream:
+            shape = stream.array_shape
+            # A table may hold the rows of a stack, and a vector as a row or a column.
+            if claimed and shape in (claimed.stacked_shape, claimed.stored_shape):
+                shape = claimed.shape
+            pieces, plain = _with_progress(step, stream), settings.schedule == "striped"
+            tensor = store.put(stored_shape(shape), pieces, dtype=admission.dtype, plain=plain)
+        return StoredInput(tensor.root, shape, admission.reduced, admission.magnitude, tuple(stream.notes))
+
+    return with_admission(settings.system, put, claim=claimed is not None)[0]
+
+
+def _claimed_word(settings: Multiplying) -> ElementType:
+    """How a result's values are written where the file does not say."""
+    system = settings.system
+    if settings.requantize:
+        return np.dtype(settings.requantize.dtype)
+    if system.dtype is None:
+        return narrowest_type(0, 1 << 2 * MAX_EXACT_BITS)
+    return system.dtype if system.wraps else np.dtype(f"<u{system.dtype.itemsize}")
+
+
+def _with_progress(step: ProductStep, stream: MatrixStream) -> Pieces:
+    done, total = 0, prod(stream.array_shape)
+    with step.progress(ELEMENTS) as progress:
+        for piece in stream.pieces:
+            yield piece
+            progress(done := done + len(piece), total)
+
+
+def _store_offsets(step: ProductStep, key: str) -> StoredInput:
+    given = step.settings.sources[key]
+    notes: list[str] = []
+
+    def read(admission: SystemAdmission) -> Elements:
+        if isinstance(given, dict):
+            return read_vector(source_of(step, key), admission, notes.append)
+        return admission.admit(np.array([given], object), lambda _: f"`{key}`")
+
+    values, admission = with_admission(step.settings.system, read)
+    if is_wide(values.dtype):
+        raise TilewrightError(f"{name_of(step, key)}: is over 64 bits wide. Give values that int64 holds.")
+    stored = _store_vector(step, values, notes)
+    return replace(stored, reduced=admission.reduced, magnitude=admission.magnitude)
+
+
+def _store_scale(step: ProductStep) -> StoredInput:
+    """The store holds integers, so it gets the bits of float64 values."""
+    given = step.settings.sources[SCALE]
+    notes: list[str] = []
+    scale = (
+        read_floats(source_of(step, SCALE), notes.append)
+        if isinstance(given, dict)
+        else np.array([float(given)])
+    )
+    if not (is_valid := (scale > 0) & (scale <= float(np.finfo(np.float32).max))).all():
+        index = int(is_valid.argmin())
+        raise TilewrightError(
+            f"{name_of(step, SCALE)}, {element_place(index)}: {scale[index]} is not a scale. "
+            "Give a positive number that float32 holds."
+        )
+    return _store_vector(step, scale.view(I64), notes)
+
+
+def _store_vector(step: ProductStep, values: Elements, notes: list[str]) -> StoredInput:
+    tensor = store_of(step).put((1, len(values)), [values], dtype=values.dtype)
+    return StoredInput(tensor.root, values.shape, notes=tuple(notes))
+
+
+def copy_foreign(step: JobStep[Any], root: str) -> StoredInput:
+    theirs = Store(step.settings.store).open(root)
+    tensor = store_of(step).put(theirs.shape, theirs.pieces(), theirs.chunk_bytes, plain=True)
+    return StoredInput(tensor.root, tensor.shape)

@@ -1,0 +1,61 @@
+"""Settings of a product that do not go together. The config may break its schema too."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tilewright.errors import TilewrightError
+from tilewright.kinds.product.sources import sources_of
+from tilewright.pipeline.kind import Mistake
+
+_REQUANTIZED_LIMITS = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767), "uint16": (0, 65535)}
+
+
+def product_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+    for key, source in sources_of(config).items():
+        if isinstance(source, dict):
+            yield from _source_mistakes(tuple(key.split(".")), source)
+    yield from _system_mistakes(config)
+    if isinstance(config.get("requantize"), dict):
+        yield from _requantize_mistakes(config["requantize"])
+    if config["lanes"] != 1 and config["schedule"] == "grid":
+        yield ("lanes",), "the grid schedule chooses its own lanes. Remove it, or set `schedule: striped`."
+    if "claimed" in config and config.get("until") == "gemm" and "requantize" not in config:
+        yield ("until",), "a job with `claimed` has no gemm stage. Give replay or a later stage."
+    if config["diff"] is True and "claimed" not in config:
+        yield ("diff",), "is the difference from a claim. Add `claimed`, or remove it."
+
+
+def _source_mistakes(keys: tuple[str, ...], source: dict[str, Any]) -> Iterator[Mistake]:
+    origins = [origin for origin in ("path", "job", "fill") if origin in source]
+    if len(origins) != 1:
+        yield keys, "needs one of `path`, `job` and `fill`. Give exactly one."
+    elif origins != ["path"]:
+        allowed = {*origins, "transpose", "zero_point", *(["shape"] if "fill" in source else [])}
+        for option in sorted(map(str, source.keys() - allowed)):
+            yield (*keys, option), f"applies to files, not to a {origins[0]}. Remove it."
+
+
+def _system_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+    if isinstance(config.get("modulus"), int | str):
+        from tilewright.arithmetic.systems import number_system
+
+        try:
+            number_system(config.get("arithmetic"), config["modulus"])
+        except TilewrightError as error:
+            yield ("modulus",), str(error).removeprefix("`modulus` ")
+    if "modulus" in config or config.get("arithmetic") in ("int64", "exact"):
+        if "requantize" in config:
+            yield ("requantize",), "scales int32 sums. Remove it, or remove `arithmetic` and `modulus`."
+        if config["schedule"] == "striped":
+            yield ("schedule",), "a machine image holds only int32 products. Use `schedule: grid`."
+
+
+def _requantize_mistakes(settings: dict[str, Any]) -> Iterator[Mistake]:
+    if not (limits := _REQUANTIZED_LIMITS.get(dtype := str(settings.get("dtype")))):
+        return
+    least, greatest = limits
+    if isinstance(zero := settings["zero_point"], int) and not least <= zero <= greatest:
+        yield ("requantize", "zero_point"), f"{dtype} cannot hold {zero}. Give {least} to {greatest}."
+    match settings.get("clamp"):
+        case [int(low), int(high)] if not least <= low <= high <= greatest:
+            yield ("requantize", "clamp"), f"is no range of {dtype}. Give [low, high] within {[*limits]}."

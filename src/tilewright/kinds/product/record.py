@@ -1,0 +1,88 @@
+"""What the manifest stage records about a product's inputs, for the later stages, the report and audits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tilewright.arithmetic.stacking import Stacking, stored_shape
+from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
+from tilewright.kinds.product.sources import OFFSET_KEYS
+from tilewright.pipeline.step import JobStep
+
+
+@dataclass(frozen=True)
+class StoredInput:
+    """`shape` is NumPy's. `reduced` says that a value was changed to one that stands for it."""
+
+    root: str
+    shape: tuple[int, ...]
+    reduced: bool = False
+    magnitude: int = 0
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_entry(cls, entry: dict[str, Any]) -> Self:
+        return cls(
+            entry["digest"],
+            tuple(entry.get("array_shape", entry["shape"])),
+            entry.get("reduced", False),
+            int(entry.get("magnitude", 0)),
+            tuple(entry.get("notes", ())),
+        )
+
+    def entry(self, system: NumberSystem) -> dict[str, Any]:
+        return {
+            "digest": self.root,
+            "shape": list(stored_shape(self.shape)),
+            **({} if len(self.shape) == 2 else {"array_shape": list(self.shape)}),
+            "reduced": self.reduced,
+            "modulo_2_32": self.reduced and system == INT32,
+            **({} if system.modulus else {"magnitude": str(self.magnitude)}),
+            "notes": list(self.notes),
+        }
+
+
+@dataclass(frozen=True)
+class Record:
+    """manifest.json. `image` has the free choices of a foreign machine image."""
+
+    system: NumberSystem
+    inputs: dict[str, StoredInput]
+    image: dict[str, int] | None
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        return cls(
+            number_system(document.get("arithmetic"), document.get("modulus")),
+            {
+                key: StoredInput.from_entry(each)
+                for key, each in document["inputs"].items()
+                if "shape" in each
+            },
+            document.get("image"),
+        )
+
+    @classmethod
+    def of(cls, step: JobStep[Any]) -> Self:
+        return cls.from_document(step.read_json("manifest.json"))
+
+    @property
+    def stacking(self) -> Stacking:
+        return Stacking.of(self.inputs["left"].shape, self.inputs["right"].shape)
+
+    @property
+    def product_shape(self) -> tuple[int, int, int]:
+        """M, K and N of each product in the stack."""
+        stacking = self.stacking
+        return stacking.rows, stacking.depth, stacking.columns
+
+    @property
+    def has_offsets(self) -> bool:
+        return any(key in self.inputs for key in OFFSET_KEYS)
+
+    def warnings(self) -> Iterator[str]:
+        for key, stored in self.inputs.items():
+            yield from (f"{key}: {note}" for note in stored.notes)
+            if stored.reduced and self.system.wraps and key != "claimed":
+                values = "uint32 values" if self.system == INT32 else "values beyond int64"
+                yield f"{key}: {values} were taken {self.system.wording}"

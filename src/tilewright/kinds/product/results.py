@@ -1,0 +1,38 @@
+"""A checked result, and the files and arrays in which users get it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.arithmetic.elements import I64, OBJECT, Elements, ElementType, convert, is_wide
+from tilewright.formats.matrices.export import export_pieces
+from tilewright.formats.npy import gather
+from tilewright.store.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Values:
+    """`shape` is NumPy's, and `dtype` is the word that files hold."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    dtype: ElementType
+
+    @property
+    def fits_npy(self) -> bool:
+        return not is_wide(self.dtype)
+
+    @property
+    def own_format(self) -> str:
+        return "npy" if self.fits_npy else "csv"
+
+    def file_pieces(self, export: str) -> Iterator[bytes | memoryview]:
+        return export_pieces(export, self.shape, self.dtype, self.tensor.pieces())
+
+    def array(self) -> Elements:
+        dtype = self.dtype if self.fits_npy else OBJECT
+        return gather(self.shape, (convert(piece, dtype) for piece in self.tensor.pieces()), dtype)
+
+
+def published_word(tensor: Tensor, is_exact: bool) -> ElementType:
+    """True integers are stored as narrow as they are, but published in at least 64 bits."""
+    return I64 if is_exact and not is_wide(tensor.dtype) else tensor.dtype

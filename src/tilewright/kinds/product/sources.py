@@ -1,0 +1,27 @@
+"""Where a product's config names its inputs."""
+
+from typing import Any
+
+SCALE = "requantize.scale"
+MATRIX_KEYS = ("left", "right", "claimed")
+OFFSET_KEYS = ("left.zero_point", "right.zero_point", "bias")
+# Each is a number, or has one for each row or column.
+PARAMETER_KEYS = (*OFFSET_KEYS, SCALE)
+
+
+def sources_of(config: dict[str, Any]) -> dict[str, Any]:
+    """What the config gives for each input, by dotted key. The operands come first."""
+    found = {}
+    for key in (*MATRIX_KEYS, *PARAMETER_KEYS):
+        outer, _, inner = key.rpartition(".")
+        holder = config.get(outer) if outer else config
+        if isinstance(holder, dict) and inner in holder:
+            found[key] = holder[inner]
+    return found
+
+
+def reading_options(source: Any) -> Any:
+    """A source without what says where it is. A number stays as it is."""
+    if isinstance(source, dict):
+        return {key: value for key, value in source.items() if key not in ("path", "job", "zero_point")}
+    return {} if isinstance(source, str) else source
