@@ -19,6 +19,7 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS
 import numpy as np
 
 import tilewright
+from tilewright.arithmetic.expression import Expression
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
@@ -217,7 +218,7 @@ def stage_seconds(store, shape, memory, side):
     os.sync()  # The inputs' own writing belongs to the manifest stage.
     before = sustained_rate(side)
     gemm, product = timed(
-        lambda: compute_product(make_plan(left, right, memory), left, right, store, threads=1)
+        lambda: compute_product(make_plan(Expression.of(left, right), memory), store, threads=1)
     )
     sustained = (before + sustained_rate(side)) / 2
     seconds, verdict = timed(lambda: replay(left, right, product.tensor, memory=memory, threads=1))

@@ -1,145 +1,190 @@
-"""Each vector unit is forced in turn: on the host, cross-compiled, and for NEON under an emulator."""
+"""The host's own kernels, in the least workspace, so that every kind of block is cut."""
 
-import ctypes
-import mmap
 import random
+from math import gcd, prod
 
 import numpy as np
 import pytest
-from support import emulated_arm
-from support.products import UNITS, forced_unit, operands, random_matrix, true_product
+from support.kernels import check, integers, pair
 
-from tilewright.gemm.kernel import multiply
-from tilewright.gemm.kernel.packed import packed_product
-from tilewright.gemm.kernel.strassen import MAX_LEVELS, term_tables
-from tilewright.gemm.kernel.streaming import few_columns_product, few_rows_product
-from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES
-from tilewright.native.llvm import Target
-from tilewright.native.threads import Team
-from tilewright.native.vectors import AVX512, NEON
+from tilewright.arithmetic.elements import OBJECT, convert
+from tilewright.arithmetic.systems import number_system
+from tilewright.gemm.kernel import recipes, wide, wrapping
+from tilewright.gemm.kernel.moduli import choose_moduli
+from tilewright.gemm.kernel.operands import Operand
+from tilewright.gemm.kernel.strassen import MAX_LEVELS
+from tilewright.native.vectors import host_unit
 
-every_unit = pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.name)
-under_qemu = pytest.mark.skipif(
-    not emulated_arm.tools_are_installed(), reason="needs qemu-user and binutils-aarch64-linux-gnu"
-)
-
-
-def before_guard_page(array):
-    """A copy that ends where readable memory does, so that touching one more element is fatal."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
-    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def check(unit, left, right):
-    """The product is added to a window of a larger matrix, whose other values must stay as they are."""
-    start = random_matrix(7, len(left) + 1, right.shape[1] + 3)
-    expected, found = start.copy(), before_guard_page(start)
-    expected[1:, 3:] += true_product(left, right)
-    workspace = before_guard_page(np.full(LEAST_WORKSPACE_BYTES // 4, -12345, np.int32))
-    multiplier = multiply.Multiplier(Team(1), [workspace], forced_unit(unit))
-    multiplier.add_product(before_guard_page(left), before_guard_page(right), found[1:, 3:])
-    assert np.array_equal(found, expected), (left.shape, right.shape)
+MACHINE_TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+MODULI = [
+    2,
+    3,
+    251,
+    256,
+    65521,
+    2**16,
+    2**31 - 1,
+    2**31,
+    2**32,
+    2**32 + 1,
+    2**40,
+    2**61 - 1,
+    2**63,
+    2**64 - 59,
+    2**64,
+]
 
 
-@every_unit
-def test_ragged_shapes(unit):
+def signed(bits):
+    return -(1 << bits - 1), (1 << bits - 1) - 1
+
+
+@pytest.fixture
+def methods(monkeypatch):
+    """The names of the methods of all packed products."""
+    used, add_packed = [], wrapping.add_packed
+    monkeypatch.setattr(wrapping, "add_packed", lambda *call: (used.append(call[1].name), add_packed(*call)))
+    return used
+
+
+@pytest.fixture(params=["residues", "schoolbook"])
+def each_way(request, monkeypatch):
+    """Small products go one way, wherever it can take them, whatever would be fastest."""
+
+    def chosen(demand):
+        by_schoolbook = request.param == "schoolbook"
+        return min(
+            recipes._recipes(demand), key=lambda each: ((each.moduli is None) != by_schoolbook, each.cost)
+        )
+
+    monkeypatch.setattr(wide, "cheapest_recipe", chosen)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8"])
+def test_ragged_shapes(dtype, monkeypatch):
+    monkeypatch.setattr(wrapping, "_MIN_NARROW_VOLUME", 0)
     sizes = random.Random(1)
-    for seed in range(60):
+    for _ in range(40):
         shape = [sizes.choice([sizes.randint(1, 10), sizes.randint(5, 130)]) for _ in range(3)]
-        check(unit, *operands(shape, seed=seed))
+        check(*pair(shape, dtype), "i8" if dtype == "i8" else "i4")
 
 
-@every_unit
-@pytest.mark.parametrize("bits", [31, 15])
-def test_shapes_that_take_several_cache_blocks(unit, bits):
-    for shape in [
-        (500, 65, 50),
-        (49, 2051, 301),
-        (50, 3, 2500),
-        (3, 5, 9000),
-        (5, 70_000, 3),
-        (9, 70_000, 1),
-    ]:
-        check(unit, *operands(shape, bits))
+@pytest.mark.parametrize(("dtype", "sums"), [("i4", "i4"), ("i2", "i4"), ("u1", "i4"), ("i8", "i8")])
+def test_shapes_that_take_several_blocks(dtype, sums):
+    for shape in [(300, 65, 50), (21, 4301, 401), (50, 3, 2500), (3, 5, 9001), (5, 70_001, 3)]:
+        check(*pair(shape, dtype), sums)
 
 
-@every_unit
+def test_operands_of_any_two_types():
+    for left, right in zip(MACHINE_TYPES, [*MACHINE_TYPES[3:], "V16", "V24", "i1"], strict=True):
+        for sums in ("i4", "i8", "V24"):
+            check(integers((55, 57), left), integers((57, 59), right), sums)
+            check(integers((5, 7), right), integers((7, 3), left), sums)
+
+
 @pytest.mark.parametrize("levels", range(1, MAX_LEVELS + 1))
-def test_strassen_with_remainders(unit, levels, monkeypatch):
-    monkeypatch.setattr(multiply, "strassen_levels", lambda *shape: levels if min(shape[:3]) >= 16 else 0)
+def test_strassen_with_remainders(levels, monkeypatch):
+    monkeypatch.setattr(wrapping, "strassen_levels", lambda *shape: levels if min(shape[:3]) >= 16 else 0)
     for shape in [(64, 64, 64), (71, 133, 207), (49, 17, 55)]:
-        for bits in (31, 15 - levels):
-            check(unit, *operands(shape, bits))
+        check(*pair(shape))
+        check(*pair(shape, "i4", signed(15 - levels)))
+        check(*pair(shape, "i8"), "i8")
 
 
-@every_unit
-@pytest.mark.parametrize("bits", [12, 13, 14, 15])
-def test_16_bit_code_is_exact_at_the_ends_of_its_range(unit, bits, monkeypatch):
-    """Strassen's sums of such values would leave 16 bits if they were not allowed for."""
-    monkeypatch.setattr(multiply, "strassen_levels", lambda *shape: MAX_LEVELS)
-    low, high = -(1 << bits), (1 << bits) - 1
-    check(unit, np.full((64, 64), low, np.int32), np.full((64, 64), low, np.int32))
-    check(unit, *(np.where(matrix < 0, low, high).astype(np.int32) for matrix in operands((64, 64, 64))))
+@pytest.mark.parametrize("bits", range(12, 18))
+def test_16_bit_code_is_exact_at_the_ends_of_its_range(bits, monkeypatch):
+    """Strassen's and Winograd's sums of such values would leave 16 bits if they were not allowed for."""
+    monkeypatch.setattr(wrapping, "strassen_levels", lambda *shape: MAX_LEVELS)
+    low, high = signed(bits)
+    check(np.full((128, 128), low, np.int32), np.full((128, 128), low, np.int32))
+    check(*(np.where(matrix < 0, low, high).astype(np.int32) for matrix in pair((128, 128, 128))))
 
 
 @pytest.mark.parametrize("outlier", [32768, -32769, -(2**31)])
 @pytest.mark.parametrize("side", [0, 1])
 def test_one_value_beyond_16_bits_is_noticed(side, outlier):
-    pair = operands((51, 53, 55), bits=15)
-    pair[side][-1, -1] = outlier
-    check(UNITS[1], *pair)
+    operands = pair((131, 601, 135), "i4", signed(16))
+    operands[side][-1, -2] = outlier
+    check(*operands)
 
 
-def test_16_bit_operands_get_the_16_bit_code(monkeypatch):
-    chosen, compiled = [], multiply._compiled
-    monkeypatch.setattr(multiply, "_compiled", lambda *key: chosen.append(key) or compiled(*key))
-    check(UNITS[1], *operands((64, 64, 64), bits=15))
-    assert [key[2] for key in chosen if key[0] is packed_product] == [True]
-
-
-@pytest.mark.parametrize("narrow", [False, True])
-def test_avx512_code_compiles_to_512_bit_multiplies(narrow):
-    target = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "")
-    code = emulated_arm.cross_compile(packed_product(AVX512, narrow), target)
-    opcode_map, opcode = (1, 0xF5) if narrow else (2, 0x40)  # vpmaddwd, vpmulld
-    wide_multiplies = sum(
-        # The EVEX prefix, with a vector length of 512.
-        code[at] == 0x62
-        and code[at + 1] & 7 == opcode_map
-        and code[at + 3] & 0x60 == 0x40
-        and code[at + 4] == opcode
-        for at in range(len(code) - 4)
+@pytest.mark.skipif(not host_unit().is_x86, reason="16-bit code is for x86")
+def test_the_method_follows_the_values_and_not_their_type(methods):
+    check(*pair((128, 128, 128), "i8", signed(16)))
+    assert methods == ["pairs"]
+    methods.clear()
+    check(
+        *(each % np.uint64(2**61 - 1) for each in pair((128, 128, 128), "u8", (2**61 - 2, 2**61))),
+        "i8",
+        2**61 - 1,
     )
-    assert wide_multiplies >= 144
+    assert len(methods) == 1  # Residues of −1, 0 and 1 take a single narrow product.
+    assert methods != ["words"]
 
 
-@under_qemu
-@pytest.mark.parametrize("levels", [0, 1])
-def test_neon_packed_product(tmp_path, levels):
-    product = emulated_arm.emulate(packed_product(NEON, narrow=False), tmp_path)
-    shape = rows, depth, columns = 26, 1030, 58
-    left, right = operands(shape)
-    output, workspace = np.zeros((rows, columns), np.int32), np.ones(LEAST_WORKSPACE_BYTES // 4, np.int32)
-    for left_terms, right_terms, output_terms in term_tables(levels).copy():
-        matrices = left, depth, left_terms, right, columns, right_terms, output, columns, output_terms
-        product(*(size >> levels for size in shape), *matrices, workspace, workspace.size)
-    assert np.array_equal(output, true_product(left, right))
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize("modulus", MODULI)
+def test_any_modulus(modulus):
+    dtype = number_system(modulus=modulus).dtype
+    for shape in [(1, 1, 1), (19, 70, 23), (3, 5000, 2), (7, 4, 5, 3)]:
+        check(*pair(shape, dtype, (0, modulus - 1)), dtype, modulus)
+    for value in {modulus // 2, (modulus - 1) // 2, modulus - 1}:  # The sums of greatest magnitude.
+        check(np.full((2, 2048), value, dtype), np.full((2048, 3), modulus // 2, dtype), dtype, modulus)
 
 
-@under_qemu
-@pytest.mark.parametrize("few", [1, 3, 6])
-def test_neon_skinny_products(tmp_path, few):
-    left, right = operands((few, 23, 19))
-    output = np.zeros((few, 19), np.int32)
-    emulated_arm.emulate(few_rows_product(NEON, few), tmp_path)(23, 19, left, right, output, 23, 19, 19)
-    assert np.array_equal(output, true_product(left, right))
+@pytest.mark.parametrize("modulus", [251, 65521, 2**31 - 1, 2**40, 2**64 - 59])
+def test_a_modular_product_in_many_pieces(modulus):
+    dtype = number_system(modulus=modulus).dtype
+    check(*pair((290, 300, 330), dtype, (0, modulus - 1)), dtype, modulus, lanes=2)
 
-    left, right = operands((19, 23, few))
-    output = np.zeros((19, few), np.int32)
-    product = emulated_arm.emulate(few_columns_product(NEON, few), tmp_path)
-    product(19, 23, left, right.T.copy(), output, 23, 23, few)
-    assert np.array_equal(output, true_product(left, right))
+
+@pytest.mark.usefixtures("each_way")
+@pytest.mark.parametrize(("dtype", "sums"), [("i4", "V16"), ("i8", "V24"), ("V16", "V40"), ("V136", "V272")])
+def test_true_integers(dtype, sums):
+    least, greatest = signed(min(1025, 8 * np.dtype(dtype).itemsize))
+    for shape in [(1, 1, 1), (9, 40, 11), (2, 4500, 1), (3, 2, 3, 4)]:
+        check(*pair(shape, dtype, (least, greatest)), sums)
+    for value in (least, greatest):
+        check(*pair((2, 64, 2), dtype, (value, value)), sums)
+
+
+def test_wide_integers_in_many_pieces():
+    check(*pair((130, 20, 140), "V32"), "V72")
+
+
+def test_the_residues_of_greatest_magnitude_do_not_overflow(monkeypatch):
+    """Left values are made so that, once scaled, they are the greatest residue of every modulus at once."""
+    moduli = choose_moduli(2**100, 2048, 2**14)
+    whole = prod(moduli)
+    left = sum(each // 2 * (whole // each) for each in moduli) % whole
+    recipe = recipes.Recipe((1, 9, 2048, 9), 3, moduli, 0)
+    monkeypatch.setattr(wide, "cheapest_recipe", lambda demand: recipe)
+    right = moduli[0] // 2
+    assert left * right < 2**100
+    check(pair((9, 2048, 9), "V16", (left, left))[0], np.full((2048, 9), right), "V16")
+
+
+@pytest.mark.parametrize(("term", "depth"), [(2**60, 2048), (2**126, 1), (2**2048, 512), (2**20, 2048)])
+def test_moduli_are_coprime_and_leave_room_in_int32(term, depth):
+    moduli = choose_moduli(term, depth, 1926)
+    whole, sums = prod(moduli), [depth * (each // 2) ** 2 for each in moduli]
+    assert all(gcd(each, 2 * whole // each) == 1 for each in moduli)
+    assert max(sums) < 2**31
+    assert term * depth + sum(y * (whole // m) for y, m in zip(sums, moduli, strict=True)) < 2**31 * whole
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_stacks(lanes):
+    for shape in [(3000, 4, 4, 4), (500, 33, 31, 35), (2, 200, 190, 180), (13, 190, 3, 190)]:
+        check(*pair(shape), lanes=lanes)
+    check(*pair((700, 9, 8, 7), "i8", (0, 2**61 - 2)), "i8", 2**61 - 1, lanes=lanes)
+
+
+@pytest.mark.parametrize(
+    "span", [(0, 0), (-1, 0), (0, 2**63), (-(2**64) - 1, 5), (0, 2**64 - 1), signed(192)]
+)
+def test_bounds_of_wide_values_hold_and_are_tight(span):
+    values = integers((70, 90), "V24", span)[:, 1:]
+    operand, true = Operand.of(values).measured(), convert(values, OBJECT)
+    assert operand.least <= true.min() <= true.max() <= operand.greatest
+    assert operand.magnitude <= 2 * abs(true).max() + 1

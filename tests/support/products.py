@@ -61,7 +61,7 @@ def forced_unit(unit):
     """
     host = host_unit()
     levels = {SSE2: "x86-64", AVX2: "haswell", AVX512: "skylake-avx512"}
-    if unit in levels and host in levels and unit.lanes <= host.lanes:
+    if unit in levels and host in levels and unit.elements <= host.elements:
         return replace(unit, target=Target(Target.host().triple, levels[unit], ""))
     return unit if unit == host else replace(unit, register_class=None, pair_multiply=None)
 

@@ -1,90 +1,157 @@
 """`tilewright.matmul`: the exact product of two arrays in memory."""
 
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from tilewright.arithmetic.admission import SystemAdmission
+from tilewright.arithmetic.elements import I64, OBJECT, ElementType, convert, is_wide, words_of
+from tilewright.arithmetic.stacking import Stacking
+from tilewright.arithmetic.systems import NumberSystem, number_system
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.values import INT32_MAX, INT32_MIN, element_place, to_int32, unfit_value
-from tilewright.gemm.kernel.multiply import Matrix, Multiplier, useful_lanes
-from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, USEFUL_WORKSPACE_BYTES, aligned_empty
+from tilewright.formats.words import integer_array
+from tilewright.gemm.kernel.multiply import Multiplier, useful_lanes
+from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.workspace import (
+    LEAST_WORKSPACE_BYTES,
+    aligned_empty,
+    exact_sums_dtype,
+    useful_workspace_bytes,
+)
+from tilewright.gemm.matmul_inputs import admitted, as_array, has_contiguous_rows, with_contiguous_rows
 from tilewright.native.threads import Team, available_cores
 
-_COPIED_SIDE = 128
+_SMALL_SUMS = 1 << 14  # So few are not worth aligning, or clearing in parallel.
+_stacking = lru_cache(64)(Stacking.of)
 
 
-def matmul(a: ArrayLike, b: ArrayLike, threads: int | None = None) -> NDArray[np.int32]:
-    """The product of two integer matrices, exact modulo 2^32, as a new int32 array.
+def matmul(
+    a: Any,
+    b: Any,
+    threads: int | None = None,
+    *,
+    arithmetic: str | None = None,
+    modulus: int | str | None = None,
+) -> NDArray[Any]:
+    """The exact product of two integer arrays, nested lists or SciPy sparse matrices, as a new array.
 
-    Values must be whole numbers that int32 holds; uint32 is taken modulo 2^32. As in NumPy, a vector
-    is a row on the left and a column on the right. `threads` defaults to the cores this process may use.
+    Vectors and stacks of matrices are taken as by `numpy.matmul`. `arithmetic` is "int32" (the default) or
+    "int64", whose sums wrap, or "exact", which gives int64 if all values fit and otherwise Python's
+    integers. `modulus`, from 2 to 2^64, gives residues instead. `threads` defaults to the cores that this
+    process may use.
     """
+    system = number_system(arithmetic, modulus)
     if threads is None:
         threads = available_cores()
-    if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
+    if isinstance(threads, bool) or not isinstance(threads, (int, np.integer)) or threads < 1:
         raise TilewrightError(f"threads is {threads!r}. Give a whole number from 1, or None for all cores.")
-    a, b = _as_array(a, "a"), _as_array(b, "b")
-    if a.shape[-1] != b.shape[0]:
-        raise TilewrightError(
-            f"a has shape {a.shape} and b has shape {b.shape}. "
-            "The columns of a must be as many as the rows of b; transpose one if need be."
+    a, b = as_array(a, "a"), as_array(b, "b")
+    stacking = _stacking(a.shape, b.shape)
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        sums = _dense_product(
+            admitted(a, "a", system), admitted(b, "b", system), stacking, system, int(threads)
         )
-    left = _as_int32(a if a.ndim == 2 else a[None, :], "a")
-    right = _as_int32(b if b.ndim == 2 else b[:, None], "b")
-    return _product(left, right, int(threads)).reshape(a.shape[:-1] + b.shape[1:])
+    else:
+        sums = _sparse_product(a, b, stacking, system, int(threads))
+    return (sums if system.modulus else _true_integers(sums)).reshape(stacking.shape)
 
 
-def _product(left: Matrix, right: Matrix, threads: int) -> Matrix:
-    copied = sum(matrix.size for matrix in (left, right) if not _has_contiguous_rows(matrix))
-    copied_if_transposed = sum(matrix.size for matrix in (left, right) if not _has_contiguous_rows(matrix.T))
-    if copied_if_transposed + len(left) * right.shape[1] < copied:
-        return _with_contiguous_rows(_product(right.T, left.T, threads).T)
-    output = aligned_empty(len(left) * right.shape[1]).reshape(len(left), right.shape[1])
+def _sparse_product(a: Any, b: Any, stacking: Stacking, system: NumberSystem, threads: int) -> Matrix:
+    from tilewright.gemm.matmul_sparse import Entries, is_worth_keeping_sparse, sparse_product
+
+    left, right = Entries.of(a, "a", system), Entries.of(b, "b", system)
+    if not (is_worth_keeping_sparse(left, right) and all((*a.shape, *b.shape))):
+        return _dense_product(left.dense(), right.dense(), stacking, system, threads)
+    sums = sparse_product(left, right, system)
+    return SystemAdmission(system).admit(sums, str) if system.modulus else sums
+
+
+def _dense_product(
+    left: Operand, right: Operand, stacking: Stacking, system: NumberSystem, threads: int
+) -> Matrix:
+    rows, depth, columns = stacking.rows, stacking.depth, stacking.columns
+    if (dtype := system.dtype) is None:
+        dtype = exact_sums_dtype(depth * left.magnitude * right.magnitude)
+    modulus = None if system.wraps else system.modulus
+    if stacking.left_stack or left.values.ndim != right.values.ndim or left.values.ndim == 1:
+        left_stack, right_stack = stacking.left_stack, stacking.right_stack
+        left_shape: tuple[int, ...]
+        right_shape: tuple[int, ...]
+        if prod(right_stack) == 1:  # The left matrices are then as good as one.
+            left_shape, right_shape = (prod(left_stack) * rows, depth), (depth, columns)
+        else:
+            if left_stack == right_stack or prod(left_stack) == 1:
+                left_stack, right_stack = (prod(left_stack),), (prod(right_stack),)
+            left_shape, right_shape = (*left_stack, rows, depth), (*right_stack, depth, columns)
+        left, right = (
+            left.holding(left.values.reshape(left_shape)),
+            right.holding(right.values.reshape(right_shape)),
+        )
+    return _product(left, right, dtype, modulus, threads)
+
+
+def _product(left: Operand, right: Operand, dtype: ElementType, modulus: int | None, threads: int) -> Matrix:
+    """Of two matrices, or of two stacks with as many axes."""
+    a, b = left.values, right.values
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 else ()
+    shape = (*stack, a.shape[-2], b.shape[-1])
+    size = prod(shape)
+    if not (has_contiguous_rows(a) and has_contiguous_rows(b)):
+        if _copied(a.mT, b.mT) + size < _copied(a, b):
+            return with_contiguous_rows(
+                _product(right.holding(b.mT), left.holding(a.mT), dtype, modulus, threads).mT
+            )
+        left, right = left.holding(with_contiguous_rows(a)), right.holding(with_contiguous_rows(b))
     # A small product would spend longer on getting a large workspace than on its arithmetic.
-    workspace_bytes = (
-        LEAST_WORKSPACE_BYTES if left.nbytes < LEAST_WORKSPACE_BYTES // 2 else USEFUL_WORKSPACE_BYTES
-    )
-    with Team(useful_lanes(left.size * right.shape[1], threads)) as team:
-        workspaces = [aligned_empty(workspace_bytes // 4) for _ in range(team.size)]
-        Multiplier(team, workspaces).multiply(
-            _with_contiguous_rows(left), _with_contiguous_rows(right), output
+    workspace_bytes = LEAST_WORKSPACE_BYTES
+    if 8 * (a.size + b.size + size) * dtype.itemsize > 3 * workspace_bytes:
+        workspace_bytes = min(
+            8 * (a.size + b.size + size) * dtype.itemsize // 3, useful_workspace_bytes(dtype, modulus)
         )
-    return output
+    with Team(useful_lanes(size * a.shape[-1], dtype.itemsize, threads)) as team:
+        multiplier = Multiplier(
+            team, [np.empty(workspace_bytes // 4, np.int32) for _ in range(team.size)], modulus=modulus
+        )
+        if size <= _SMALL_SUMS:
+            sums = np.zeros(shape, dtype)
+        else:
+            sums = aligned_empty(size, dtype).reshape(shape)
+            multiplier.clear(sums.reshape(-1, shape[-1]))
+        if stack:
+            _add_stacks(multiplier, left, right, sums)
+        else:
+            multiplier.add_operands(left, right, sums)
+    return sums
 
 
-def _as_array(values: ArrayLike, name: str) -> NDArray[Any]:
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise TilewrightError(f"{name}: its rows differ in length. Give a rectangular matrix.") from None
-    if array.ndim not in (1, 2):
-        raise TilewrightError(f"{name}: has {array.ndim} dimensions. Give a matrix or a vector.")
-    return array
+def _add_stacks(multiplier: Multiplier, left: Operand, right: Operand, sums: Matrix) -> None:
+    """The kernel takes the longest axis, so that this loop over the others is short."""
+    stack = sums.shape[:-2]
+    a, b, sums = (
+        np.moveaxis(each, stack.index(max(stack)), -3)
+        for each in (
+            *(np.broadcast_to(each.values, stack + each.values.shape[-2:]) for each in (left, right)),
+            sums,
+        )
+    )
+    for index in np.ndindex(sums.shape[:-3]):
+        multiplier.add_operands(left.holding(a[index]), right.holding(b[index]), sums[index])
 
 
-def _as_int32(matrix: NDArray[Any], name: str) -> Matrix:
-    if matrix.dtype == object and all(isinstance(value, int) for value in matrix.flat):
-        for (row, column), value in np.ndenumerate(matrix):
-            if not INT32_MIN <= value <= INT32_MAX:
-                raise unfit_value(name, element_place(row, column), value)
-        return matrix.astype(np.int32)
-    return to_int32(matrix, name)
+def _copied(*matrices: Matrix) -> int:
+    return sum(matrix.size for matrix in matrices if not has_contiguous_rows(matrix))
 
 
-def _has_contiguous_rows(matrix: Matrix) -> bool:
-    return matrix.flags.aligned and (matrix.strides[1] == 4 or matrix.shape[1] == 1)
-
-
-def _with_contiguous_rows(matrix: Matrix) -> Matrix:
-    """Copies in squares that stay in cache; NumPy's own transposing copy is several times slower."""
-    if _has_contiguous_rows(matrix):
-        return matrix
-    copy = np.empty(matrix.shape, np.int32)
-    rows, columns = matrix.shape
-    height, width = (max(_COPIED_SIDE, _COPIED_SIDE**2 // max(1, other)) for other in (columns, rows))
-    for row in range(0, rows, height):
-        for column in range(0, columns, width):
-            square = np.s_[row : row + height, column : column + width]
-            copy[square] = matrix[square]
-    return copy
+def _true_integers(sums: Matrix) -> Matrix:
+    """As int64 if that holds them all."""
+    if sums.dtype == OBJECT:
+        return integer_array(sums.ravel().tolist())
+    if is_wide(sums.dtype):
+        words = words_of(sums.ravel()).view(I64)
+        # A few sums usually tell.
+        if any((some[:, 1:] != some[:, :1] >> 63).any() for some in (words[:64], words)):
+            return convert(sums, OBJECT)
+    return convert(sums, I64)

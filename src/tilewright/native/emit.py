@@ -1,4 +1,4 @@
-"""A small notation for writing LLVM IR from Python: integers, vectors, int32 pointers and loops.
+"""A small notation for writing LLVM IR from Python: numbers, vectors, pointers and loops.
 
 Python's own `for` unrolls at generation time; `Function.loop` is a loop in the generated code. All
 arithmetic wraps. IR is built as text because every process must rebuild it to find its cached object code.
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-I16, I32, I64 = "i16", "i32", "i64"
+I8, I16, I32, I64, I128, F32, F64 = "i8", "i16", "i32", "i64", "i128", "float", "double"
 
 
 def vector_type(elements: int, element: str = I32) -> str:
@@ -37,10 +37,10 @@ class Value:
     def element(self) -> str:
         return self.type.split()[-1].rstrip(">")
 
-    def like(self, other: "Value | int") -> "Value":
+    def like(self, other: "Value | float") -> "Value":
         return other if isinstance(other, Value) else self.function.constant(other, self.type)
 
-    def binary(self, opcode: str, other: "Value | int") -> "Value":
+    def binary(self, opcode: str, other: "Value | float") -> "Value":
         return self.function.value(self.type, f"{opcode} {self}, {self.like(other).name}")
 
     def __add__(self, other: "Value | int") -> "Value":
@@ -71,10 +71,18 @@ class Value:
         return self.binary("ashr", other)
 
     def __lt__(self, other: "Value | int") -> "Value":
-        return self.function.value(self._of("i1"), f"icmp slt {self}, {self.like(other).name}")
+        return self.compare("icmp slt", other)
 
     def __ge__(self, other: "Value | int") -> "Value":
-        return self.function.value(self._of("i1"), f"icmp sge {self}, {self.like(other).name}")
+        return self.compare("icmp sge", other)
+
+    def compare(self, opcode: str, other: "Value | float") -> "Value":
+        """Such as `icmp ult` or `fcmp olt`."""
+        return self.function.value(self._of("i1"), f"{opcode} {self}, {self.like(other).name}")
+
+    def select(self, chosen: "Value", otherwise: "Value | int") -> "Value":
+        """`chosen` where this condition holds."""
+        return self.function.value(chosen.type, f"select {self}, {chosen}, {chosen.like(otherwise)}")
 
     def intrinsic(self, name: str, other: "Value | int") -> "Value":
         """A two-operand LLVM intrinsic, such as `smin`."""
@@ -91,11 +99,18 @@ class Value:
         return self.function.call(self.element, f"llvm.vector.reduce.{operation}.{_mangled(self.type)}", self)
 
     def convert(self, opcode: str, element: str) -> "Value":
-        """`sext`, `zext` or `trunc`, element by element."""
+        """Such as `sext`, `zext` or `trunc`, element by element."""
+        if element == self.element:
+            return self
         return self.function.value(self._of(element), f"{opcode} {self} to {self._of(element)}")
 
     def bitcast(self, to: str) -> "Value":
         return self.function.value(to, f"bitcast {self} to {to}")
+
+    def view(self, element: str) -> "Value":
+        """The same bits as a vector of other integers."""
+        count = self.elements * int(self.element[1:]) // int(element[1:])
+        return self.bitcast(vector_type(count, element))
 
     def shuffle(self, indices: Sequence[int]) -> "Value":
         chosen = self.function.constants(indices)
@@ -133,14 +148,14 @@ class Pointer:
         function = self.address.function
         loaded = vector_type(elements, self.element) if elements else self.element
         if mask is None:
-            return function.value(loaded, f"load {loaded}, {self.address}, align 4")
+            return function.value(loaded, f"load {loaded}, {self.address}, align 1")
         arguments = self.address, function.constant(4, I32), mask, function.constant(0, loaded)
         return function.call(loaded, f"llvm.masked.load.{_mangled(loaded)}.p0", *arguments)
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         function = self.address.function
         if mask is None:
-            function.emit(f"store {value}, {self.address}, align 4")
+            function.emit(f"store {value}, {self.address}, align 1")
         else:
             arguments = value, self.address, function.constant(4, I32), mask
             function.call("void", f"llvm.masked.store.{_mangled(value.type)}.p0", *arguments)
@@ -178,6 +193,7 @@ class Function:
         self.name = name
         self.parameters: list[Value] = []
         self.declarations: set[str] = set()
+        self.helpers: list[Function] = []
         self._allocations: list[str] = []
         self._body: list[str] = []
 
@@ -187,15 +203,15 @@ class Function:
     def pointers(self, names: str, element: str = I32) -> list[Pointer]:
         return [Pointer(self._parameter("ptr", name), element) for name in names.split()]
 
-    def constant(self, number: int, of_type: str = I64) -> Value:
+    def constant(self, number: float, of_type: str = I64) -> Value:
         scalar = Value(self, of_type, str(number))
         return Value(self, of_type, f"splat ({scalar.element} {number})") if scalar.elements else scalar
 
     def constants(self, numbers: Sequence[int]) -> Value:
         return Value(self, vector_type(len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
 
-    def zeros(self, elements: int) -> Value:
-        return self.constant(0, vector_type(elements))
+    def zeros(self, elements: int, element: str = I32) -> Value:
+        return self.constant(0, vector_type(elements, element))
 
     def first_elements(self, count: Value, elements: int) -> Value:
         """The mask of a vector's first `count` elements."""
@@ -220,6 +236,16 @@ class Function:
     def call(self, result: str, name: str, *arguments: Value) -> Value:
         self.declarations.add(f"declare {result} @{name}({', '.join(each.type for each in arguments)})")
         return self.value(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
+
+    def call_helper(self, helper: "Function", *arguments: Pointer | Value | int) -> None:
+        """Calls another generated function, which is compiled once, however many calls there are."""
+        if helper not in self.helpers:
+            self.helpers.append(helper)
+        values = (
+            each.address if isinstance(each, Pointer) else parameter.like(each)
+            for each, parameter in zip(arguments, helper.parameters, strict=True)
+        )
+        self.emit(f"call void @{helper.name}({', '.join(map(str, values))}) noinline")
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -252,7 +278,7 @@ class Function:
             yield whole, self.first_elements(count - whole, elements)
 
     def definition(self) -> str:
-        head = f"define void @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
+        head = f"define dso_local void @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
         return "\n".join([head, *self._allocations, *self._body, "ret void", "}"])
 
     def _parameter(self, of_type: str, name: str) -> Value:
@@ -261,6 +287,7 @@ class Function:
 
 
 def module_text(functions: Sequence[Function]) -> str:
+    functions = [*functions, *(helper for function in functions for helper in function.helpers)]
     declarations = sorted(set().union(*(function.declarations for function in functions)))
     footer = [
         # Without the minimum width, LLVM halves 512-bit vectors on processors that prefer 256.

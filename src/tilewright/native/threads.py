@@ -21,14 +21,15 @@ class Team:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._pool = ThreadPoolExecutor(max(1, size - 1))
+        self._pool = ThreadPoolExecutor(size - 1) if size > 1 else None
         self._errors: list[BaseException] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._pool.shutdown()
+        if self._pool:
+            self._pool.shutdown()
 
     def run(self, work: Callable[[int, Task], None], tasks: Sequence[Task]) -> None:
         """Call `work(lane, task)` for every task, and wait. The first error stops all and is raised here."""
@@ -42,7 +43,8 @@ class Team:
             except BaseException as error:
                 self._errors.append(error)
 
-        others = [self._pool.submit(drain, lane) for lane in range(1, min(self.size, len(tasks)))]
+        lanes = range(1, min(self.size, len(tasks)))
+        others = [self._pool.submit(drain, lane) for lane in lanes] if self._pool else []
         drain(0)
         try:
             for other in others:

@@ -1,148 +1,188 @@
-"""Generates the packed, register-blocked product for matrices that are large in every direction.
+"""The packed, register-blocked product, for matrices that are large in every direction and for stacks.
 
-One call adds (Σ ±left parts)·(Σ ±right parts) to several ±output parts. The sums are formed while packing
-and the result is spread from registers, so Strassen's method needs no memory of its own.
+One call adds (Σ ±left parts)·(Σ ±right parts) to several ±parts of the sums. The sums of parts are formed
+while packing, so Strassen's method needs no memory of its own.
 
-Every step of the inner loop covers two values of k, in one of two ways:
-
-- 32-bit operands use Winograd's identity a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) − a₀a₁ − b₀b₁. The last two
-  terms belong to a row or a column alone and are summed while packing, which halves the multiplications.
-- 16-bit operands are packed two to a word, for the instruction that multiplies and adds pairs.
+Right panels fill most of the workspace. A block of left rows stays in the level-2 cache, and one slab of
+one right panel in the level-1 cache while all those rows pass by.
 """
 
+import numpy as np
+
+from tilewright.arithmetic.elements import limits
 from tilewright.formats.units import KIB
-from tilewright.gemm.kernel.packing import Layout, Operand, pack_left, pack_right
-from tilewright.gemm.kernel.workspace import LINE_WORDS
-from tilewright.native.emit import I16, Function, Pointer, Value, Variable, vector_type
+from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
+from tilewright.gemm.kernel.methods import BYTES, Layout, Method
+from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.packing import MAX_DEPTH_BYTES, Depth, Packer, Parts
+from tilewright.gemm.kernel.reading import READ_TYPES, Location, Source, location, reader, source
+from tilewright.gemm.kernel.strassen import TABLE_ROW, part_tables
+from tilewright.gemm.kernel.workspace import LINE_BYTES
+from tilewright.native.emit import I8, I64, Function, Pointer, Value, Variable
 from tilewright.native.vectors import VectorUnit
 
-_RIGHT_BLOCK_WORDS = 272 * KIB // 4  # About half of a small level-2 cache.
-_MAX_BLOCK_COLUMNS = 1024
-_DEPTH_WORDS = 512
-
-_Tile = list[list[Variable]]
-
-
-def packed_product(unit: VectorUnit, narrow: bool) -> Function:
-    """(rows, depth, columns of a part; address, pitch, term table for each operand; workspace, its words)
-
-    The workspace holds a block of right panels, which stays in the level-2 cache, and then as many left
-    panels as fit.
-    """
-    code, layout = Function("packed_product"), Layout(unit, narrow)
-    all_rows, all_depth, all_columns = code.integers("rows depth columns")
-    left, right, output = (Operand(code, name) for name in ("left", "right", "output"))
-    [right_panels] = code.pointers("workspace")
-    [workspace_words] = code.integers("workspace_words")
-    left.locate_parts(all_rows, all_depth)
-    right.locate_parts(all_depth, all_columns)
-    output.locate_parts(all_rows, all_columns)
-
-    left_panels, left_room = right_panels + _RIGHT_BLOCK_WORDS, workspace_words - _RIGHT_BLOCK_WORDS
-    # Deeper blocks update the output less often, but are worth it only while all the rows still fit.
-    depth_words = left_room // (all_rows + layout.tile_rows) - LINE_WORDS
-    depth_words = depth_words.max(_DEPTH_WORDS).min(2 * _DEPTH_WORDS)
-    block_depth = _even_share(all_depth, depth_words // layout.group_words, layout.group_depth)
-    block_rows = _even_share(all_rows, left_room // layout.left_panel_words(block_depth), layout.tile_rows)
-    most_panels = code.constant(_RIGHT_BLOCK_WORDS) // layout.right_panel_words(block_depth)
-    most_panels = most_panels.min(_MAX_BLOCK_COLUMNS // layout.tile_columns)
-    block_columns = _even_share(all_columns, most_panels, layout.tile_columns)
-
-    tiles = _TileCode(layout, output)
-    with code.loop(0, all_rows, block_rows) as top, code.loop(0, all_depth, block_depth) as k:
-        rows, depth = (all_rows - top).min(block_rows), (all_depth - k).min(block_depth)
-        pack_left(layout, left, left.at(top, k), rows, depth, left_panels)
-        with code.loop(0, all_columns, block_columns) as first:
-            columns = (all_columns - first).min(block_columns)
-            pack_right(layout, right, right.at(k, first), depth, columns, right_panels)
-            with (
-                code.loop(0, rows, layout.tile_rows) as row,
-                code.loop(0, columns, layout.tile_columns) as column,
-            ):
-                corner = output.at(top + row, first + column)
-                tile = tiles.multiply(
-                    left_panels + row // layout.tile_rows * layout.left_panel_words(depth),
-                    right_panels + column // layout.tile_columns * layout.right_panel_words(depth),
-                    layout.groups(depth),
-                    corner,
-                )
-                tiles.add_to_output(tile, corner, rows - row, columns - column)
-    return code
+_LEFT_BLOCK_BYTES = 256 * KIB  # Half of a small level-2 cache.
+_SLAB_BYTES = 16 * KIB  # Half of a small level-1 cache.
+_STRIP_BYTES = 576  # Of a row. Every tile's width divides it, and it is no power of two.
+_MAX_BLOCK_ROWS = 96
+_PREFETCHED_ROWS = 6
 
 
-class _TileCode:
-    """The product of one left and one right panel, in registers."""
+def add_packed(
+    call: Call, method: Method, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, levels: int
+) -> None:
+    """With so many levels of Strassen's method, which leave out what remains of sizes that they halve."""
+    count, rows, depth = (1, *left.values.shape)[-3:]
+    sizes = count, rows >> levels, depth >> levels, sums.shape[-1] >> levels
+    is_shifted = method is BYTES
+    arguments = (
+        *source(left, left.least + 128 if is_shifted else 0),
+        *source(right, right.least + 128 if is_shifted else 0),
+        *location(sums),
+    )
+    for table in part_tables(levels):
+        call(*sizes, *arguments, table, workspace, workspace.nbytes)
 
-    def __init__(self, layout: Layout, output: Operand) -> None:
-        self.code = output.code
+
+def _generate(unit: VectorUnit, method: Method) -> Function | None:
+    return _Product(Layout(unit, method)).code if method.suits(unit) else None
+
+
+class _Product:
+    def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.elements = layout.unit.elements
-        self.output = output
+        self.code = code = Function(f"product_of_{layout.method.name}")
+        count, rows, depth, columns = code.integers("count rows depth columns")
+        read = reader(layout.value)
+        self.left, self.right = left, right = Source(code, "left", read), Source(code, "right", read)
+        self.sums = Location(code, "sums")
+        [table], [workspace] = code.pointers("table", I64), code.pointers("workspace", I8)
+        [workspace_bytes] = code.integers("workspace_bytes")
+        if layout.method is BYTES and layout.unit.is_x86:
+            left.offset -= 128  # The instruction takes its left bytes as unsigned.
+        self.packer = Packer(
+            layout,
+            (left, Parts(left, table, rows, depth * left.step)),
+            (right, Parts(right, table + TABLE_ROW, depth, columns * right.step)),
+        )
+        self.sum_parts = Parts(self.sums, table + 2 * TABLE_ROW, rows, columns * layout.word_bytes)
+        self.row_terms = code.allocate(_MAX_BLOCK_ROWS, layout.word)
+        self.strip_columns = _STRIP_BYTES // layout.word_bytes
+        self.strip = code.allocate(_MAX_BLOCK_ROWS * self.strip_columns, layout.word)
 
-    def multiply(self, left: Pointer, right: Pointer, groups: Value, corner: Pointer) -> _Tile:
+        workspace += (workspace.address.convert("ptrtoint", I64) * -1) & (LINE_BYTES - 1)
+        block_rows, block_depth, block_columns = self._blocks(
+            rows, depth, columns, workspace_bytes - LINE_BYTES
+        )
+        self.left_block = workspace.of(layout.word)
+        left_words = block_rows * (block_depth // layout.method.values_per_word)
+        panels = self.left_block + ((left_words + (LINE_BYTES - 1)) & -LINE_BYTES)
+        with (
+            code.loop(0, count) as matrix,
+            code.loop(0, columns, block_columns) as first,
+            code.loop(0, depth, block_depth) as k,
+        ):
+            width, packed = (columns - first).min(block_columns), self._depth((depth - k).min(block_depth))
+            self.packer.pack_right(right.row(matrix, k) + first * right.step, width, packed, panels)
+            with code.loop(0, rows, block_rows) as top:
+                height = (rows - top).min(block_rows)
+                corner = left.row(matrix, top) + k * left.step
+                self.packer.pack_left(corner, height, packed, self.left_block, self.row_terms)
+                target = self.sums.row(matrix, top) + first * layout.word_bytes
+                self._multiply_block(height, packed, width, panels, target)
+
+    def _multiply_block(
+        self, rows: Value, depth: Depth, columns: Value, panels: Pointer, target: Pointer
+    ) -> None:
+        """Sums gather in a **strip** of several panels, since memory is slow to visit a cache line a row."""
+        code, layout = self.code, self.layout
+        with code.loop(0, columns, self.strip_columns) as first:
+            width, corner = (columns - first).min(self.strip_columns), target + first * layout.word_bytes
+            with code.loop(0, width, layout.tile_columns) as column:
+                panel = panels + (first + column) // layout.tile_columns * self.packer.right_panel_words(
+                    depth.groups
+                )
+                self._start_sums(rows, panel, self.strip + column)
+                self._multiply_panel(rows, depth, panel + layout.tile_columns, self.strip + column)
+            self._add_strip(rows, width, corner)
+
+    def _blocks(self, rows: Value, depth: Value, columns: Value, room: Value) -> tuple[Value, Value, Value]:
+        """Deep blocks update the sums less often. Wide ones pack the left operand less often."""
         layout = self.layout
-        tile = self._start(left, right)
-        with self.code.loop(0, groups) as group:
-            self._prefetch_output_row(corner, group)
-            self._advance(
-                tile,
-                left + (group * (layout.group_words * layout.tile_rows) + LINE_WORDS),
-                right + (group * layout.group_words + 1) * layout.tile_columns,
-            )
-        return tile
+        group_bytes = layout.group_words * layout.word_bytes
+        left_bytes = (room // 4).min(_LEFT_BLOCK_BYTES)
+        right_bytes = room - left_bytes - LINE_BYTES * layout.word_bytes
+        depth_bytes = (right_bytes // columns.min(384)).min(left_bytes // 16).min(MAX_DEPTH_BYTES)
+        block_depth = _even_share(depth, depth_bytes // group_bytes, layout.group_depth)
+        groups = block_depth // layout.group_depth
+        most_rows = (left_bytes // (groups * group_bytes)).min(_MAX_BLOCK_ROWS)
+        most_panels = (right_bytes // (self.packer.right_panel_words(groups) * layout.word_bytes)).max(1)
+        return (
+            _even_share(rows, most_rows // layout.tile_rows, layout.tile_rows),
+            block_depth,
+            _even_share(columns, most_panels, layout.tile_columns),
+        )
 
-    def add_to_output(self, tile: _Tile, corner: Pointer, rows: Value, columns: Value) -> None:
-        """`rows` and `columns` are what the output has from `corner` on, which may be less than a tile."""
-        spare = (rows - self.layout.tile_rows).min(columns - self.layout.tile_columns)
-        with self.code.when(spare >= 0):
-            self._add_whole(tile, corner)
-        with self.code.when(spare < 0):
-            self._add_edge(
-                tile, corner, rows.min(self.layout.tile_rows), columns.min(self.layout.tile_columns)
-            )
-
-    def _start(self, left: Pointer, right: Pointer) -> _Tile:
-        layout, zeros = self.layout, self.code.zeros(self.elements)
-        if layout.narrow:
-            return [[Variable(zeros) for _ in range(layout.tile_vectors)] for _ in range(layout.tile_rows)]
-        column_terms = [zeros - vector for vector in self._right_vectors(right, 0)]
-        row_terms = [self._left_word(left, row) for row in range(layout.tile_rows)]
-        return [[Variable(column - row) for column in column_terms] for row in row_terms]
-
-    def _prefetch_output_row(self, corner: Pointer, number: Value) -> None:
-        """One row of one part at a time: asking for all at once would hold up the panels' own loads."""
-        rows = self.layout.tile_rows
-        with self.code.when(number < self.output.count * rows):
-            term = number // rows
-            part, _ = self.output.part(
-                term, corner + (number - term * rows) * self.output.pitch, self.elements
-            )
-            for offset in range(self.layout.tile_columns - 1, -1, -LINE_WORDS):
-                (part + offset).prefetch(2)
-
-    def _advance(self, tile: _Tile, left: Pointer, right: Pointer) -> None:
+    def _depth(self, values: Value) -> Depth:
         layout = self.layout
+        groups = (values + (layout.group_depth - 1)) // layout.group_depth
+        most_groups = _SLAB_BYTES // (layout.group_words * layout.tile_columns * layout.word_bytes)
+        return Depth(values, groups, _even_share(groups, groups.like(most_groups), 1))
+
+    def _start_sums(self, rows: Value, panel: Pointer, strip: Pointer) -> None:
+        layout, width = self.layout, self.layout.tile_columns
+        with self.code.loop(0, rows) as row:
+            terms = self.code.zeros(width, layout.word)
+            if layout.has_terms:
+                terms = panel.load(width) + (self.row_terms + row).load().broadcast(width)
+            (strip + row * self.strip_columns).store(terms)
+
+    def _multiply_panel(self, rows: Value, depth: Depth, panel: Pointer, strip: Pointer) -> None:
+        code, layout = self.code, self.layout
+        left_words, right_words = (
+            layout.group_words * size for size in (layout.tile_rows, layout.tile_columns)
+        )
+        tiles = (rows + (layout.tile_rows - 1)) // layout.tile_rows
+        slabs = (depth.groups + depth.slab_groups - 1) // depth.slab_groups
+        with code.loop(0, slabs) as slab, code.loop(0, tiles) as tile:
+            first = slab * depth.slab_groups
+            groups = (depth.groups - first).min(depth.slab_groups)
+            left, right = (
+                self.left_block + (first * tiles + tile * groups) * left_words,
+                panel + first * right_words,
+            )
+            next_slab = (right + groups * right_words).of(I8) + tile * groups * LINE_BYTES
+            places = [
+                strip + ((tile * layout.tile_rows + row) * self.strip_columns + offset)
+                for row in range(layout.tile_rows)
+                for offset in range(0, layout.tile_columns, layout.elements)
+            ]
+            sums = [
+                [Variable(each) for each in layout.starting_from(place.load(layout.elements))]
+                for place in places
+            ]
+            with code.loop(0, groups) as group:
+                (next_slab + group * LINE_BYTES).prefetch(2)
+                self._advance(sums, left + group * left_words, right + group * right_words)
+            for place, partial_sums in zip(places, sums, strict=True):
+                place.store(layout.total([each.value for each in partial_sums]))
+
+    def _advance(self, sums: list[list[Variable]], left: Pointer, right: Pointer) -> None:
+        layout, elements = self.layout, self.layout.elements
         for start in range(0, layout.group_words, layout.step_words):
             words = range(start, start + layout.step_words)
-            right_rows = [self._right_vectors(right, word) for word in words]
-            for row, sums in enumerate(tile):
-                a = [self._left_word(left, row * layout.group_words + word) for word in words]
-                for total, *b in zip(sums, *right_rows, strict=True):
-                    term = self._pair_product(a[0], b[0]) if layout.narrow else (a[0] + b[1]) * (a[1] + b[0])
-                    total.value = self._pinned(total.value + term)
-
-    def _left_word(self, left: Pointer, word: int) -> Value:
-        return (left + word).load().broadcast(self.elements)
-
-    def _right_vectors(self, right: Pointer, word: int) -> list[Value]:
-        start, width = word * self.layout.tile_columns, self.layout.tile_columns
-        return [(right + offset).load(self.elements) for offset in range(start, start + width, self.elements)]
-
-    def _pair_product(self, left: Value, right: Value) -> Value:
-        if intrinsic := self.layout.unit.pair_multiply:
-            halves = vector_type(2 * self.elements, I16)
-            return self.code.call(left.type, intrinsic, left.bitcast(halves), right.bitcast(halves))
-        return (left << 16 >> 16) * (right << 16 >> 16) + (left >> 16) * (right >> 16)
+            columns = [
+                [(right + (word * layout.tile_columns + offset)).load(elements) for word in words]
+                for offset in range(0, layout.tile_columns, elements)
+            ]
+            for row in range(layout.tile_rows):
+                factors = [
+                    (left + (row * layout.group_words + word)).load().broadcast(elements) for word in words
+                ]
+                for column, partial_sums in zip(columns, sums[row * layout.tile_vectors :], strict=False):
+                    advanced = layout.advance([each.value for each in partial_sums], factors, column)
+                    for variable, value in zip(partial_sums, advanced, strict=True):
+                        variable.value = self._pinned(value)
 
     def _pinned(self, total: Value) -> Value:
         """Empty assembly, which keeps LLVM from regrouping the unrolled sums and running out of registers."""
@@ -152,27 +192,15 @@ class _TileCode:
             )
         return total
 
-    def _add_whole(self, tile: _Tile, corner: Pointer) -> None:
-        with self.code.loop(0, self.output.count) as term:
-            part, sign = self.output.part(term, corner, self.elements)
-            # All loads come first: rows a power of two apart look to the processor like the same address.
-            updates = []
-            for row, sums in enumerate(tile):
-                for vector, total in enumerate(sums):
-                    place = part + (self.output.pitch * row + vector * self.elements)
-                    updates.append((place, place.load(self.elements) + total.value * sign))
-            for place, value in updates:
-                place.store(value)
-
-    def _add_edge(self, tile: _Tile, corner: Pointer, rows: Value, columns: Value) -> None:
-        code, elements, width = self.code, self.elements, self.layout.tile_columns
-        spilled = code.allocate(self.layout.tile_rows * width)
-        for index, total in enumerate(total for sums in tile for total in sums):
-            (spilled + index * elements).store(total.value)
-        with code.loop(0, self.output.count) as term, code.loop(0, rows) as row:
-            part, sign = self.output.part(term, corner + row * self.output.pitch, elements)
-            for offset, mask in code.spans(columns, elements):
-                (part + offset).add((spilled + (row * width + offset)).load(elements) * sign, mask)
+    def _add_strip(self, rows: Value, columns: Value, target: Pointer) -> None:
+        code, layout, run = self.code, self.layout, LINE_BYTES // self.layout.word_bytes
+        with self.sum_parts.each() as (_, shift, negate), code.loop(0, rows) as row:
+            sign = negate.convert("trunc", layout.word).broadcast(run)
+            start = target + (shift + row * self.sums.pitch)
+            for column, mask in code.spans(columns, run):
+                ((start + self.sums.pitch * _PREFETCHED_ROWS).of(layout.word) + column).prefetch(2)
+                values = (self.strip + (row * self.strip_columns + column)).load(run)
+                (start.of(layout.word) + column).add((values ^ sign) - sign, mask)
 
 
 def _even_share(size: Value, most_units: Value, unit: int) -> Value:
@@ -180,3 +208,24 @@ def _even_share(size: Value, most_units: Value, unit: int) -> Value:
     units = (size + (unit - 1)) // unit
     blocks = (units + most_units - 1) // most_units
     return (units + blocks - 1) // blocks * unit
+
+
+def _passes(call: Call, method: Method) -> bool:
+    """Every type of operand to the ends of the method's range, ragged tiles, and Strassen's sums."""
+    for index, left_type in enumerate(READ_TYPES):
+        levels = index % 2 if method is not BYTES else 0
+        top = 1 << method.value_bits - 1 + min(0, method.spare_bits(method.value_bits) - levels)
+        operands = []
+        for dtype, shape in ((left_type, (10, 38)), (READ_TYPES[index - 1], (38, 50))):
+            least, greatest = limits(dtype)
+            least, greatest = max(least, -top), min(greatest, top - 1)
+            operands.append(Operand(scattered(shape, least, greatest, dtype), least, greatest))
+        sums = np.ones((10, 50), f"i{method.sum_bits // 8}")
+        expected = sums + np.matmul(*(operand.values.astype(sums.dtype) for operand in operands))
+        add_packed(call, method, operands[0], operands[1], sums, np.zeros(64 * KIB, np.uint8), levels)
+        if not np.array_equal(sums, expected):
+            return False
+    return True
+
+
+PACKED = Kernel(_generate, _passes)

@@ -1,179 +1,150 @@
-"""Generates the code that copies signed sums of an operand's parts into the order in which a tile reads."""
+"""Generates the code that copies signed sums of an operand's parts into the order in which tiles read.
 
-from collections.abc import Sequence
+Depth is padded with zeros to whole groups. Rows and columns beyond an edge hold whatever was there before,
+since their sums are never used.
+
+- The left block is cut along k into **slabs**. A slab has, for each tile of rows and each group, a group's
+  words of each row.
+- A right **panel** is one tile wide. It has a row of column terms, then a row for each word of depth.
+
+The **terms** of a row and a column start their sum off: they undo Winograd's identity, or the offsets that
+brought bytes into the range of the instruction.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilewright.gemm.kernel.strassen import MAX_TERMS
-from tilewright.gemm.kernel.workspace import LINE_WORDS
-from tilewright.native.emit import I16, I32, I64, Function, Pointer, Value, Variable
-from tilewright.native.vectors import VectorUnit
+from tilewright.gemm.kernel.methods import BYTES, Layout
+from tilewright.gemm.kernel.reading import Location, Source
+from tilewright.gemm.kernel.strassen import MAX_PARTS
+from tilewright.native.emit import I64, Function, Pointer, Value, Variable
 
-_LEFT_SPAN = 64
-_PREFETCHED_RIGHT_ROWS = 6
+MAX_DEPTH_BYTES = 4096  # Of a packed row or column.
+_STAGED_BYTES = 16384
+_ONE_IN_EACH_BYTE = 0x01010101
 
-_Loads = Sequence[tuple[Value | int, Value | None]]
+
+class Parts:
+    """The signed parts of a matrix that take part in one of Strassen's products."""
+
+    def __init__(self, matrix: Location, table: Pointer, rows: Value, row_bytes: Value) -> None:
+        self.code = code = matrix.code
+        self.count = table.load()
+        self._shifts, self._signs = code.allocate(MAX_PARTS, I64), table + 3
+        with code.loop(0, self.count) as index:
+            row, column = ((table + (index * 3 + field)).load() for field in (1, 2))
+            (self._shifts + index).store(row * rows * matrix.pitch + column * row_bytes)
+
+    @contextmanager
+    def each(self, start: Value | int = 0, step: Value | int = 1) -> Iterator[tuple[Value, Value, Value]]:
+        """A loop over (index, bytes from the first part, 0 to add or −1 to subtract)."""
+        with self.code.loop(start, self.count, step) as index:
+            yield index, (self._shifts + index).load(), (self._signs + index * 3).load() >> 1
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The register tile and the packed panels. Sizes are in 32-bit words, which hold one or two values.
+class Depth:
+    """The stretch of k that is packed."""
 
-    Depth is padded with zeros to whole groups, and a group is one turn of the inner loop. A left panel is a
-    cache line of Winograd's row terms, then for each group `group_words` of each row. A right panel is a
-    row of column terms, then a row of `tile_columns` for each word of depth.
-    """
-
-    unit: VectorUnit
-    narrow: bool
-
-    @property
-    def tile_rows(self) -> int:
-        return (6 if self.unit.registers >= 32 else 4) + 2 * self.narrow
-
-    @property
-    def tile_vectors(self) -> int:
-        return 3 if self.unit.registers >= 32 else 2
-
-    @property
-    def tile_columns(self) -> int:
-        return self.tile_vectors * self.unit.elements
-
-    @property
-    def step_words(self) -> int:
-        """The words that hold two values of k."""
-        return 1 if self.narrow else 2
-
-    @property
-    def group_depth(self) -> int:
-        return max(8, self.unit.elements)
-
-    @property
-    def group_words(self) -> int:
-        return self.group_depth // 2 * self.step_words
-
-    def groups(self, depth: Value) -> Value:
-        return (depth + (self.group_depth - 1)) // self.group_depth
-
-    def left_panel_words(self, depth: Value) -> Value:
-        return self.groups(depth) * (self.group_words * self.tile_rows) + LINE_WORDS
-
-    def right_panel_words(self, depth: Value) -> Value:
-        return (self.groups(depth) * self.group_words + 1) * self.tile_columns
+    values: Value
+    groups: Value
+    slab_groups: Value
 
 
-class Operand:
-    """Three parameters that give a matrix, and the signed parts of it that take part in a product."""
+class Packer:
+    def __init__(self, layout: Layout, left: tuple[Source, Parts], right: tuple[Source, Parts]) -> None:
+        self.layout, self.left, self.right = layout, left, right
+        self.code: Function = left[0].code
+        self._staged = self.code.allocate(_STAGED_BYTES // layout.word_bytes, layout.word)
 
-    def __init__(self, code: Function, name: str) -> None:
-        self.code = code
-        [self._start] = code.pointers(name)
-        [self.pitch] = code.integers(f"{name}_pitch")
-        [self._table] = code.pointers(f"{name}_terms", I64)
-        self.count = self._table.load()
-        self._offsets = code.allocate(MAX_TERMS, I64)
-        self._signs = code.allocate(MAX_TERMS)
+    def right_panel_words(self, groups: Value) -> Value:
+        return (groups * self.layout.group_words + 1) * self.layout.tile_columns
 
-    def locate_parts(self, rows: Value, columns: Value) -> None:
-        with self.code.loop(0, self.count) as term:
-            row, column, sign = ((self._table + (term * 3 + field)).load() for field in (1, 2, 3))
-            (self._offsets + term).store(row * rows * self.pitch + column * columns)
-            (self._signs + term).store(sign.convert("trunc", I32))
+    def pack_left(self, corner: Pointer, rows: Value, depth: Depth, block: Pointer, terms: Pointer) -> None:
+        code, layout, staged = self.code, self.layout, self._staged
+        tile_words = layout.tile_rows * layout.group_words
+        tiles = (rows + (layout.tile_rows - 1)) // layout.tile_rows
+        padding = staged.of(layout.value) + depth.values
+        padding.store(code.zeros(max(layout.elements, layout.group_words), layout.word))
+        with code.loop(0, rows) as row:
+            pitch = self.left[0].pitch
+            self._stage(self.left, corner + row * pitch, (1, depth.values), 0, pitch)
+            tile = row // layout.tile_rows
+            start = block + (row - tile * layout.tile_rows) * layout.group_words
+            with code.loop(0, depth.groups, depth.slab_groups) as first:
+                groups = (depth.groups - first).min(depth.slab_groups)
+                slab = start + (first * tiles + tile * groups) * tile_words
+                with code.loop(0, groups) as group:
+                    words = (staged + (first + group) * layout.group_words).load(layout.group_words)
+                    (slab + group * tile_words).store(words)
+            if layout.has_terms:
+                (terms + row).store(self._row_term(depth))
 
-    def at(self, row: Value, column: Value) -> Pointer:
-        return self._start + (row * self.pitch + column)
+    def pack_right(self, corner: Pointer, columns: Value, depth: Depth, panels: Pointer) -> None:
+        code, layout, source = self.code, self.layout, self.right[0]
+        width, panel_words = layout.tile_columns, self.right_panel_words(depth.groups)
+        span = _STAGED_BYTES // (layout.word_bytes * layout.group_words) // width * width
+        staged = self._staged.of(layout.value)
+        with code.loop(0, depth.groups) as group, code.loop(0, columns, span) as first:
+            k, count = group * layout.group_depth, (columns - first).min(span)
+            rows = (depth.values - k).min(layout.group_depth)
+            place = corner + (k * source.pitch + first * source.step)
+            self._stage(self.right, place, (rows, count), span, source.pitch * layout.group_depth)
+            with code.loop(rows, layout.group_depth) as row, code.loop(0, count, width) as column:
+                (staged + (row * span + column)).store(code.zeros(width, layout.value))
+            with code.loop(0, count, width) as column:
+                panel = panels + (first + column) // width * panel_words
+                with code.loop(0, width, layout.elements) as offset:
+                    self._pack_right_vectors(staged + (column + offset), span, panel + offset, group)
 
-    def part(self, term: Value, place: Pointer, elements: int) -> tuple[Pointer, Value]:
-        """The same place in one of the parts, and that part's sign."""
-        return place + (self._offsets + term).load(), (self._signs + term).load().broadcast(elements)
+    def _stage(
+        self,
+        operand: tuple[Source, Parts],
+        place: Pointer,
+        shape: tuple[Value | int, Value],
+        pitch: int,
+        ahead: Value,
+    ) -> None:
+        source, parts = operand
+        with parts.each() as (index, shift, negate):
+            keep = (index >= 1).convert("sext", I64)
+            source.read(place + shift, shape, self._staged, pitch, ahead=ahead, keep=keep, negate=negate)
 
-    def summed(self, place: Pointer, loads: _Loads, elements: int, rows_ahead: int) -> list[Value]:
-        """The signed sum over the parts of the vector at each (offset, mask) from `place`."""
-        sums = [Variable(self.code.zeros(elements)) for _ in loads]
-        with self.code.loop(0, self.count) as term:
-            source, sign = self.part(term, place, elements)
-            for index, (total, (offset, mask)) in enumerate(zip(sums, loads, strict=True)):
-                total.value += (source + offset).load(elements, mask) * sign
-                if index * elements % LINE_WORDS == 0:
-                    (source + offset + self.pitch * rows_ahead).prefetch(2)
-        return [total.value for total in sums]
-
-
-def pack_left(
-    layout: Layout, left: Operand, source: Pointer, rows: Value, depth: Value, panels: Pointer
-) -> None:
-    code, elements, group = left.code, layout.unit.elements, layout.group_depth
-    whole = depth // _LEFT_SPAN * _LEFT_SPAN
-    with code.loop(0, rows) as row:
-        number = row // layout.tile_rows
-        panel, row_in_panel = (
-            panels + number * layout.left_panel_words(depth),
-            row - number * layout.tile_rows,
-        )
-        packed = (panel + LINE_WORDS).of(I16 if layout.narrow else I32) + row_in_panel * group
-        pair_products = Variable(code.zeros(elements))
-
-        def pack(k: Value, masks: Sequence[Value | None]) -> None:
-            offsets = range(0, elements * len(masks), elements)
-            sums = left.summed(
-                source + (row * left.pitch + k), list(zip(offsets, masks, strict=True)), elements, 1
+    def _row_term(self, depth: Depth) -> Value:
+        layout = self.layout
+        total = Variable(self.code.zeros(layout.elements, layout.word))
+        with self.code.loop(0, depth.groups * layout.group_words, layout.elements) as word:
+            words = (self._staged + word).load(layout.elements)
+            neighbours = words.shuffle([index ^ 1 for index in range(layout.elements)])
+            total.value += layout.product(
+                words, neighbours if layout.method.winograd else words.like(_ONE_IN_EACH_BYTE)
             )
-            for offset, vector in zip(offsets, sums, strict=True):
-                place = (
-                    packed
-                    + k * layout.tile_rows
-                    + (offset // group * group * layout.tile_rows + offset % group)
-                )
-                if layout.narrow:
-                    place.store(vector.convert("trunc", I16))
-                else:
-                    place.store(vector)
-                    pair_products.value += vector * vector.shuffle([index ^ 1 for index in range(elements)])
+        if layout.method is BYTES:
+            shifted = total.value.reduce("add") + self._word(self.left[0].offset * depth.values)
+            return shifted * self._word(self.right[0].offset)
+        return total.value.shuffle(range(0, layout.elements, 2)).reduce("add") * -1
 
-        with code.loop(0, whole, _LEFT_SPAN) as k:
-            pack(k, [None] * (_LEFT_SPAN // elements))
-        with code.loop(whole, depth, group) as k:
-            pack(
-                k, [code.first_elements(depth - k - offset, elements) for offset in range(0, group, elements)]
-            )
-        if not layout.narrow:
-            (panel + row_in_panel).store(pair_products.value.shuffle(range(0, elements, 2)).reduce("add"))
+    def _pack_right_vectors(self, staged: Pointer, pitch: int, panel: Pointer, group: Value) -> None:
+        layout, method = self.layout, self.layout.method
+        words = []
+        for word in range(layout.group_words):
+            vector = self.code.zeros(layout.elements, layout.word)
+            for index in range(method.values_per_word):
+                values = (staged + (word * method.values_per_word + index) * pitch).load(layout.elements)
+                vector |= values.convert("zext", layout.word) << index * method.value_bits
+            (panel + (group * layout.group_words + (word + 1)) * layout.tile_columns).store(vector)
+            words.append(vector)
+        if not layout.has_terms:
+            return
+        term = (group >= 1).select(panel.load(layout.elements), 0)
+        if method is BYTES:
+            first, *rest = (layout.product(word.like(_ONE_IN_EACH_BYTE), word) for word in words)
+            term += sum(rest, first) * self._word(self.left[0].offset).broadcast(layout.elements)
+        else:
+            for even, odd in zip(words[::2], words[1::2], strict=True):
+                term -= layout.product(even, odd)
+        panel.store(term)
 
-
-def pack_right(
-    layout: Layout, right: Operand, source: Pointer, depth: Value, columns: Value, panels: Pointer
-) -> None:
-    code, elements, width = right.code, layout.unit.elements, layout.tile_columns
-    offsets = range(0, width, elements)
-    places = [*offsets, *(right.pitch + offset for offset in offsets)]
-    panel_words = layout.right_panel_words(depth)
-    with code.loop(0, columns, width) as column:
-        for offset in offsets:
-            (panels + column // width * panel_words + offset).store(code.zeros(elements))
-    with code.loop(0, layout.groups(depth) * layout.group_depth, 2) as k:
-        step = (k // 2 * layout.step_words + 1) * width
-
-        def pack(column: Value, masks: Sequence[Value | None]) -> None:
-            loads = list(zip(places, masks, strict=True))
-            sums = right.summed(source + (k * right.pitch + column), loads, elements, _PREFETCHED_RIGHT_ROWS)
-            panel = panels + column // width * panel_words
-            for offset, even, odd in zip(offsets, sums, sums[len(offsets) :], strict=False):
-                if layout.narrow:
-                    (panel + step + offset).store(even & 0xFFFF | odd << 16)
-                else:
-                    (panel + step + offset).store(even)
-                    (panel + step + (width + offset)).store(odd)
-                    (panel + offset).add(even * odd)
-
-        lengths = [columns * (row < depth).convert("zext", I64) for row in (k, k + 1)]
-        whole = lengths[1] // width * width
-        with code.loop(0, whole, width) as column:
-            pack(column, [None] * len(places))
-        with code.loop(whole, columns, width) as column:
-            pack(
-                column,
-                [
-                    code.first_elements(end - column - offset, elements)
-                    for end in lengths
-                    for offset in offsets
-                ],
-            )
+    def _word(self, scalar: Value) -> Value:
+        return scalar.convert("trunc", self.layout.word)

@@ -1,0 +1,112 @@
+"""A matrix together with what is known of its values, which decides the method of a product."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.arithmetic.elements import U64, is_wide, limits, words_of
+
+# Integers of any type in rows that are contiguous, or a stack of such matrices. Other strides are free.
+Matrix = NDArray[Any]
+
+_CACHED_BYTES = 1 << 18
+_PIECE_ELEMENTS = 1 << 12
+
+
+class Operand(NamedTuple):
+    """`least` and `greatest` bound the values, tightly if the operand `is_measured`.
+
+    With a `modulus` the operand is centred: a residue above half of it is read as the negative number
+    that it stands for, and the bounds are of what is read.
+    """
+
+    values: Matrix
+    least: int
+    greatest: int
+    is_measured: bool = False
+    modulus: int = 0
+
+    @staticmethod
+    def of(values: Matrix, modulus: int | None = None) -> "Operand":
+        """Without looking at the values, which are residues if there is a modulus."""
+        least, greatest = _limits(values.dtype)
+        return Operand(values, 0, min(greatest, modulus - 1)) if modulus else Operand(values, least, greatest)
+
+    @property
+    def magnitude(self) -> int:
+        return max(-self.least, self.greatest)
+
+    @property
+    def bits(self) -> int:
+        """Of a signed integer that holds every value."""
+        return max(~self.least, self.greatest).bit_length() + 1
+
+    def holding(self, values: Matrix) -> "Operand":
+        """Some or all of the same values, arranged in another way."""
+        return Operand(values, *self[1:])
+
+    def part(self, *index: Any) -> "Operand":
+        return self.holding(self.values[index])
+
+    def measured(self, enough: int | None = None) -> "Operand":
+        """With tight bounds. The scan gives up at a magnitude above `enough`, where they would not help."""
+        if self.is_measured:
+            return self
+        least = greatest = 0
+        for low, high in (_wide_bounds if is_wide(self.values.dtype) else _bounds)(self.values):
+            least, greatest = min(least, low), max(greatest, high)
+            if enough is not None and max(-least, greatest) > enough:
+                return self
+        return Operand(self.values, least, greatest, True)
+
+    def centred(self, modulus: int) -> "Operand":
+        """Measured, and of the least magnitude. That saves two bits a product, and far more for −1, 0, 1."""
+        half = modulus // 2
+        operand = self.measured(half)
+        if operand.greatest <= half or operand.least < 0:
+            return operand
+        magnitude = 0
+        for piece in _pieces(self.values, U64):
+            magnitude = max(magnitude, int(np.minimum(piece, np.uint64(modulus - 1) - piece).max()) + 1)
+            if magnitude > half * 3 // 4:
+                # Of an even modulus, half is read as negative: modulo 2^16, say, all values then fit 16 bits.
+                return Operand(self.values, -half, (modulus - 1) // 2, True, modulus)
+        return Operand(self.values, -magnitude, magnitude, True, modulus)
+
+
+_limits = cache(limits)
+
+
+def _bounds(values: Matrix) -> Iterator[tuple[int, int]]:
+    """Of one corner, which is often enough, and then of bands that stay in cache between the two passes."""
+    if values.size:
+        corner = values.item(-1)
+        yield corner, corner
+        step = max(1, _CACHED_BYTES // values[:1].nbytes)
+        for start in range(0, len(values), step):
+            band = values[start : start + step]
+            yield int(band.min()), int(band.max())
+
+
+def _wide_bounds(values: Matrix) -> Iterator[tuple[int, int]]:
+    """From the highest word that is more than the sign. They may be up to twice too wide."""
+    words = words_of(values).view(np.int64)
+    for index in reversed(range(words.shape[-1])):
+        pieces = zip(_pieces(words[..., index], np.int64), _pieces(words[..., -1], np.int64), strict=True)
+        highest = max((int((word ^ top >> 63).view(U64).max()) for word, top in pieces), default=0)
+        if highest or not index:
+            bound = highest + 1 << 64 * index
+            yield -bound, bound - 1
+            return
+
+
+def _pieces(values: Matrix, dtype: Any) -> Iterator[Matrix]:
+    """Flat and small, so that arithmetic on them takes no memory to speak of."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    walk: Any = np.nditer(
+        values, flags, op_dtypes=dtype, order="C", casting="unsafe", buffersize=_PIECE_ELEMENTS
+    )
+    yield from walk

@@ -1,0 +1,70 @@
+"""Chooses the code for a product whose sums are int32 or int64 and wrap. All others are built on these."""
+
+from tilewright.gemm.kernel.kernels import Call, Kernels
+from tilewright.gemm.kernel.methods import BYTES, LONG_WORDS, PAIRS, SMALL_PAIRS, WORDS, Method
+from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.packed import PACKED, add_packed
+from tilewright.gemm.kernel.strassen import strassen_levels
+from tilewright.gemm.kernel.streaming import MAX_FEW_COLUMNS, MAX_FEW_ROWS, add_skinny
+
+_MIN_SKINNY_SIZE = 1 << 15  # A smaller operand is not worth compiling a kernel for.
+# Below these, looking at the values costs more than narrow ones would save.
+_MIN_SCANNED_SIDE, _MIN_SCANNED_VOLUME = 48, 1 << 21
+_MIN_NARROW_VOLUME = 1 << 17
+_MAX_NARROW_MAGNITUDE = 1 << 15
+
+
+def add_wrapping(kernels: Kernels, left: Operand, right: Operand, sums: Matrix, workspace: Matrix) -> None:
+    if not (left.values.size and right.values.size):
+        return
+    if _is_skinny(left, right):
+        add_skinny(kernels, left.values, right.values, sums, workspace)
+        return
+    shape = *left.values.shape[-2:], sums.shape[-1]
+    volume = sums.size * shape[1]
+    if sums.itemsize == 8 or volume < _MIN_NARROW_VOLUME:
+        method = LONG_WORDS if sums.itemsize == 8 else WORDS
+        call = kernels.get(PACKED, method)
+    else:
+        if volume >= _MIN_SCANNED_VOLUME and min(shape[0], shape[2]) >= _MIN_SCANNED_SIDE:
+            left = left.measured(_MAX_NARROW_MAGNITUDE)
+            right = right.measured(_MAX_NARROW_MAGNITUDE) if left.bits <= 16 else right
+        method, call = _fastest_method(kernels, left, right)
+    levels = strassen_levels(*shape, method.strassen_weight)
+    if levels:  # Each level adds a bit to the packed values.
+        levels = 0 if method is BYTES else min(levels, method.spare_bits(max(left.bits, right.bits)))
+    add_packed(call, method, left, right, sums, workspace, levels)
+    if levels:
+        # What remains of the sizes that did not divide evenly.
+        rows, depth, columns = (size >> levels << levels for size in shape)
+        for band, k, strip in (
+            (slice(rows), slice(depth, None), slice(columns)),
+            (slice(rows), slice(None), slice(columns, None)),
+            (slice(rows, None), slice(None), slice(None)),
+        ):
+            add_wrapping(
+                kernels, left.part(..., band, k), right.part(..., k, strip), sums[..., band, strip], workspace
+            )
+
+
+def _is_skinny(left: Operand, right: Operand) -> bool:
+    """Those kernels take plain matrices of machine integers."""
+    a, b = left.values, right.values
+    return (
+        a.ndim == 2
+        and (b.shape[1] <= MAX_FEW_COLUMNS or len(a) <= MAX_FEW_ROWS)
+        and max(a.size, b.size) >= _MIN_SKINNY_SIZE
+        and not (left.modulus or right.modulus)
+        and max(a.itemsize, b.itemsize) <= 8
+    )
+
+
+def _fastest_method(kernels: Kernels, left: Operand, right: Operand) -> tuple[Method, Call]:
+    """For int32 sums. Any 256 consecutive values will do as bytes, since they are shifted."""
+    if (bits := max(left.bits, right.bits)) <= 16:
+        spread = max(left.greatest - left.least, right.greatest - right.least)
+        for method in (BYTES, SMALL_PAIRS, PAIRS):
+            fits = spread < 256 if method is BYTES else method.spare_bits(bits) >= 0
+            if fits and (call := kernels.find(PACKED, method)):
+                return method, call
+    return WORDS, kernels.get(PACKED, WORDS)

@@ -1,0 +1,98 @@
+"""What callers give to `matmul`, as operands that the kernel can read. Nothing is rounded or dropped."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright.arithmetic.admission import with_admission
+from tilewright.arithmetic.systems import NumberSystem
+from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.source import element_place
+from tilewright.gemm.kernel.operands import Matrix, Operand
+
+_COPIED_SIDE = 128
+_MAX_DIMENSIONS = 64
+
+
+def as_array(given: Any, name: str) -> Any:
+    """A NumPy array, or a SciPy sparse one as it is."""
+    if type(given) is np.ndarray or is_sparse(given):
+        return given
+    if _has_masked_values(given):
+        raise TilewrightError(
+            f"{name}: has masked values. Say what they count as, such as with {name}.filled(0)."
+        )
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise TilewrightError(f"{name}: its rows differ in length. Give a rectangular matrix.") from None
+    if array.dtype.kind == "f" and not (np.abs(array) < np.float64(2**53)).all():
+        return np.asarray(given, object)  # NumPy makes floats of such mixtures as 2^63 and −1.
+    return array
+
+
+def is_sparse(given: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(given)
+
+
+def admitted(
+    values: Matrix, name: str, system: NumberSystem, position: Callable[[int], Any] | None = None
+) -> Operand:
+    """`position` gives the coordinates of a row-major index, if they are not those in `values`."""
+    dtype = values.dtype
+    if dtype.kind == "b":
+        return Operand(values.view(np.uint8).clip(max=1), 0, 1, True)
+    if dtype.kind in "iu" and dtype.isnative:
+        operand = Operand.of(values)
+        if system.wraps and 1 << 8 * dtype.itemsize <= (system.modulus or 0):
+            return operand
+        if _can_stay(operand := operand.measured(), system):
+            return operand
+    if dtype.kind not in "iufO":
+        raise TilewrightError(f"{name}: holds values of type {dtype}. Give an array of integers.")
+
+    def place(index: int) -> str:
+        coordinates = position(index) if position else np.unravel_index(index, values.shape)
+        return f"{name}, {element_place(*map(int, coordinates))}"
+
+    elements, admission = with_admission(system, lambda admission: admission.admit(values, place))
+    return Operand(elements, admission.least, admission.greatest, True)
+
+
+def has_contiguous_rows(values: Matrix) -> bool:
+    return values.flags.aligned and (values.strides[-1] == values.itemsize or values.shape[-1] == 1)
+
+
+def with_contiguous_rows(values: Matrix) -> Matrix:
+    """Copies in squares that stay in cache; NumPy's own transposing copy is several times slower."""
+    if has_contiguous_rows(values):
+        return values
+    copy = np.empty(values.shape, values.dtype)
+    rows, columns = values.shape[-2:]
+    height, width = (max(_COPIED_SIDE, _COPIED_SIDE**2 // max(1, other)) for other in (columns, rows))
+    for row in range(0, rows, height):
+        for column in range(0, columns, width):
+            square = np.s_[..., row : row + height, column : column + width]
+            copy[square] = values[square]
+    return copy
+
+
+def _can_stay(operand: Operand, system: NumberSystem) -> bool:
+    """Under a modulus the kernel takes residues, and numbers that are at least as small around zero."""
+    if system.modulus is None:
+        return True
+    if system.wraps or operand.least < 0:
+        return -(system.modulus // 2) <= operand.least and operand.greatest <= (system.modulus - 1) // 2
+    return operand.greatest < system.modulus
+
+
+def _has_masked_values(given: Any, depth: int = 0) -> bool:
+    masked = sys.modules.get("numpy.ma")
+    if masked is None or depth > _MAX_DIMENSIONS:
+        return False
+    if isinstance(given, list | tuple):
+        return set(map(type, given)) != {int} and any(_has_masked_values(each, depth + 1) for each in given)
+    return isinstance(given, masked.MaskedArray) and bool(masked.is_masked(given))
