@@ -13,8 +13,7 @@ def dense_stream(
 ) -> MatrixStream:
     shape = checked_shape(header.shape, name)
     pieces = in_row_major_order(reading, header, pieces, transposed=reading.source.transpose)
-    modulo = header.dtype.kind == "u" and header.dtype.itemsize == 4
-    return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces), notes, modulo)
+    return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces), notes)
 
 
 def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *, transposed: bool) -> Pieces:

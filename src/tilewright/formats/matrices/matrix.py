@@ -19,11 +19,11 @@ from tilewright.formats.matrices.raw import is_raw, read_raw
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.readmemh import is_hex, read_hex
 from tilewright.formats.matrices.safetensors import is_safetensors, read_safetensors
-from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape, matrix_shape
+from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape
 from tilewright.formats.matrices.table import read_table
 from tilewright.formats.matrices.values import Int32
 from tilewright.formats.matrices.zarr_folder import is_zarr, read_zarr
-from tilewright.formats.npy import gather as gather
+from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
 
 # For a matrix that is read whole, where no budget applies.
@@ -59,15 +59,13 @@ def open_matrix(
     source: MatrixSource,
     scratch_folder: Path | None,
     memory: int,
-    admission: Admission | None = None,
+    admission: Admission,
     expected: Expected | None = None,
 ) -> Iterator[MatrixStream]:
     """The admitted elements, read within `memory` bytes. None is the system's scratch folder."""
-    reading = Reading(source, admission or Int32(), memory, scratch_folder, expected)
+    reading = Reading(source, admission, memory, scratch_folder, expected)
     with reading.closing:
         stream = read_stream(reading)
-        if admission is None:
-            matrix_shape(stream.array_shape, source.name)
         if not stream.array_shape and expected is None:
             raise TilewrightError(f"{source.name}: holds a single number. Give a vector or a matrix.")
         yield stream
@@ -75,8 +73,9 @@ def open_matrix(
 
 def load_matrix(source: MatrixSource | Path, admission: Admission | None = None) -> NDArray[Any]:
     source = MatrixSource(str(source)) if isinstance(source, Path) else source
+    admission = admission or Int32()
     with open_matrix(source, None, SMALL_READING_BYTES, admission) as stream:
-        return gather(stream.array_shape, stream.pieces, (admission or Int32()).dtype)
+        return gather(stream.array_shape, stream.pieces, admission.dtype)
 
 
 def peek_shape(source: MatrixSource) -> Shape | None:

@@ -61,14 +61,10 @@ class MatrixStream:
     array_shape: Shape
     pieces: Pieces
     notes: Sequence[str] = ()
-    modulo: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
         return stacked_shape(self.array_shape)
-
-
-Matrix = MatrixStream
 
 
 def is_zarr_folder(path: Path) -> bool:
@@ -92,14 +88,6 @@ def checked_shape(shape: Sequence[int], name: str) -> Shape:
     if prod(shape) > MAX_ELEMENTS:
         raise TilewrightError(f"{name}: is {sides}, over the limit of 2^36 elements. Split it.")
     return tuple(map(int, shape))
-
-
-def matrix_shape(shape: Sequence[int], name: str) -> tuple[int, int]:
-    if len(shape) != 2:
-        raise TilewrightError(
-            f"{name}: has shape {tuple(shape)}, but a matrix has two dimensions. Reshape it."
-        )
-    return stacked_shape(checked_shape(shape, name))
 
 
 def element_place(*position: int) -> str:

@@ -1,8 +1,10 @@
 """From a sparse file's entries in any order to a stream of all its elements."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from math import prod
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +15,8 @@ from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, chec
 from tilewright.formats.words import to_integers, to_words
 
 ENTRIES_AT_ONCE = 1 << 15
-_BAND_ELEMENTS = 1 << 16
-_MAX_BANDS = 1 << 18
+_RECORD_BYTES_AT_ONCE = 1 << 19
+_MAX_CELLS = 1 << 17
 _EXACT_FLOATS = 1 << 53
 
 # An array of coordinates for each axis, all inside the shape, and the values there.
@@ -30,46 +32,54 @@ def sparse_stream(
 
 
 def _elements(reading: Reading, name: str, shape: Shape, entries: Iterable[Entries]) -> Pieces:
-    size, admission, step = prod(shape), reading.admission, reading.piece_elements
-    bands = _Bands(reading, shape, entries)
-    zero_admitted = False
-    for first, positions, values in bands:
-        end = min(first + bands.length, size)
-        if len(positions) < end - first and not zero_admitted:
-            admission.admit(np.zeros(1, np.int8), lambda _: name)
-            zero_admitted = True
-        for start in range(first, end, step):
-            piece = np.zeros(min(step, end - start), admission.dtype)
+    admission, step = reading.admission, reading.piece_elements
+
+    def place(positions: NDArray[Any], index: int) -> str:
+        return reading.place(name, shape, positions[index])
+
+    has_zeros = False
+    for band, positions, values in _Bands(reading, shape, entries):
+        has_zeros |= len(positions) < len(band)
+        for start in band[::step]:
+            piece = np.zeros(min(step, band.stop - start), admission.dtype)
             inside = slice(*np.searchsorted(positions, [start, start + len(piece)]))
-            if len(places := positions[inside]):
-                piece[places - start] = admission.admit(
-                    values[inside],
-                    lambda index, places=places: reading.place(name, shape, places[index]),  # type: ignore[misc]
-                )
+            if len(here := positions[inside]):
+                piece[here - start] = admission.admit(values[inside], partial(place, here))
             yield piece
+    if has_zeros:
+        admission.admit(np.zeros(1, np.int8), lambda _: name)
 
 
 class _Bands:
-    """Entries sorted into bands of consecutive elements, in two passes however many there are."""
+    """Entries sorted into bands of consecutive elements, in two passes however many there are.
+
+    The first pass counts the entries in each cell of a fine grid, so that bands can have about equal shares.
+    """
 
     def __init__(self, reading: Reading, shape: Shape, entries: Iterable[Entries]) -> None:
         size = prod(shape)
-        self.length = max(min(_BAND_ELEMENTS, reading.piece_elements), -(-size // _MAX_BANDS))
-        counts = np.zeros(-(-size // self.length), np.int64)
+        cell = max(min(ENTRIES_AT_ONCE, reading.piece_elements), -(-size // _MAX_CELLS))
+        counts = np.zeros(-(-size // cell), np.int64)
         all_positions, all_values = Spool(reading.scratch()), Spool(reading.scratch())
         types = set()
         for coordinates, values in entries:
             if len(values):
-                ordered = coordinates[:-2] + coordinates[-2:][:: -1 if reading.source.transpose else 1]
+                ordered = tuple(coordinates[axis] for axis in reading.oriented(tuple(range(len(shape)))))
                 positions = np.ravel_multi_index(ordered, reading.oriented(shape))
-                np.add.at(counts, positions // self.length, 1)
+                np.add.at(counts, positions // cell, 1)
                 all_positions.put(positions)
                 all_values.put(values := storable(values))
                 types.add(values.dtype)
         widest = max(types, key=lambda dtype: (dtype.kind == "V", dtype.itemsize), default=np.dtype(np.int8))
         self._record = np.dtype([("position", np.int64), ("value", widest)])
-        self._file: BinaryIO = reading.scratch()
-        self._ends = np.cumsum(counts) - counts
+        self._file = reading.scratch()
+
+        self._at_once = min(ENTRIES_AT_ONCE, _RECORD_BYTES_AT_ONCE // self._record.itemsize)
+        before = np.cumsum(counts) - counts
+        first_cells = np.flatnonzero(np.diff(before // self._at_once, prepend=-1))
+        self._edges = np.append(first_cells * cell, size)
+        # Where each band's records end so far.
+        self._ends: list[int] = before[first_cells].tolist()
         for positions, values in zip(all_positions, all_values, strict=True):
             self._distribute(
                 positions, to_words(to_integers(values), widest) if widest.kind == "V" else values
@@ -79,24 +89,22 @@ class _Bands:
         order = np.argsort(positions, kind="stable")
         records = np.empty(len(order), self._record)
         records["position"], records["value"] = positions[order], values[order]
-        bands, starts = np.unique(records["position"] // self.length, return_index=True)
-        for band, share in zip(bands, np.split(records, starts[1:]), strict=True):
-            write_at(self._file, int(self._ends[band]), share)
+        cuts = np.searchsorted(records["position"], self._edges)
+        for band in np.flatnonzero(np.diff(cuts)).tolist():
+            write_at(self._file, self._ends[band], share := records[cuts[band] : cuts[band + 1]])
             self._ends[band] += len(share)
 
-    def __iter__(self) -> Iterator[tuple[int, NDArray[Any], NDArray[Any]]]:
-        """Each band's first position, and its distinct positions in order with their values."""
-        start = 0
-        for band, end in enumerate(map(int, self._ends)):
+    def __iter__(self) -> Iterator[tuple[range, NDArray[Any], NDArray[Any]]]:
+        """Each band, and its distinct positions in order with their values."""
+        for band, (start, end) in zip(pairwise(self._edges), pairwise([0, *self._ends]), strict=True):
             positions, values = np.empty(0, np.int64), restored(np.empty(0, self._record["value"]))
-            for done in range(start, end, ENTRIES_AT_ONCE):
-                records = read_at(self._file, done, min(ENTRIES_AT_ONCE, end - done), self._record)
+            for done in range(start, end, self._at_once):
+                records = read_at(self._file, done, min(self._at_once, end - done), self._record)
                 positions, values = _summed(
                     np.concatenate([positions, records["position"]]),
                     np.concatenate([values, restored(records["value"])]),
                 )
-            yield band * self.length, positions, values
-            start = end
+            yield range(*band), positions, values
 
 
 def _summed(positions: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
