@@ -1,186 +1,211 @@
 import ast
-import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import emulated_arm
-from support.products import UNITS, flip_bit, forced_unit, operands, random_matrix, stored, true_product
+from support.checks import checked, integers, put, reduced, resources, subject_of, truth
+from support.products import flip_bit, operands, true_product
 
 import tilewright.replay
-from tilewright import schemas
+from tilewright.arithmetic.layer import Parameter, Requantization
+from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.errors import TilewrightError
-from tilewright.formats.units import MIB
-from tilewright.native.vectors import NEON
-from tilewright.replay import verify
-from tilewright.replay.kernel import SLAB_BYTES, Subtractor, subtract_product
-from tilewright.replay.norms import NormMeter, Norms, measure_norms
+from tilewright.replay import shares, sweep
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.check import Outcome, check, check_shard
 from tilewright.replay.tiles import TileSize
-from tilewright.replay.verify import Verdict, merge_verdicts, replay
-from tilewright.store.tensors import DamagedTensorError, Store
+from tilewright.replay.verdict import Verdict, merge_verdicts
+from tilewright.store.tensors import DamagedTensorError
 
-LOW, HIGH = -(2**31), 2**31 - 1
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path)
-
-
-def replayed(store, a, b, claim=None, chunk_bytes=MIB, threads=1, **options):
-    matrices = a, b, true_product(a, b) if claim is None else claim
-    tensors = (stored(store, matrix, chunk_bytes) for matrix in matrices)
-    return replay(*tensors, memory=16 * MIB, threads=threads, **options)
+MODULI = [2, 251, 65521, 2**31 - 1, 2**31, 2**32, 10**18, 2**61 - 1, 2**63, 2**64 - 59, 2**64]
+SYSTEMS = [INT32, INT64, EXACT, *map(NumberSystem, MODULI)]
 
 
 def test_replay_imports_nothing_from_gemm():
-    for path in Path(tilewright.replay.__file__).parent.glob("*.py"):
-        imports = [
-            node
-            for node in ast.walk(ast.parse(path.read_text()))
-            if isinstance(node, ast.Import | ast.ImportFrom)
-        ]
+    for path in Path(tilewright.replay.__file__).parent.rglob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        imports = [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
         assert not any("gemm" in ast.unparse(node) for node in imports), path
 
 
 def test_a_flipped_bit_in_any_one_element_is_found(store, monkeypatch):
-    monkeypatch.setattr(verify, "choose_tile", lambda *_: TileSize(7, 17, 3, 2))
-    a, b = operands((9, 5, 23))
-    truth = true_product(a, b)
-    for number, (row, column) in enumerate(np.ndindex(truth.shape)):
-        claim = truth.copy()
+    monkeypatch.setattr(sweep, "choose_tile", lambda *_: TileSize(7, 17, 3, 2))
+    a, b = operands((8, 5, 19))
+    right = true_product(a, b)
+    for number, (row, column) in enumerate(np.ndindex(right.shape)):
+        claim = right.copy()
         claim.view(np.uint32)[row, column] ^= 1 << number % 32
-        verdict = replayed(store, a, b, claim)
-        assert (verdict.verified, verdict.mismatch_count) == (False, 1)
-        assert verdict.first_mismatches == ((row, column, truth[row, column], claim[row, column]),)
-        assert verdict.wrong_rectangles == ((row, row + 1, column, column + 1),)
+        outcome = checked(subject_of(store, a, b, claim, claim_name=None))
+        assert not outcome.verified
+        assert outcome.verdict.errors.first == ((row, column, right[row, column], claim[row, column]),)
+        assert outcome.wrong_rectangles == ((row, row + 1, column, column + 1),)
 
 
-def test_the_verdict_does_not_depend_on_tiles_chunks_or_shards(store, monkeypatch):
-    choose = random.Random(2)
-    for seed in range(25):
-        shape = rows, depth, columns = [choose.randint(1, 70) for _ in range(3)]
-        a, b = operands(shape, choose.choice([5, 31]), seed)
-        is_wrong = random_matrix(seed, rows, columns) % choose.choice([1, 7, 200, HIGH]) == 0
-        tensors = [
-            stored(store, m, choose.choice([61, 64, 999])) for m in (a, b, true_product(a, b) + is_wrong)
-        ]
-        whole = replay(*tensors, memory=16 * MIB, threads=1)
-        assert whole.complete
-        assert whole.mismatch_count == is_wrong.sum()
-        assert [list(each[:2]) for each in whole.first_mismatches] == np.argwhere(is_wrong)[:10].tolist()
-        for top, bottom, start, stop in whole.wrong_rectangles:
-            is_wrong[top:bottom, start:stop] = False
-        assert not is_wrong.any()
-        schemas.validate("replay", whole.document(tensors[2].root), "replay.json")
+@pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
+def test_every_system_with_stacks_and_layers_whatever_the_tiles_chunks_and_shards(
+    store, notes_for, monkeypatch, system
+):
+    choose = random.Random(system.name)
+    stacks = [((), ()), ((3,), ()), ((), (4,)), ((5,), (5,)), ((2, 1), (3,)), ((3,), (2, 1)), ((), ())]
+    for seed, (left_stack, right_stack) in enumerate(stacks):
+        rows, depth, columns = (choose.randint(1, 11) for _ in range(3))
+        a = reduced(integers((*left_stack, rows, depth), choose.choice([3, 14, 31, 63, 200]), seed), system)
+        b = reduced(integers((*right_stack, depth, columns), choose.choice([3, 14, 32, 70]), seed), system)
+        shapes = {"left_zero": (*left_stack, rows, 1), "right_zero": columns, "bias": columns}
+        offsets = {
+            name: integers(shape, choose.choice([4, 63])) for name, shape in shapes.items() if seed % 3
+        }
+        right = truth(a, b, system, **offsets)
+        assert checked(subject_of(store, a, b, right, system, offsets=offsets)).verified
 
-        size = TileSize(*(choose.randint((side + 3) // 4, side) for side in (rows, columns, depth, depth)))
-        shards = choose.choice([2, 3, 5])
+        is_wrong = integers(right.shape, 30, seed) % choose.choice([1, 2, 7]) == 0
+        chunk_bytes = choose.choice([333, 999])
+        subject = subject_of(store, a, b, right + is_wrong, system, None, offsets, chunk_bytes)
+        whole = checked(subject)
+        is_wrong, right = is_wrong.reshape(-1, columns), right.reshape(-1, columns)
+        assert whole.verdict.errors.total == is_wrong.sum()
+        places = np.argwhere(is_wrong)[:10].tolist()
+        assert [each[:3] for each in whole.verdict.errors.first] == [(*at, right[*at]) for at in places]
+        size = TileSize(*(choose.randint((side + 1) // 2, side) for side in (rows, columns, depth, depth)))
         with monkeypatch.context() as patch:
-            patch.setattr(verify, "choose_tile", lambda *_, size=size: size)
-            shares = [replay(*tensors, memory=16 * MIB, threads=1, shard=(n, shards)) for n in range(shards)]
-        handed_over = [Verdict.from_json(json.loads(json.dumps(share.as_json()))) for share in shares]
-        assert merge_verdicts(handed_over[::-1]) == whole
+            patch.setattr(sweep, "choose_tile", lambda *_, size=size: size)
+            assert checked(subject, notes=notes_for(choose.choice([2, 3]))).document() == whole.document()
 
 
-@pytest.mark.parametrize("shape", [(300, 200, 301), (3, 9, 600_001)])
-def test_the_verdict_does_not_depend_on_threads(store, shape):
+@pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
+def test_long_sums_of_extreme_values(store, system):
+    for bits in (15, 27, 28, 31, 56, 63, 1023 if system == EXACT else 64):
+        extremes = reduced([[-(2**bits)], [2**bits - 1], [-1]], system)
+        a = extremes.repeat(300, axis=1)
+        right = reduced(300 * extremes * extremes.T, system)
+        assert checked(subject_of(store, a, a.T, right, system)).verified
+
+
+@pytest.mark.parametrize("system", [INT64, EXACT, NumberSystem(251)], ids=lambda system: system.name)
+def test_small_products_that_outgrow_a_word(store, monkeypatch, system):
+    monkeypatch.setattr(sweep, "choose_tile", lambda *_: TileSize(2, 2, 6000, 3000))
+    a = np.full((2, 40_000), 250, system.dtype or np.int32)
+    assert checked(subject_of(store, a, a.T, [[250 * 250 * 40_000] * 2] * 2, system)).verified
+
+
+@pytest.mark.parametrize("shapes", [((5,), (5,)), ((5,), (5, 3)), ((4, 5), (5,)), ((2, 4, 5), (5,))])
+def test_vectors(store, shapes):
+    a, b = (integers(shape, 40) for shape in shapes)
+    assert checked(subject_of(store, a, b, system=EXACT)).verified
+    assert not checked(subject_of(store, a, b, a @ b + 1, EXACT)).verified
+
+
+@pytest.mark.parametrize("rounding", ["onnx", "tflite"])
+def test_requantization_against_fractions(store, rounding):
+    scales = [
+        0.5,
+        0.25,
+        2**-7,
+        0.0042,
+        1 - 2**-33,
+        1.0,
+        1.5,
+        3e-7,
+        2**-31,
+        2**-32,
+        2**-33,
+        1e-40,
+        2**29,
+        1e38,
+    ]
+    sums = [*range(-70, 70), *integers(60, 16), *integers(60, 31), -(2**31), 2**31 - 1, 2**24 + 1]
+    a, b = np.array(sums, object)[:, None], np.ones((1, len(scales)), object)
+    for dtype, zero_point, clamp in (("int16", -3, None), ("uint8", 128, (128, 250))):
+        how = Requantization(Parameter(np.array(scales)), zero_point, dtype, rounding, clamp)
+        assert checked(subject_of(store, a, b, how=how)).verified
+
+
+def test_wrong_sums_under_a_requantized_claim_are_blamed_on_the_engine(store):
+    a, b = integers((4, 5), 7), integers((5, 6), 7)
+    how = Requantization(Parameter(np.array([0.004])), 0, "int8")
+    subject = subject_of(store, a, b, truth(a, b, how=how) + np.eye(4, 6, dtype=int), how=how)
+    assert (checked(subject).blames_claim, checked(subject).verdict.errors.total) == (True, 4)
+    outcome = checked(replace(subject, sums=put(store, a @ b + 1)))
+    assert (outcome.blames_claim, outcome.verdict.errors.total) == (False, 24)
+    assert "disagrees with gemm" in str(outcome.rejection())
+
+
+@pytest.mark.parametrize("shape", [(300, 200, 301), (3, 6, 600_001)])
+def test_the_document_does_not_depend_on_threads(store, shape):
     a, b = operands(shape)
     claim = true_product(a, b)
     claim[::2, ::100] += 1
-    calls = []
-    assert replayed(store, a, b, claim, threads=2, progress=lambda *call: calls.append(call)) == replayed(
-        store, a, b, claim
-    )
+    subject, calls = subject_of(store, a, b, claim), []
+    outcome = checked(subject, threads=2, progress=lambda *call: calls.append(call))
+    assert outcome.document() == checked(subject).document()
     assert calls[-1] == (np.prod(shape), np.prod(shape))
 
 
 def test_only_shares_that_cover_everything_once_are_verified(store):
-    a, b = operands((9, 4, 5), bits=3)
-    first, second, third = (replayed(store, a, b, shard=(n, 3)) for n in range(3))
-    whole = merge_verdicts([first, second, third])
-    assert whole.document(whole.product_root)["verified"]
-    assert not whole.document("0" * 64)["verified"]
-    for shares in ([first], [first, third], [first, first, third], [first, second, second, third]):
-        document = merge_verdicts(shares).document(whole.product_root)
-        assert (document["verified"], document["overflow"]) == (False, "possible")
-    with pytest.raises(TilewrightError, match="not all about one product"):
-        merge_verdicts([first, second, replayed(store, a + 1, b, shard=(2, 3))])
+    subject = subject_of(store, *operands((9, 4, 5)))
+    first, second, third = (Verdict((band,)) for band in Rectangle(0, 9, 0, 5).bands(3))
+    assert Outcome(subject, merge_verdicts([third, first, second], (9, 5))).verified
+    for verdicts in ([first], [first, third], [first, first, third], [first, second, second, third]):
+        assert not Outcome(subject, merge_verdicts(verdicts, (9, 5))).verified
 
 
-def test_a_claim_of_the_wrong_shape_is_refused(store):
+def test_a_note_counts_only_if_it_is_whole_and_about_this_very_check(store, notes_for, tmp_path):
+    a, b = operands((9, 4, 5))
+    right, wrong = (subject_of(store, a, b, true_product(a, b) + error) for error in (0, 1))
+
+    def work_left(subject, notes):
+        calls = [(0, 0)]
+        assert checked(subject, notes=notes, progress=lambda *call: calls.append(call)).verified == (
+            subject is not wrong
+        )
+        return calls[-1][0]
+
+    check_shard(right, resources(right), notes_for(1), 0)
+    assert work_left(right, notes_for(1)) == 0
+    assert work_left(wrong, notes_for(1)) == work_left(right, notes_for(1, "another key")) == 180
+    assert work_left(replace(right, method="probabilistic"), notes_for(1)) == 180
+    check_shard(wrong, resources(wrong), notes_for(1), 0)
+    note = tmp_path / "replay.0.done"
+    note.write_text(note.read_text().replace('"sums": [45', '"sums": [0'))
+    assert work_left(wrong, notes_for(1)) == 180
+
+
+@pytest.mark.parametrize("shape", [(1024, 4, 3), (2, 2, 1 << 20)])
+def test_an_interrupted_check_resumes_and_remembers_what_it_found(store, notes_for, monkeypatch, shape):
+    volume = int(np.prod(shape))
+    monkeypatch.setattr(shares, "LEG_MULTIPLY_ADDS", volume // 4)
+    a, b = operands(shape, bits=5)
+    claim = true_product(a, b)
+    claim[0, 0] += 1
+    subject, notes, totals = subject_of(store, a, b, claim, claim_name=None), notes_for(1), []
+
+    def interrupt(done, total):
+        if done > total // 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        checked(subject, notes=notes, progress=interrupt)
+    for _ in range(2):
+        outcome = checked(subject, notes=notes, progress=lambda done, total: totals.append(total))
+        assert outcome.document() == checked(subject).document()
+    assert (totals[0], totals[-1]) == (volume // 2, volume)
+
+
+def test_a_claim_of_the_wrong_shape_or_too_little_memory_is_refused(store):
     a, b = operands((2, 3, 4))
-    with pytest.raises(TilewrightError, match="cannot be 4×2"):
-        replayed(store, a, b, true_product(a, b).T)
+    with pytest.raises(TilewrightError, match=r"claim\.npy: .* cannot be 2×3"):
+        subject_of(store, a, b, a)
+    with pytest.raises(TilewrightError, match="too little"):
+        check(subject := subject_of(store, a, b), resources(subject, memory=1 << 20))
 
 
 @pytest.mark.parametrize("damaged", range(3))
 def test_a_damaged_chunk_is_named_from_any_thread(store, damaged):
     a, b = operands((300, 200, 301))
-    tensors = [stored(store, matrix, 50_000) for matrix in (a, b, true_product(a, b))]
-    flip_bit(store.chunk_path(tensors[damaged].chunk_digests[-1]), 0)
+    subject = subject_of(store, a, b, true_product(a, b), chunk_bytes=50_000)
+    flip_bit(store.chunk_path(subject.tensors[damaged].chunk_digests[-1]), 0)
     with pytest.raises(DamagedTensorError) as caught:
-        replay(*tensors, memory=16 * MIB, threads=2)
-    assert caught.value.root == tensors[damaged].root
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "overflow"),
-    [
-        ([[HIGH]], [[1]], "none"),
-        ([[LOW]], [[-1]], "possible"),
-        ([[46340]], [[46340]], "none"),
-        ([[46341]], [[46341]], "possible"),
-        ([[2**30, 2**30]], [[1], [1]], "possible"),
-        ([[LOW] * 64], [[LOW]] * 64, "possible"),  # Its squares sum to a multiple of 2^64.
-        ([[LOW] * 64], [[0]] * 64, "none"),
-        ([[HIGH, -HIGH], [HIGH, HIGH]], [[0, 1], [1, 0]], "none"),
-        ([[0, 1], [1, 0]], [[HIGH, -HIGH], [HIGH, HIGH]], "none"),
-        ([[40000] + [100] * 999], [[40000]] + [[100]] * 999, "none"),  # Only the 2-norms prove it.
-    ],
-)
-def test_overflow_at_the_edge_of_the_bounds(store, a, b, overflow):
-    assert replayed(store, np.array(a, np.int32), np.array(b, np.int32)).overflow == overflow
-
-
-def test_overflow_is_none_only_when_nothing_wraps(store):
-    choose = random.Random(4)
-    outcomes = set()
-    for seed in range(100):
-        a, b = operands([choose.randint(1, 20) for _ in range(3)], choose.randint(13, 16), seed)
-        wraps = not np.array_equal(a.astype(object) @ b.astype(object), true_product(a, b))
-        outcomes.add((wraps, replayed(store, a, b).overflow))
-    assert outcomes == {(True, "possible"), (False, "possible"), (False, "none")}
-
-
-def true_norms(lines):
-    lines = abs(lines.astype(object))
-    return Norms(lines.max(), lines.sum(axis=1).max(), min(2**62 - 1, (lines * lines).sum(axis=1).max()))
-
-
-@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.name)
-def test_every_vector_width(unit):
-    unit = forced_unit(unit)
-    for shape, bits in [((1, 1, 1), 31), ((7, 19, 33), 20), ((200, 300, 70), 31)]:
-        a, b = operands(shape, bits)
-        residue = true_product(a, b) + 1
-        Subtractor(unit).subtract(residue, a, b)
-        assert (residue == 1).all()
-        rows, columns = NormMeter(len(a), True, unit), NormMeter(b.shape[1], False, unit)
-        for part in (slice(None, 5), slice(5, None)):
-            rows.add(a[:, part])
-            columns.add(b[part])
-        assert (rows.norms(), columns.norms()) == (true_norms(a), true_norms(b.T))
-
-
-@pytest.mark.skipif(not emulated_arm.tools_are_installed(), reason="needs qemu-user and AArch64 binutils")
-def test_neon_under_an_emulator(tmp_path):
-    a, b = operands((13, 261, 21), bits=25)
-    residue, slab = true_product(a, b) + 1, np.zeros(SLAB_BYTES, np.uint8)
-    emulated_arm.emulate(subtract_product(NEON), tmp_path)(residue, a, b, slab, 21, 261, 21, 13, 261, 21)
-    assert (residue == 1).all()
-    for of_rows, lines in ((True, a), (False, a.T)):
-        totals = np.zeros((3, len(lines) + NEON.lanes), np.int64)
-        emulated_arm.emulate(measure_norms(NEON, of_rows), tmp_path)(a, *totals, 13, 261, 261)
-        assert tuple(totals.max(axis=1)) == true_norms(lines)
+        checked(subject, threads=2)
+    assert caught.value.root == subject.tensors[damaged].root

@@ -1,28 +1,30 @@
 """The way in: check a product in shards and resumable legs, and say what was found."""
 
-from functools import partial
+from contextlib import nullcontext
+from dataclasses import replace
 
 from tilewright.progress import Progress, no_progress
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.diagnosis.diagnose import corrected, diagnose, diagnose_shape, store_difference
 from tilewright.replay.notes import Notes
 from tilewright.replay.outcome import Outcome
+from tilewright.replay.overflow import find_overflow
+from tilewright.replay.shares import check_share, product_of
+from tilewright.replay.sources import Stored
 from tilewright.replay.subject import Method, Resources, Subject
-from tilewright.replay.verdict import Verdict, merge_verdicts
-from tilewright.replay.verify import replay
+from tilewright.replay.tiles import Budget
+from tilewright.replay.verdict import Errors, merge_verdicts
 from tilewright.store.tensors import Store
 
 __all__ = ["Method", "Notes", "Outcome", "Resources", "Subject", "check", "check_shard"]
-
-# For each thread: a few seconds' work, and enough rows or columns to be worth reading the other operand.
-LEG_MULTIPLY_ADDS = 1 << 36
-_LEAST_LEG_LENGTH = 256
 
 
 def check_shard(
     subject: Subject, resources: Resources, notes: Notes, shard: int, progress: Progress = no_progress
 ) -> None:
     """Check one shard's share, and leave its verdict for `check` as replay.<shard>.done."""
-    verdict = _check_share(subject, resources, notes, shard, progress)
-    notes.save(f"replay.{shard}.done", _about(subject), [verdict])
+    verdict = check_share(subject, Budget.of(subject, resources), notes, shard, progress)
+    notes.save(f"replay.{shard}.done", subject.identity, verdict)
 
 
 def check(
@@ -32,52 +34,36 @@ def check(
     progress: Progress = no_progress,
     difference_store: Store | None = None,
 ) -> Outcome:
-    """Check all that no shard has. A wrong product is an answer, not an error."""
-    verdicts = []
-    for shard in range(notes.shards if notes else 1):
-        noted = notes.load(f"replay.{shard}.done", _about(subject)) if notes else []
-        verdicts += noted or [_check_share(subject, resources, notes, shard, progress)]
-    return Outcome(subject, merge_verdicts(verdicts))
+    """Check all that no shard has. A wrong product is an answer, not an error. Progress is in multiply-adds.
+
+    With `difference_store`, the outcome has claimed − expected as a tensor there.
+    """
+    budget = Budget.of(subject, resources)
+    verdicts = [
+        (notes and notes.load(f"replay.{shard}.done", subject.identity))
+        or check_share(subject, budget, notes, shard, progress)
+        for shard in range(notes.shards if notes else 1)
+    ]
+    outcome = Outcome(subject, merge_verdicts(verdicts, subject.shape))
+    if outcome.verified or outcome.blames_claim:
+        return _explained(outcome, budget, difference_store)
+    return outcome
 
 
-def _check_share(
-    subject: Subject, resources: Resources, notes: Notes | None, shard: int, progress: Progress
-) -> Verdict:
-    """A leg at a time, so that a kill loses only the leg in hand."""
-    shards = notes.shards if notes else 1
-    legs = _count_legs(subject, resources.threads * shards) if notes else 1
-    name, about = f"replay.{shard}.progress", [*_about(subject), legs]
-    verdicts = notes.load(name, about) if notes else []
-    remaining = range(len(verdicts), legs)
-    for position, leg in enumerate(remaining):
-        verdicts.append(
-            replay(
-                subject.expression.left,
-                subject.expression.right,
-                subject.result,
-                memory=resources.memory,
-                threads=resources.threads,
-                shard=(shard, shards),
-                leg=(leg, legs),
-                progress=partial(_advance, progress, position, len(remaining)),
-            )
-        )
-        if notes:
-            notes.save(name, about, verdicts)
-    if notes:
-        notes.remove(name)
-    return merge_verdicts(verdicts)
-
-
-def _count_legs(subject: Subject, workers: int) -> int:
-    (rows, columns), depth = subject.shape, subject.expression.stacking.depth
-    by_work, by_length = rows * depth * columns // LEG_MULTIPLY_ADDS, max(rows, columns) // _LEAST_LEG_LENGTH
-    return max(1, min(by_work, by_length) // workers)
-
-
-def _advance(progress: Progress, leg: int, legs: int, done: int, total: int) -> None:
-    progress(leg * total + done, legs * total)
-
-
-def _about(subject: Subject) -> list[str]:
-    return [subject.method, subject.expression.system.name, *subject.roots]
+def _explained(outcome: Outcome, budget: Budget, difference_store: Store | None) -> Outcome:
+    """With all that follows from the true values."""
+    subject, verdict, errors = outcome.subject, outcome.verdict, outcome.verdict.errors
+    product, claim = product_of(subject), Stored(subject.result, subject.shape)
+    with corrected(product, claim, errors, budget) if errors.total else nullcontext(claim) as expected:
+        if subject.has_transposed_shape:
+            whole = Rectangle.whole(subject.shape)
+            misplaced = replace(verdict, sums=Errors(), requantized=Errors(whole.size, (), (whole,)))
+            outcome = replace(outcome, verdict=misplaced, diagnosis=diagnose_shape(subject, expected, budget))
+        elif errors.total:
+            outcome = replace(outcome, diagnosis=diagnose(subject, product, expected, claim, errors, budget))
+        if difference_store and not subject.has_transposed_shape:
+            shape = subject.expression.stacking.stored_shape
+            difference = store_difference(expected, claim, product.system, shape, difference_store)
+            outcome = replace(outcome, difference=difference)
+        sums = Stored(subject.sums, subject.shape) if subject.requantized else expected
+        return replace(outcome, overflow=find_overflow(subject, product, verdict, sums, budget))

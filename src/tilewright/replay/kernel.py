@@ -1,88 +1,152 @@
-"""Replay's arithmetic: the schoolbook sum on full 32-bit values, with none of gemm's shortcuts."""
+"""Replay's generated code: the schoolbook sum, with none of gemm's shortcuts.
+
+Matrices come in stacks, and pitches count elements. A `limb` is an int64 that stands for 32 bits of a wide
+sum and has room for carries.
+"""
 
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
-from numpy.typing import NDArray
+from tilewright.native.emit import I32, I64, Function, Pointer, Value, Variable, vector_type
+from tilewright.native.vectors import VectorUnit
 
-from tilewright.native.emit import Function, Pointer, Value, Variable
-from tilewright.native.vectors import VectorUnit, host_unit
-
+SLAB_DEPTH = 256
 _SLAB_ROWS = 192
-_SLAB_DEPTH = 256
-_SLAB_PITCH = _SLAB_DEPTH + 16
+_SLAB_PITCH = SLAB_DEPTH + 16
 _ROWS_AT_ONCE = 6
 _VECTORS_AT_ONCE = 2
 SLAB_BYTES = 4 * _SLAB_ROWS * _SLAB_PITCH
+LIMB_MASK = (1 << 32) - 1
 
-
-class Subtractor:
-    """Takes products away from a claimed result. What is left over is the error."""
-
-    def __init__(self, unit: VectorUnit | None = None) -> None:
-        self._subtract = _compiled(unit or host_unit())
-        self._slab = np.zeros(SLAB_BYTES, np.uint8)
-
-    def subtract(self, residue: NDArray[np.int32], left: NDArray[np.int32], right: NDArray[np.int32]) -> None:
-        """residue -= left·right, modulo 2^32. Each matrix has contiguous rows."""
-        matrices = residue, left, right
-        addresses = [matrix.ctypes.data for matrix in (*matrices, self._slab)]
-        self._subtract(*addresses, *(matrix.strides[0] // 4 for matrix in matrices), len(left), *right.shape)
+_Deposit = Callable[[Pointer, Value, Value | None], None]
 
 
 @cache
-def _compiled(unit: VectorUnit) -> Callable[..., None]:
-    return unit.load(subtract_product(unit))
+def compiled(write: Callable[[VectorUnit], Function], unit: VectorUnit) -> Callable[..., None]:
+    return unit.load(write(unit))
 
 
-def subtract_product(unit: VectorUnit) -> Function:
+def add_to_words(unit: VectorUnit) -> Function:
+    """sums += left·right, all of int32."""
+    code = Function("add_to_words")
+    _schoolbook(code, I32, unit.elements, lambda place, total, mask: place.add(total, mask))
+    return code
+
+
+def add_to_limbs(unit: VectorUnit) -> Function:
+    """Adds left·right·2^shift to the first three of `limbs` planes. A slab's sums must fit int64."""
+    code = Function("add_to_limbs")
+    limbs, plane, shift = code.integers("limbs plane shift")
+    elements = unit.elements // 2
+
+    def deposit(place: Pointer, total: Value, mask: Value | None) -> None:
+        place.add(total.binary("shl", shift.broadcast(elements)) & LIMB_MASK, mask)
+        upper = total.binary("ashr", (code.constant(32) - shift).broadcast(elements))
+        with code.when(limbs >= 2):
+            (place + plane).add(upper & LIMB_MASK, mask)
+        with code.when(limbs >= 3):
+            (place + plane * 2).add(upper >> 32, mask)
+
+    _schoolbook(code, I64, elements, deposit)
+    return code
+
+
+def _schoolbook(code: Function, sum_type: str, elements: int, deposit: _Deposit) -> None:
     """Copies a slab of left rows and a strip of right columns so that both stay in cache, and sums."""
-    code, lanes = Function("subtract_product"), unit.lanes
-    residue, left, right, slab = code.pointers("residue left right slab")
-    residue_pitch, left_pitch, right_pitch = code.integers("residue_pitch left_pitch right_pitch")
-    rows, depth, columns = code.integers("rows depth columns")
-    width = _VECTORS_AT_ONCE * lanes
-    strip = code.allocate(_SLAB_DEPTH * width)
-    with code.loop(0, depth, _SLAB_DEPTH) as k, code.loop(0, rows, _SLAB_ROWS) as top:
-        slab_depth, slab_rows = (depth - k).min(_SLAB_DEPTH), (rows - top).min(_SLAB_ROWS)
+    [all_sums] = code.pointers("sums", sum_type)
+    lefts, rights, slab = code.pointers("left right slab")
+    left_step, left_pitch, right_step, right_pitch = code.integers(
+        "left_step left_pitch right_step right_pitch"
+    )
+    count, rows, depth, columns = code.integers("count rows depth columns")
+    width = _VECTORS_AT_ONCE * elements
+    strip = code.allocate(SLAB_DEPTH * width)
+    with (
+        code.loop(0, count) as matrix,
+        code.loop(0, depth, SLAB_DEPTH) as k,
+        code.loop(0, rows, _SLAB_ROWS) as top,
+    ):
+        left, right = lefts + matrix * left_step, rights + matrix * right_step
+        slab_depth, slab_rows = (depth - k).min(SLAB_DEPTH), (rows - top).min(_SLAB_ROWS)
         with code.loop(0, slab_rows) as row:
-            _copy(code, left + ((top + row) * left_pitch + k), slab + row * _SLAB_PITCH, slab_depth, lanes)
+            _copy(code, left + ((top + row) * left_pitch + k), slab + row * _SLAB_PITCH, slab_depth, width)
         with code.loop(0, columns, width) as column:
             strip_columns = (columns - column).min(width)
             with code.loop(0, slab_depth) as row:
                 source = right + ((k + row) * right_pitch + column)
-                _copy(code, source, strip + row * width, strip_columns, lanes)
+                _copy(code, source, strip + row * width, strip_columns, width)
                 (source + 2 * width).prefetch(2)
             with code.loop(0, slab_rows, _ROWS_AT_ONCE) as row:
-                corner = residue + ((top + row) * residue_pitch + column)
+                corner = all_sums + ((matrix * rows + top + row) * columns + column)
                 for ahead in range(_ROWS_AT_ONCE):
-                    (corner + residue_pitch * ahead + (width - 1)).prefetch(2)
-                sums = _row_sums(code, slab + row * _SLAB_PITCH, strip, slab_depth, lanes)
+                    (corner + columns * ahead + (width - 1)).prefetch(2)
+                sums = _row_sums(code, slab + row * _SLAB_PITCH, strip, slab_depth, sum_type, elements)
                 with code.loop(0, (slab_rows - row).min(_ROWS_AT_ONCE)) as below:
-                    for offset, mask in code.spans(strip_columns, lanes):
-                        place = corner + (below * residue_pitch + offset)
-                        place.store(
-                            place.load(lanes, mask) - (sums + (below * width + offset)).load(lanes), mask
-                        )
-    return code
+                    for offset, mask in code.spans(strip_columns, elements):
+                        total = (sums + (below * width + offset)).load(elements)
+                        deposit(corner + (below * columns + offset), total, mask)
 
 
-def _copy(code: Function, source: Pointer, target: Pointer, count: Value, lanes: int) -> None:
-    for offset, mask in code.spans(count, lanes):
-        (target + offset).store((source + offset).load(lanes, mask))
+def _copy(code: Function, source: Pointer, target: Pointer, count: Value, elements: int) -> None:
+    for offset, mask in code.spans(count, elements):
+        (target + offset).store((source + offset).load(elements, mask))
 
 
-def _row_sums(code: Function, rows: Pointer, strip: Pointer, depth: Value, lanes: int) -> Pointer:
+def _row_sums(
+    code: Function, rows: Pointer, strip: Pointer, depth: Value, sum_type: str, elements: int
+) -> Pointer:
     """Several slab rows times the strip, left on the stack. Sums past an edge are never looked at."""
-    width = _VECTORS_AT_ONCE * lanes
-    places = [(row, offset) for row in range(_ROWS_AT_ONCE) for offset in range(0, width, lanes)]
-    sums = {place: Variable(code.zeros(lanes)) for place in places}
+    width = _VECTORS_AT_ONCE * elements
+    places = [(row, offset) for row in range(_ROWS_AT_ONCE) for offset in range(0, width, elements)]
+    sums = {place: Variable(code.constant(0, vector_type(elements, sum_type))) for place in places}
     with code.loop(0, depth) as k:
         for (row, offset), total in sums.items():
-            factor = (rows + k + row * _SLAB_PITCH).load().broadcast(lanes)
-            total.value += factor * (strip + k * width + offset).load(lanes)
-    result = code.allocate(_ROWS_AT_ONCE * width)
+            factor = (rows + k + row * _SLAB_PITCH).load()
+            others = (strip + k * width + offset).load(elements)
+            if sum_type == I32:
+                total.value += factor.broadcast(elements) * others
+            else:
+                # Written so that x86 loads and broadcasts in one step, and ignores the upper halves.
+                doubled = factor.broadcast(2 * elements).bitcast(total.value.type)
+                total.value += (doubled << 32 >> 32) * others.convert("sext", I64)
+    result = code.allocate(_ROWS_AT_ONCE * width, sum_type)
     for (row, offset), total in sums.items():
         (result + (row * width + offset)).store(total.value)
     return result
+
+
+def take_digits(unit: VectorUnit) -> Function:
+    """A digit of each value, from the 64 bits at `source`, or the 32 there if `size` is one int32."""
+    code = Function("take_digits")
+    target, source = code.pointers("target source")
+    size, step, pitch, count, rows, columns = code.integers("size step pitch count rows columns")
+    up, down, mask, carry = code.integers("up down mask carry")
+    with code.loop(0, count) as matrix, code.loop(0, rows) as row:
+        values = source + (matrix * step + row * pitch) * size
+        digits = target + (matrix * rows + row) * columns
+        for is_word, condition in ((True, size < 2), (False, size >= 2)):
+            with code.when(condition), code.loop(0, columns) as column:
+                place = values + column * size
+                bits = place.load().convert("sext", I64) if is_word else place.of(I64).load()
+                field = bits.binary("shl", up).binary("ashr", down) & mask
+                (digits + column).store((field + carry).binary("ashr", carry).convert("trunc", I32))
+    return code
+
+
+def take_remainders(unit: VectorUnit) -> Function:
+    """Horner's rule on carried limbs. `constants` are the modulus and 2^128 // modulus, in 128 bits each."""
+    code = Function("take_remainders")
+    target, limbs = code.pointers("target limbs", I64)
+    [constants] = code.pointers("constants", "i128")
+    count, plane = code.integers("count plane")
+    modulus, inverse = constants.load(), (constants + 1).load().convert("zext", "i256")
+    with code.loop(0, plane) as index:
+        remainder = Variable(code.constant(0))
+        with code.loop(0, count) as done:
+            limb = (limbs + ((count - done - 1) * plane + index)).load()
+            value = remainder.value.convert("zext", "i128") << 32 | limb.convert("zext", "i128")
+            quotient = (value.convert("zext", "i256") * inverse).binary("lshr", 128)  # At most 1 too small.
+            value -= quotient.convert("trunc", "i128") * modulus
+            remainder.value = value.intrinsic("umin", value - modulus).convert("trunc", I64)
+        (target + index).store(remainder.value)
+    return code

@@ -1,17 +1,18 @@
 """Exact norms of rows and columns, from which a bound on the true integer product follows."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.formats.matrices.values import INT32_MAX
 from tilewright.native.emit import I64, Function, Value, Variable, vector_type
 from tilewright.native.vectors import VectorUnit, host_unit
+from tilewright.replay.areas import Rectangle, piece_length
+from tilewright.replay.kernel import compiled
+from tilewright.replay.sources import Source
 
-BYTES_PER_LINE = 16
+_INT32_MAX = (1 << 31) - 1
+_BYTES_PER_LINE = 16
 # Sums stop growing here. That is too large to prove anything, unless the other operand is all zero.
 _CEILING = (1 << 62) - 1
 
@@ -27,9 +28,9 @@ class Norms(NamedTuple):
 def proves_no_overflow(left: Norms, right: Norms) -> bool:
     """By the inequality of Cauchy and Schwarz, or Hölder's in either direction."""
     return (
-        left.sum_of_squares * right.sum_of_squares <= INT32_MAX**2
-        or left.sum_of_magnitudes * right.magnitude <= INT32_MAX
-        or left.magnitude * right.sum_of_magnitudes <= INT32_MAX
+        left.sum_of_squares * right.sum_of_squares <= _INT32_MAX**2
+        or left.sum_of_magnitudes * right.magnitude <= _INT32_MAX
+        or left.magnitude * right.sum_of_magnitudes <= _INT32_MAX
     )
 
 
@@ -38,8 +39,8 @@ class NormMeter:
 
     def __init__(self, lines: int, of_rows: bool, unit: VectorUnit | None = None) -> None:
         unit = unit or host_unit()
-        self._measure = _compiled(unit, of_rows)
-        self._sums = np.zeros((2, lines + unit.lanes), np.int64)  # Whole vectors are stored, for speed.
+        self._measure = compiled(measure_rows if of_rows else measure_columns, unit)
+        self._sums = np.zeros((2, lines + unit.elements), np.int64)  # Whole vectors are stored, for speed.
         self._magnitude = np.zeros(1, np.int64)
 
     def add(self, panel: NDArray[np.int32]) -> None:
@@ -50,29 +51,44 @@ class NormMeter:
         return Norms(int(self._magnitude[0]), *map(int, self._sums.max(axis=1)))
 
 
-@cache
-def _compiled(unit: VectorUnit, of_rows: bool) -> Callable[..., None]:
-    return unit.load(measure_norms(unit, of_rows))
+def norms_of(matrix: Source, of_rows: bool, room: int) -> Norms:
+    rows, columns = matrix.shape
+    height, width = max(1, piece_length(matrix.dtype) // columns), max(1, room // (2 * _BYTES_PER_LINE))
+    norms = Norms()
+    for part in Rectangle.whole(matrix.shape).cut(*((height, columns) if of_rows else (rows, width))):
+        meter = NormMeter(part.shape[not of_rows], of_rows)
+        for panel in part.cut(height, width):
+            meter.add(matrix.read(panel))
+        norms = Norms(*map(max, norms, meter.norms()))
+    return norms
 
 
-def measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
-    code, lanes = Function("measure_norms"), unit.lanes
+def measure_rows(unit: VectorUnit) -> Function:
+    return _measure_norms(unit, of_rows=True)
+
+
+def measure_columns(unit: VectorUnit) -> Function:
+    return _measure_norms(unit, of_rows=False)
+
+
+def _measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
+    code, elements = Function("measure_norms"), unit.elements
     [panel] = code.pointers("panel")
     largest, *totals = code.pointers("largest magnitudes squares", I64)
     rows, columns, pitch = code.integers("rows columns pitch")
-    peak = Variable(code.zeros(lanes))
+    peak = Variable(code.zeros(elements))
     with code.loop(0, rows) as row:
-        along = [Variable(code.constant(0, vector_type(lanes, I64))) for _ in totals]
-        for column, mask in code.spans(columns, lanes):
-            values = (panel + (row * pitch + column)).load(lanes, mask)
-            unsigned = values.max(code.zeros(lanes) - values)
+        along = [Variable(code.constant(0, vector_type(elements, I64))) for _ in totals]
+        for column, mask in code.spans(columns, elements):
+            values = (panel + (row * pitch + column)).load(elements, mask)
+            unsigned = values.max(code.zeros(elements) - values)
             peak.value = peak.value.intrinsic("umax", unsigned)
             wide = unsigned.convert("zext", I64)
             for term, total, partial in zip((wide, wide * wide), totals, along, strict=True):
                 if of_rows:
                     partial.value = _capped(partial.value + term)
                 else:
-                    (total + column).store(_capped((total + column).load(lanes) + term))
+                    (total + column).store(_capped((total + column).load(elements) + term))
         if of_rows:
             for total, partial in zip(totals, along, strict=True):
                 (total + row).store(_capped((total + row).load() + _capped_sum(partial.value)))
@@ -85,6 +101,6 @@ def _capped(value: Value) -> Value:
 
 
 def _capped_sum(vector: Value) -> Value:
-    while (half := vector.lanes // 2) >= 1:
+    while (half := vector.elements // 2) >= 1:
         vector = _capped(vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half)))
     return vector.reduce("add")

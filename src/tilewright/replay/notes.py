@@ -21,24 +21,21 @@ class Notes:
     shards: int
     write: Callable[[Path, dict[str, Any]], None]
 
-    def save(self, name: str, about: list[Any], verdicts: list[Verdict]) -> None:
-        self.write(self.folder / name, self._sealed(about, verdicts))
+    def save(self, name: str, about: list[Any], verdict: Verdict) -> None:
+        self.write(self.folder / name, self._sealed(about, verdict))
 
-    def load(self, name: str, about: list[Any]) -> list[Verdict]:
+    def load(self, name: str, about: list[Any]) -> Verdict | None:
         """What an earlier process found, unless its note is damaged or is about something else."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             note = json.loads((self.folder / name).read_bytes())
-            verdicts = [Verdict.from_json(entry) for entry in note["verdicts"]]
-            if note == self._sealed(about, verdicts):
-                return verdicts
-        return []
+            verdict = Verdict.from_json(note["verdict"])
+            if note == self._sealed(about, verdict):
+                return verdict
+        return None
 
     def remove(self, name: str) -> None:
         (self.folder / name).unlink(missing_ok=True)
 
-    def _sealed(self, about: list[Any], verdicts: list[Verdict]) -> dict[str, Any]:
-        content = {
-            "about": [self.key, self.shards, *about],
-            "verdicts": [verdict.as_json() for verdict in verdicts],
-        }
+    def _sealed(self, about: list[Any], verdict: Verdict) -> dict[str, Any]:
+        content = {"about": [self.key, self.shards, *about], "verdict": verdict.as_json()}
         return content | {"seal": blake3(json.dumps(content, sort_keys=True).encode()).hexdigest()}

@@ -3,47 +3,82 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright.arithmetic.systems import shown_number
 from tilewright.errors import VerificationError
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.overflow import Overflow
+from tilewright.replay.probabilistic import ERROR_BOUND
 from tilewright.replay.subject import Subject
-from tilewright.replay.verdict import Rectangle, Verdict
+from tilewright.replay.verdict import Verdict
 from tilewright.store.tensors import Tensor
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """When the engine is what is wrong, there is only the verdict."""
+
     subject: Subject
     verdict: Verdict
+    overflow: Overflow | None = None
+    diagnosis: dict[str, Any] | None = None
     difference: Tensor | None = None
 
     @property
     def verified(self) -> bool:
-        return self.verdict.verified
+        """Whether every element was checked, and only once, and none is wrong."""
+        is_complete = self.verdict.checked == (Rectangle.whole(self.subject.shape),)
+        return is_complete and not self.verdict.errors.total and not self.subject.has_transposed_shape
 
     @property
     def blames_claim(self) -> bool:
         """Whether what is wrong is someone's claim, and not what the engine computed."""
-        return not self.verified and self.subject.claim_name is not None
+        are_own_sums_wrong = bool(self.subject.requantized and self.verdict.sums.total)
+        return not self.verified and self.subject.claim_name is not None and not are_own_sums_wrong
 
     @property
     def wrong_rectangles(self) -> tuple[Rectangle, ...]:
-        return self.verdict.wrong_rectangles
+        return self.verdict.errors.rectangles
 
     def document(self) -> dict[str, Any]:
-        return self.verdict.document(self.subject.result.root)
+        subject, errors = self.subject, self.verdict.errors
+        return {
+            "format": "tilewright.replay/1",
+            "verified": self.verified,
+            "method": subject.method,
+            "error_bound": ERROR_BOUND if subject.method == "probabilistic" else 0,
+            "output_root": subject.sums.root,
+            **({"requantized_root": subject.requantized.root} if subject.requantized else {}),
+            **(
+                self.overflow.fields(subject.expression.system) if self.overflow else {"overflow": "possible"}
+            ),
+            "elements_checked": sum(part.size for part in self.verdict.checked),
+            "mismatch_count": errors.total,
+            "first_mismatches": [mismatch._asdict() for mismatch in errors.first],
+            **({"diagnosis": self.diagnosis} if self.diagnosis else {}),
+        }
 
     def rejection(self) -> VerificationError:
-        rows, columns = self.subject.shape
-        examples = "; ".join(
-            f"row {row}, column {column}: expected {expected}, found {found}"
-            for row, column, expected, found in self.verdict.first_mismatches
-        )
-        count = f"{self.verdict.mismatch_count:,} of {rows * columns:,} elements are wrong"
-        finding = f"{count}. The first, counted from 0: {examples}."
+        subject = self.subject
         if self.blames_claim:
-            message = f"{self.subject.claim_name} is not the product: {finding}"
+            lines = [f"{subject.claim_name} is not the product: {self._finding()}"]
+            lines += self.diagnosis["lines"] if self.diagnosis else []
         else:
-            message = (
-                f"Replay disagrees with gemm: {finding} The blocks concerned were discarded, and the same "
-                "command computes them again. If it recurs, suspect the machine's memory or processor."
-            )
-        return VerificationError(message, **self.document())
+            checker = "The probabilistic check" if subject.method == "probabilistic" else "Replay"
+            lines = [
+                f"{checker} disagrees with gemm: {self._finding()} The blocks concerned were discarded, and "
+                "the same command computes them again. If it recurs, suspect the machine's memory or "
+                "processor."
+            ]
+        return VerificationError("\n".join(lines), **self.document())
+
+    def _finding(self) -> str:
+        stacking, errors = self.subject.expression.stacking, self.verdict.errors
+        rows, columns = stacking.rows, stacking.columns
+        if self.subject.has_transposed_shape and self.blames_claim:
+            return f"it is {columns}×{rows}, and the product is {rows}×{columns}."
+        examples = "; ".join(
+            f"row {row}, column {column}: expected {shown_number(expected)}, found {shown_number(found)}"
+            for row, column, expected, found in errors.first
+        )
+        count = f"{errors.total:,} of {stacking.count * rows * columns:,} elements are wrong"
+        return f"{count}. The first, counted from 0: {examples}."

@@ -1,8 +1,13 @@
 """What is to be checked, and with what means."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
+
+import numpy as np
+from blake3 import blake3
 
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer
@@ -23,22 +28,22 @@ class Resources:
 
 @dataclass(frozen=True)
 class Subject:
-    """An expression, and what is said to be its value: the sums, the requantized values, or both.
+    """An expression, and what is said to be its value: the sums, and any requantized values.
 
-    When the result is someone's claim, `claim_name` is what messages call it. `reduced` names the inputs
-    that were unsigned words too large for the signed ones: left, right, left_zero, right_zero or bias.
+    When the last of these is someone's claim, `claim_name` is what messages call it. `reduced` names the
+    inputs that were unsigned words too large for the signed ones: left, right, left_zero, right_zero or bias.
     """
 
     expression: Expression
-    sums: Tensor | None
+    sums: Tensor
     requantized: Tensor | None = None
     method: Method = "replay"
     claim_name: str | None = None
     reduced: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        if self.requantized and not self.layer.requantize:
-            raise ValueError("the expression has no requantized values")
+        if bool(self.requantized) != bool(self.layer.requantize):
+            raise ValueError("requantized values go with a layer that requantizes")
         if not (self._has_right_shape(self.result) or self.has_transposed_shape):
             raise self.shape_error()
 
@@ -48,11 +53,7 @@ class Subject:
 
     @property
     def result(self) -> Tensor:
-        """The last of the tensors, which is the one that a claim means."""
-        result = self.requantized or self.sums
-        if result is None:
-            raise ValueError("there is nothing to check")
-        return result
+        return self.requantized or self.sums
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -60,9 +61,30 @@ class Subject:
         return self.expression.stacking.stacked_shape
 
     @property
-    def roots(self) -> tuple[str, ...]:
+    def tensors(self) -> tuple[Tensor, ...]:
         tensors = self.expression.left, self.expression.right, self.sums, self.requantized
-        return tuple(tensor.root for tensor in tensors if tensor)
+        return tuple(tensor for tensor in tensors if tensor)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Of all that decides whether the sums are right, and of the results."""
+        layer, stacking = self.layer, self.expression.stacking
+        parameters = [each.values for each in (layer.left_zero, layer.right_zero, layer.bias)]
+        facts = [
+            self.expression.system.name,
+            [tensor.root for tensor in self.tensors],
+            [stacking.left_stack, stacking.right_stack],
+            [
+                [each.dtype.str, blake3(np.ascontiguousarray(each).data.cast("B")).hexdigest()]
+                for each in parameters
+            ],
+        ]
+        return blake3(json.dumps(facts).encode()).digest()
+
+    @property
+    def identity(self) -> list[str]:
+        """What a note must be about to count."""
+        return [self.method, self.digest.hex()]
 
     @property
     def has_transposed_shape(self) -> bool:

@@ -1,100 +1,124 @@
-"""How replay divides a product: into a share for each shard and thread, and those into tiles that fit."""
+"""How replay spends a budget: on lanes, and in each lane on a tile of sums and two panels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
-from tilewright.formats.units import MIB
+from tilewright.errors import TilewrightError
+from tilewright.formats.units import KIB, MIB, format_bytes
+from tilewright.replay.areas import PIECE_BYTES, Rectangle, spans
 from tilewright.replay.kernel import SLAB_BYTES
-from tilewright.replay.norms import BYTES_PER_LINE
-from tilewright.replay.verdict import Rectangle
-from tilewright.store.tensors import Tensor
+from tilewright.replay.product import Product
+from tilewright.replay.subject import Resources, Subject
 
 _RESERVE = MIB
 _LANE_RESERVE = SLAB_BYTES + MIB // 4
+_PIECE_ROOM = 12 * PIECE_BYTES
 _BYTES_PER_CHUNK = 40
-_LEAST_LANE_ROOM = 4 * MIB
-_LEAST_LANE_VOLUME = 1 << 22
-_LARGEST_BUFFERS = 256 * MIB  # For one lane; more is no faster.
+_LEAST_ROOM = 128 * KIB
+_USEFUL_LANE_ROOM = 4 * MIB
+_LARGEST_ROOM = 256 * MIB  # More is no faster.
 _USEFUL_DEPTH = 256
 _USEFUL_PANEL_ELEMENTS = MIB // 4
+_USEFUL_BATCH_BYTES = 2 * MIB
+_BYTES_PER_MATRIX = 128  # For the indices of a batch.
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Of `memory`, each lane first needs `lane_bytes`, mostly for a chunk of each tensor."""
+
+    memory: int
+    lane_bytes: int
+    threads: int
+    scratch: Path
+
+    @classmethod
+    def of(cls, subject: Subject, resources: Resources) -> Self:
+        reserve = _RESERVE + _BYTES_PER_CHUNK * sum(len(each.chunk_digests) for each in subject.tensors)
+        lane_bytes = _LANE_RESERVE + sum(each.chunk_length(0) for each in subject.tensors)
+        if resources.memory < reserve + lane_bytes:
+            raise TilewrightError(
+                f"`memory` is {format_bytes(resources.memory)}, too little to check the product. Give more."
+            )
+        return cls(resources.memory - reserve, lane_bytes + _PIECE_ROOM, resources.threads, resources.scratch)
+
+    @property
+    def most_lanes(self) -> int:
+        return max(1, min(self.threads, self.memory // (self.lane_bytes + _USEFUL_LANE_ROOM)))
+
+    def room(self, lanes: int = 1) -> int:
+        """The bytes that each lane has for its buffers."""
+        return max(_LEAST_ROOM, min(self.memory // lanes - self.lane_bytes, _LARGEST_ROOM))
 
 
 @dataclass(frozen=True)
 class TileSize:
-    """A tile of the product, and the depths of the left and right panels that are subtracted from it."""
+    """A tile of one matrix, and the depths of its panels. With more `matrices`, it has all their rows."""
 
     rows: int
     columns: int
     left_depth: int
     right_depth: int
+    matrices: int = 1
 
-    def cover(self, share: Rectangle) -> Iterator[Rectangle]:
-        top, bottom, start, stop = share
-        for row in range(top, bottom, self.rows):
-            for column in range(start, stop, self.columns):
-                yield Rectangle(row, min(row + self.rows, bottom), column, min(column + self.columns, stop))
+    def cover(self, area: Rectangle, matrix_rows: int) -> Iterator[Rectangle]:
+        top = area.row_start
+        while top < area.row_stop:
+            whole = min(self.matrices, (area.row_stop - top) // matrix_rows) if top % matrix_rows == 0 else 0
+            height = whole * matrix_rows if whole > 1 else min(self.rows, matrix_rows - top % matrix_rows)
+            bottom = min(top + height, area.row_stop)
+            for columns in spans(area.column_start, area.column_stop, self.columns):
+                yield Rectangle(top, bottom, *columns)
+            top = bottom
 
 
-def extent(area: Rectangle) -> tuple[int, int]:
-    return area.row_stop - area.row_start, area.column_stop - area.column_start
-
-
-def divide(area: Rectangle, parts: int, right: Tensor) -> list[Rectangle]:
+def divide(product: Product, area: Rectangle, parts: int) -> list[Rectangle]:
     """Bands of rows, unless strips of columns would each have chunks of their own. Some may be empty."""
-    top, bottom, start, stop = area
-    rows, columns = extent(area)
-    if columns > rows and 4 * columns >= parts * right.chunk_bytes:
-        edges = [start + columns * part // parts for part in range(parts + 1)]
-        return [Rectangle(top, bottom, edges[part], edges[part + 1]) for part in range(parts)]
-    edges = [top + rows * part // parts for part in range(parts + 1)]
-    return [Rectangle(edges[part], edges[part + 1], start, stop) for part in range(parts)]
+    rows, columns = area.shape
+    is_wide = columns > rows and product.right.dtype.itemsize * columns >= parts * MIB
+    return area.strips(parts) if is_wide else area.bands(parts)
 
 
-def lanes_and_room(tensors: tuple[Tensor, ...], volume: int, memory: int, threads: int) -> tuple[int, int]:
-    """How many threads the budget and the work allow, and the bytes that each has for its tile and panels."""
-    memory -= _RESERVE + _BYTES_PER_CHUNK * sum(len(tensor.chunk_digests) for tensor in tensors)
-    cursors = _LANE_RESERVE + sum(min(tensor.chunk_bytes, tensor.byte_length) for tensor in tensors)
-    lanes = max(1, min(threads, memory // (cursors + _LEAST_LANE_ROOM), volume // _LEAST_LANE_VOLUME))
-    return lanes, min(memory // lanes - cursors, _LARGEST_BUFFERS)
-
-
-def choose_tile(left: Tensor, right: Tensor, share: Rectangle, room: int) -> TileSize | None:
+def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
     """The size that moves the fewest bytes, of those that fit `room`."""
-    height, width = extent(share)
-    depth = left.shape[1]
-    choices = (
-        size
-        for columns in _fractions(width)
-        for rows in _fractions(height)
-        for size in _fitting(rows, depth, columns, room)
-    )
+    left, right, stacking = product.left_factor, product.right_factor, product.paired
+    height, depth, width = min(len(area.rows), stacking.rows), stacking.depth, len(area.columns)
+    digit_bytes = 4 if product.limbs else 0
+    sum_bytes = 4 + 8 * product.limbs
+    left_bytes, right_bytes = left.dtype.itemsize + digit_bytes, right.dtype.itemsize + digit_bytes
+    bias_bytes = 0 if product.layer.bias.is_zero else 12 + product.layer.bias.values.itemsize
+
+    # A batch's matrices are read once, and then copied to each place that takes them.
+    matrix_bytes = height * width * sum_bytes + 2 * depth * (height * left_bytes + width * right_bytes)
+    matrix_bytes += _BYTES_PER_MATRIX + bias_bytes * (height + width)
+    if (matrices := min(min(room, _USEFUL_BATCH_BYTES) // matrix_bytes, len(area.rows) // height)) > 1:
+        return TileSize(height, width, depth, depth, matrices)
+
+    def fitting(rows: int, columns: int) -> Iterator[TileSize]:
+        free = room - rows * columns * sum_bytes - bias_bytes * (rows + columns)
+        useful = max(_USEFUL_DEPTH, _USEFUL_PANEL_ELEMENTS // columns)
+        deepest = min(depth, useful, free // (rows * left_bytes + columns * right_bytes))
+        for right_depth in {deepest, max(1, deepest // 4)} if deepest >= 1 else ():
+            left_depth = (free - right_depth * columns * right_bytes) // (rows * left_bytes)
+            yield TileSize(rows, columns, min(depth, left_depth), right_depth)
 
     def bytes_moved(size: TileSize) -> int:
         left_panels, right_panels = -(-depth // size.left_depth), -(-depth // size.right_depth)
-        reading = left_panels * _fetched(left, size.rows, size.left_depth) + _fetched(
-            right, depth, size.columns
-        )
-        updating = right_panels * (2 * size.rows * size.columns + 32768)
-        first_touch = (4 * (size.rows + size.right_depth) + BYTES_PER_LINE) * size.columns
+        reading = left_panels * left.cost(size.rows, size.left_depth) + right.cost(depth, size.columns)
+        updating = right_panels * (sum_bytes * size.rows * size.columns // 2 + 32768)
+        first_touch = (sum_bytes * size.rows + right_bytes * size.right_depth) * size.columns
+        first_touch += left_bytes * size.rows * size.left_depth
         return -(-height // size.rows) * -(-width // size.columns) * (reading + updating) + first_touch
 
-    return min(choices, key=bytes_moved, default=None)
-
-
-def _fitting(rows: int, depth: int, columns: int, room: int) -> Iterator[TileSize]:
-    elements = (room - BYTES_PER_LINE * (rows + columns)) // 4 - rows * columns
-    deepest = min(depth, max(_USEFUL_DEPTH, _USEFUL_PANEL_ELEMENTS // columns), elements // (rows + columns))
-    if deepest >= 1:
-        for right_depth in {deepest, max(1, deepest // 4)}:
-            yield TileSize(rows, columns, min(depth, (elements - right_depth * columns) // rows), right_depth)
-
-
-def _fetched(tensor: Tensor, rows: int, columns: int) -> int:
-    """About how many bytes are hashed to get a rectangle, with an allowance for each separate row."""
-    row_bytes = 4 * tensor.shape[1]
-    if columns == tensor.shape[1]:
-        return rows * row_bytes
-    return rows * (min(row_bytes, 4 * columns + tensor.chunk_bytes) + 2048)
+    sizes = (
+        size
+        for columns in _fractions(width)
+        for rows in _fractions(height)
+        for size in fitting(rows, columns)
+    )
+    return min(sizes, key=bytes_moved)
 
 
 def _fractions(length: int) -> Iterator[int]:

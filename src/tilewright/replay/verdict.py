@@ -1,14 +1,21 @@
-"""What a replay found. Merging the verdicts of any division of the work gives the same result."""
+"""What a check found. Merging the verdicts of any division of the work gives the same result."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from tilewright.errors import TilewrightError
-from tilewright.replay.norms import Norms, proves_no_overflow
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.arithmetic.elements import Elements
+from tilewright.formats.words import to_integers
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.sources import Source
+from tilewright.replay.values import differ
 
 LISTED_MISMATCHES = 10
 CELLS_PER_SIDE = 32
+_LEAST_GAP = 256  # Rows that take as long to compute as the right matrix takes to read again.
 
 
 class Mismatch(NamedTuple):
@@ -18,105 +25,128 @@ class Mismatch(NamedTuple):
     found: int
 
 
-class Rectangle(NamedTuple):
-    row_start: int
-    row_stop: int
-    column_start: int
-    column_stop: int
+class Errors(NamedTuple):
+    """The wrong elements of one matrix. `rectangles` has the box around those of each cell."""
 
-
-def cell_size(length: int) -> int:
-    """The product is ruled into a fixed grid of cells, and each cell has one wrong rectangle at most."""
-    return -(-length // CELLS_PER_SIDE)
+    total: int = 0
+    first: tuple[Mismatch, ...] = ()
+    rectangles: tuple[Rectangle, ...] = ()
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`checked` is the part of the product that was recomputed, with neighbouring rectangles joined."""
+    """`checked` has neighbouring rectangles joined. The ranges are those of the operands that were read."""
 
-    left_root: str
-    right_root: str
-    product_root: str
-    shape: tuple[int, int]
     checked: tuple[Rectangle, ...] = ()
-    mismatch_count: int = 0
-    first_mismatches: tuple[Mismatch, ...] = ()
-    wrong_rectangles: tuple[Rectangle, ...] = ()
-    left_norms: Norms = Norms()  # noqa: RUF009 (it is immutable)
-    right_norms: Norms = Norms()  # noqa: RUF009
+    sums: Errors = Errors()  # noqa: RUF009 (it is immutable)
+    requantized: Errors = Errors()  # noqa: RUF009
+    left_range: tuple[int, int] = (0, 0)
+    right_range: tuple[int, int] = (0, 0)
 
     @property
-    def complete(self) -> bool:
-        """Whether every element was recomputed, and only once."""
-        return self.checked == (Rectangle(0, self.shape[0], 0, self.shape[1]),)
+    def errors(self) -> Errors:
+        """Requantized values are held against the sums, so they count only when those are right."""
+        return self.sums if self.sums.total else self.requantized
 
-    @property
-    def verified(self) -> bool:
-        return self.complete and self.mismatch_count == 0
-
-    @property
-    def overflow(self) -> str:
-        """`none` when a bound proves that every true sum fits int32, and otherwise `possible`."""
-        return (
-            "none" if self.complete and proves_no_overflow(self.left_norms, self.right_norms) else "possible"
-        )
-
-    def document(self, output_root: str) -> dict[str, Any]:
-        """replay.json. It says `verified` only of the very product that was replayed."""
-        return {
-            "format": "tilewright.replay/1",
-            "verified": self.verified and output_root == self.product_root,
-            "output_root": output_root,
-            "overflow": self.overflow,
-            "elements_checked": sum(
-                (bottom - top) * (stop - start) for top, bottom, start, stop in self.checked
-            ),
-            "mismatch_count": self.mismatch_count,
-            "first_mismatches": [mismatch._asdict() for mismatch in self.first_mismatches],
-        }
-
-    def as_json(self) -> dict[str, Any]:
-        """The form in which a shard hands over its verdict."""
+    def as_json(self) -> Any:
         return {name: _as_lists(value) for name, value in asdict(self).items()}
 
-    @staticmethod
-    def from_json(document: dict[str, Any]) -> "Verdict":
-        return Verdict(
-            left_root=document["left_root"],
-            right_root=document["right_root"],
-            product_root=document["product_root"],
-            shape=tuple(document["shape"]),
-            checked=tuple(map(Rectangle._make, document["checked"])),
-            mismatch_count=document["mismatch_count"],
-            first_mismatches=tuple(map(Mismatch._make, document["first_mismatches"])),
-            wrong_rectangles=tuple(map(Rectangle._make, document["wrong_rectangles"])),
-            left_norms=Norms(*document["left_norms"]),
-            right_norms=Norms(*document["right_norms"]),
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Self:
+        sums, requantized = (
+            Errors(total, tuple(map(Mismatch._make, first)), tuple(map(Rectangle._make, rectangles)))
+            for total, first, rectangles in (document["sums"], document["requantized"])
         )
+        checked = tuple(map(Rectangle._make, document["checked"]))
+        return cls(checked, sums, requantized, tuple(document["left_range"]), tuple(document["right_range"]))
 
 
-def merge_verdicts(verdicts: Sequence[Verdict]) -> Verdict:
-    """The verdict on all these shares together. See `complete` for whether they cover the product."""
-    subjects = {(each.left_root, each.right_root, each.product_root, each.shape) for each in verdicts}
-    if len(subjects) != 1:
-        raise TilewrightError("The shards of this replay are not all about one product. Run them again.")
-    [(left_root, right_root, product_root, shape)] = subjects
+def compare(expected: Iterable[tuple[Rectangle, Elements]], claim: Source) -> Errors:
+    total = 0
+    first: list[Mismatch] = []
+    boxes = _CellBoxes(claim.shape)
+    for area, values in expected:
+        for piece, found in claim.pieces(area):
+            right = values[piece.within(area)]
+            is_wrong = differ(right, found)
+            if not (count := np.count_nonzero(is_wrong)):
+                continue
+            total += int(count)
+            if len(first) < LISTED_MISMATCHES or (piece.row_start, piece.column_start) < first[-1][:2]:
+                places = np.flatnonzero(is_wrong)[:LISTED_MISMATCHES]
+                first = sorted(first + mismatches_at(places, piece, right, found))[:LISTED_MISMATCHES]
+            for cell in cells(piece, claim.shape):
+                if (flags := is_wrong[cell.within(piece)]).any():
+                    boxes.add(_box_of(flags, cell))
+    return Errors(total, tuple(first), boxes.rectangles)
+
+
+def mismatches_at(
+    places: NDArray[np.intp], area: Rectangle, expected: Elements, found: Elements
+) -> list[Mismatch]:
+    """`places` are row-major indices into the area."""
+    rows, columns = np.divmod(places, len(area.columns))
+    fields = rows + area.row_start, columns + area.column_start, expected[rows, columns], found[rows, columns]
+    return list(map(Mismatch, *map(to_integers, fields)))
+
+
+def cell_size(length: int) -> int:
+    """A matrix is ruled into a fixed grid of cells."""
+    return -(-length // CELLS_PER_SIDE)
+
+
+def cells(area: Rectangle, shape: tuple[int, int]) -> Iterator[Rectangle]:
+    """The part of the area in each cell that it meets."""
+    for rows in _cell_spans(area.rows, cell_size(shape[0])):
+        for columns in _cell_spans(area.columns, cell_size(shape[1])):
+            yield Rectangle(*rows, *columns)
+
+
+def box_around(rectangles: Iterable[Rectangle]) -> Rectangle:
+    tops, bottoms, starts, stops = zip(*rectangles, strict=True)
+    return Rectangle(min(tops), max(bottoms), min(starts), max(stops))
+
+
+def bands_around(errors: Errors) -> list[Rectangle]:
+    """Boxes that hold every wrong element, from the top down, and are worth computing apart."""
+    bands: list[Rectangle] = []
+    for part in errors.rectangles:
+        is_near = bands and part.row_start - bands[-1].row_stop < _LEAST_GAP
+        bands.append(box_around([bands.pop(), part]) if is_near else part)
+    return bands
+
+
+def merge_errors(parts: Sequence[Errors], shape: tuple[int, int]) -> Errors:
+    boxes = _CellBoxes(shape)
+    for part in parts:
+        for rectangle in part.rectangles:
+            boxes.add(rectangle)
+    first = sorted(mismatch for part in parts for mismatch in part.first)[:LISTED_MISMATCHES]
+    return Errors(sum(part.total for part in parts), tuple(first), boxes.rectangles)
+
+
+def merge_verdicts(verdicts: Sequence[Verdict], shape: tuple[int, int]) -> Verdict:
     return Verdict(
-        left_root,
-        right_root,
-        product_root,
-        shape,
-        checked=_joined(part for each in verdicts for part in each.checked),
-        mismatch_count=sum(each.mismatch_count for each in verdicts),
-        first_mismatches=tuple(
-            sorted(m for each in verdicts for m in each.first_mismatches)[:LISTED_MISMATCHES]
-        ),
-        wrong_rectangles=_bounded_by_cell(
-            (part for each in verdicts for part in each.wrong_rectangles), shape
-        ),
-        left_norms=Norms(*map(max, zip(*(each.left_norms for each in verdicts), strict=True))),
-        right_norms=Norms(*map(max, zip(*(each.right_norms for each in verdicts), strict=True))),
+        _joined(part for each in verdicts for part in each.checked),
+        merge_errors([each.sums for each in verdicts], shape),
+        merge_errors([each.requantized for each in verdicts], shape),
+        _spanning([each.left_range for each in verdicts]),
+        _spanning([each.right_range for each in verdicts]),
     )
+
+
+class _CellBoxes:
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._height, self._width = map(cell_size, shape)
+        self._boxes: dict[tuple[int, int], Rectangle] = {}
+
+    def add(self, part: Rectangle) -> None:
+        cell = part.row_start // self._height, part.column_start // self._width
+        self._boxes[cell] = box_around([part, self._boxes.get(cell, part)])
+
+    @property
+    def rectangles(self) -> tuple[Rectangle, ...]:
+        return tuple(sorted(self._boxes.values()))
 
 
 def _joined(rectangles: Iterable[Rectangle]) -> tuple[Rectangle, ...]:
@@ -136,13 +166,22 @@ def _joined(rectangles: Iterable[Rectangle]) -> tuple[Rectangle, ...]:
     return tuple(joined)
 
 
-def _bounded_by_cell(rectangles: Iterable[Rectangle], shape: tuple[int, int]) -> tuple[Rectangle, ...]:
-    cells: dict[tuple[int, int], Rectangle] = {}
-    for part in rectangles:
-        cell = part.row_start // cell_size(shape[0]), part.column_start // cell_size(shape[1])
-        tops, bottoms, starts, stops = zip(part, cells.get(cell, part), strict=True)
-        cells[cell] = Rectangle(min(tops), max(bottoms), min(starts), max(stops))
-    return tuple(sorted(cells.values()))
+def _spanning(ranges: list[tuple[int, int]]) -> tuple[int, int]:
+    return min(least for least, _ in ranges), max(greatest for _, greatest in ranges)
+
+
+def _cell_spans(positions: range, size: int) -> Iterator[tuple[int, int]]:
+    start, stop = positions.start, positions.stop
+    return ((max(start, edge), min(stop, edge + size)) for edge in range(start - start % size, stop, size))
+
+
+def _box_of(flags: NDArray[np.bool_], area: Rectangle) -> Rectangle:
+    rows, columns = flags.any(axis=1), flags.any(axis=0)
+    return Rectangle(*_true_span(rows, area.row_start), *_true_span(columns, area.column_start))
+
+
+def _true_span(flags: Any, origin: int) -> tuple[int, int]:
+    return origin + int(flags.argmax()), origin + len(flags) - int(flags[::-1].argmax())
 
 
 def _as_lists(value: Any) -> Any:

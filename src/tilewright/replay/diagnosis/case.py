@@ -1,0 +1,129 @@
+"""A wrong claim under examination. A cause is guessed from a few elements, and then tested on all."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.arithmetic.elements import I32, OBJECT, U64, Elements, convert
+from tilewright.replay.areas import Rectangle, piece_length, spans
+from tilewright.replay.diagnosis.pattern import Pattern
+from tilewright.replay.product import Product
+from tilewright.replay.sources import Sheet, Source, scratch_sheet
+from tilewright.replay.sweep import Pieces, sweep
+from tilewright.replay.tiles import Budget
+from tilewright.replay.values import differ, requantize
+from tilewright.replay.verdict import Errors, Mismatch
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    sentence: str
+    details: dict[str, Any]
+
+
+class _RefutedError(Exception):
+    """Stops every lane at the first element that a guess does not explain."""
+
+
+@dataclass(frozen=True)
+class Case:
+    product: Product
+    reduced: frozenset[str]
+    expected: Source
+    claim: Source
+    errors: Errors
+    pattern: Pattern
+    budget: Budget
+
+    def is_explained_by(
+        self, variant: Product, finish: Callable[[Elements, Rectangle], Elements] | None = None
+    ) -> bool:
+        """Whether every element of the claim is that of another product, after `finish` if given."""
+
+        def confirm(pieces: Pieces) -> None:
+            for piece, values in pieces:
+                if differ(finish(values, piece) if finish else values, self.claim.read(piece)).any():
+                    raise _RefutedError
+
+        row, column, _, _ = self.pattern.samples[0]
+        try:
+            for area in (Rectangle(row, row + 1, column, column + 1), Rectangle.whole(self.claim.shape)):
+                sweep(variant, area, self.budget, confirm)
+        except _RefutedError:
+            return False
+        return True
+
+
+class Samples:
+    """The factors of some wrong elements. Arrays have one of these elements in each place of their last axis.
+
+    Arithmetic is modulo the system's modulus, or 2^64 for true integers, which is enough for a guess.
+    """
+
+    def __init__(self, product: Product, elements: list[Mismatch], left: Source, right: Source) -> None:
+        self._product, self._left, self._right = product, left, right
+        self._modulus = product.system.modulus or 1 << 64
+        self.dtype = U64 if self._modulus.bit_count() == 1 else OBJECT
+        self.rows, self.columns, expected, found = map(list, zip(*elements, strict=True))
+        self.expected, self.found = self.numbers(expected), self.numbers(found)
+
+    def numbers(self, integers: list[int]) -> Elements:
+        return np.array([integer % self._modulus for integer in integers], self.dtype)
+
+    def reduced(self, values: Elements) -> Elements:
+        return values & self._modulus - 1 if self.dtype == U64 else values % self._modulus
+
+    def factors(self) -> Iterator[tuple[Elements, Elements]]:
+        """The left and the right factors of the terms, for some values of k at a time."""
+        depth, count = self._right.shape
+        for first, end in spans(0, depth, max(1, piece_length(self._left.dtype) // (4 * count))):
+            left = self._left.read(Rectangle(0, count, first, end)).T
+            right = self._right.read(Rectangle(first, end, 0, count))
+            yield convert(left, self.dtype), convert(right, self.dtype)
+
+    def bias(self) -> Elements:
+        values = self._product.layer.bias.values
+        return self.numbers([int(values[column % len(values)]) for column in self.columns])
+
+    def fit(self, sums: Elements) -> Elements:
+        """Which rows of sums would give the claimed values. They may be those of the first few only."""
+        count = sums.shape[-1]
+        if how := self._product.layer.requantize:
+            scales = how.scale.values[np.array(self.columns[:count]) % len(how.scale.values)]
+            sums = requantize(sums.astype(I32), scales, how).astype(U64)
+        return np.asarray((self.reduced(sums) == self.found[:count]).all(axis=-1))
+
+
+@contextmanager
+def sampled(case: Case, elements: list[Mismatch]) -> Iterator[Samples]:
+    product, count, depth = case.product, len(elements), case.product.stacking.depth
+    left, right = product.left_factor, product.right_factor
+    with (
+        scratch_sheet(case.budget.scratch, (count, depth), left.dtype) as left_rows,
+        scratch_sheet(case.budget.scratch, (depth, count), right.dtype) as right_columns,
+    ):
+        columns_by_top: dict[int, dict[int, int]] = {}
+        for index, element in enumerate(elements):
+            row = product.left_row(element.row)
+            for piece, values in left.pieces(Rectangle(row, row + 1, 0, depth)):
+                left_rows.save(values, piece.with_rows(index, index + 1))
+            columns_by_top.setdefault(product.right_top(element.row), {})[index] = element.column
+        for top, columns in columns_by_top.items():
+            _copy_columns(right, top, columns, right_columns)
+        yield Samples(product, elements, left_rows, right_columns)
+
+
+def _copy_columns(source: Source, top: int, columns: dict[int, int], target: Sheet) -> None:
+    """In one pass, from row `top` on. `columns` gives the source's column for some of the target's."""
+    start, stop = min(columns.values()), max(columns.values()) + 1
+    for place, gathered in target.pieces(Rectangle.whole(target.shape)):
+        area = Rectangle(top + place.row_start, top + place.row_stop, start, stop)
+        for piece, values in source.pieces(area):
+            for index, column in columns.items():
+                if column in piece.columns:
+                    gathered[piece.within(area)[0], index] = values[:, column - piece.column_start]
+        target.save(gathered, place)

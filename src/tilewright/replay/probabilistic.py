@@ -1,0 +1,109 @@
+"""Freivalds' test: a row of a true product, times any vectors, equals its left row times (right·vectors).
+
+Each column of the product draws one 64-bit word, which is cut into an entry of b bits for each of 64 / b
+vectors. Suppose that a row is off by e in some column, and fix the entries of all other columns. A vector
+misses the error for at most one of that column's 2^b entries: two such entries would differ by less than the
+modulus's least prime factor, and so by a unit, which would make e zero. So all miss for one word in 2^64.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+from blake3 import blake3
+
+from tilewright.arithmetic.elements import I32, U64, Elements
+from tilewright.arithmetic.layer import ZERO, Layer, Parameter
+from tilewright.arithmetic.systems import NumberSystem
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.product import Product
+from tilewright.replay.sources import Derived, Source
+from tilewright.replay.sweep import Advance, computed, sweep, unreported
+from tilewright.replay.tiles import Budget
+from tilewright.replay.verdict import bands_around, compare, merge_errors
+
+ERROR_BOUND = 2.0**-64
+
+_LEAST_COST_PER_ELEMENT = 32  # In multiply-adds, however few the vectors.
+
+
+@cache
+def entry_bits(system: NumberSystem) -> int:
+    """A divisor of 64, with 2^bits no greater than any prime factor of the modulus."""
+    divisors = range(2, 1 << 16) if system.modulus else ()
+    least_factor = next((each for each in divisors if (system.modulus or 0) % each == 0), 1 << 16)
+    return max(bits for bits in (1, 2, 4, 8, 16) if 1 << bits <= least_factor)
+
+
+def saves_work(product: Product) -> bool:
+    """Whether the test is quicker than computing every element, which is surer too."""
+    (rows, columns), depth = product.shape, product.stacking.depth
+    elements = rows * (depth + columns) + product.right.shape[0] * columns
+    return rows * depth * columns > max(_LEAST_COST_PER_ELEMENT, 64 // entry_bits(product.system)) * elements
+
+
+def volume_of_test(product: Product, band: Rectangle) -> int:
+    """The multiply-adds of testing a band of rows."""
+    elements = band.size + len(band.rows) * product.stacking.depth + _right_part(product, band).size
+    return elements * 64 // entry_bits(product.system)
+
+
+def suspect_bands(
+    product: Product,
+    claim: Source,
+    band: Rectangle,
+    seed: bytes,
+    budget: Budget,
+    advance: Advance = unreported,
+) -> list[Rectangle]:
+    """In order, bands that hold all the wrong rows of `band`. Each begins with a row that is wrong."""
+    vectors = _vectors(seed, product)
+    thin = band._replace(column_stop=vectors.shape[1])
+    with (
+        _times_vectors(product, band, vectors, budget, advance) as expected,
+        computed(Product.plain(claim, vectors, product.system), thin, budget, advance) as found,
+    ):
+        errors = sweep(expected, thin, budget, partial(compare, claim=found), advance)
+    return [band.with_rows(*box[:2]) for box in bands_around(merge_errors(errors, expected.shape))]
+
+
+def _vectors(seed: bytes, product: Product) -> Source:
+    bits = entry_bits(product.system)
+    stream = blake3(seed, derive_key_context=f"tilewright probabilistic check 1, {product.system.name}")
+
+    def entries(area: Rectangle) -> Elements:
+        words = np.frombuffer(stream.digest(8 * len(area.rows), seek=8 * area.row_start), U64)
+        shifts = bits * np.arange(area.column_start, area.column_stop, dtype=U64)
+        return np.asarray(words[:, None] >> shifts & np.uint64((1 << bits) - 1))
+
+    return Derived((product.shape[1], 64 // bits), product.system.dtype or I32, entries)
+
+
+@contextmanager
+def _times_vectors(
+    product: Product, band: Rectangle, vectors: Source, budget: Budget, advance: Advance
+) -> Iterator[Product]:
+    """A thin product that equals this one times the vectors, within the band."""
+    count, bias, thin_bias = vectors.shape[1], product.layer.bias, ZERO
+    if not bias.is_zero:
+        row = Derived((1, product.shape[1]), bias.values.dtype, lambda area: bias.at(area.columns)[None])
+        whole = Rectangle.whole((1, count))
+        with computed(Product.plain(row, vectors, product.system), whole, budget) as sheet:
+            thin_bias = Parameter(sheet.read(whole)[0])
+    needed = _right_part(product, band)._replace(column_stop=count)
+    with computed(
+        Product.plain(product.right_factor, vectors, product.system), needed, budget, advance
+    ) as right:
+        stacking = replace(product.stacking, columns=count)
+        yield Product(product.left_factor, right, product.system, stacking, Layer(bias=thin_bias))
+
+
+def _right_part(product: Product, band: Rectangle) -> Rectangle:
+    """The right matrices that a band takes: its own if none is shared, and otherwise all."""
+    stacking = product.paired
+    if stacking.right_stack != stacking.stack:
+        return Rectangle.whole(product.right.shape)
+    first, end = band.row_start // stacking.rows, -(-band.row_stop // stacking.rows)
+    return band.with_rows(first * stacking.depth, end * stacking.depth)

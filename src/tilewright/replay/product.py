@@ -1,0 +1,109 @@
+"""A product as replay sees it. The probabilistic check and the diagnosis make others from the job's own."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+
+from tilewright.arithmetic.elements import Elements, ElementType, limits, narrowest_type
+from tilewright.arithmetic.layer import Layer, Parameter
+from tilewright.arithmetic.stacking import Stacking
+from tilewright.arithmetic.systems import INT32, NumberSystem
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.sources import Source
+from tilewright.replay.values import difference_type, requantize, subtract
+
+
+@dataclass(frozen=True)
+class Product:
+    """(left − zero)(right − zero) + bias without the `omitted` terms, and requantized if the layer says."""
+
+    left: Source
+    right: Source
+    system: NumberSystem
+    stacking: Stacking
+    layer: Layer = field(default_factory=Layer)
+    omitted: range = range(0)
+
+    @classmethod
+    def plain(cls, left: Source, right: Source, system: NumberSystem) -> Self:
+        return cls(left, right, system, Stacking.of(left.shape, right.shape))
+
+    def with_layer(self, **changes: Any) -> Self:
+        return replace(self, layer=replace(self.layer, **changes))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stacking.stacked_shape
+
+    @cached_property
+    def paired(self) -> Stacking:
+        """A stack that shares one right matrix is one tall product."""
+        stacking = self.stacking
+        is_shared = prod(stacking.right_stack) == 1
+        return Stacking.of(self.left.shape, self.right.shape) if is_shared else stacking
+
+    @cached_property
+    def left_factor(self) -> Source:
+        factor = self._less_zero(self.left, self.layer.left_zero, by_rows=True)
+        return factor.mapped(self._without_omitted) if self.omitted else factor
+
+    @cached_property
+    def right_factor(self) -> Source:
+        return self._less_zero(self.right, self.layer.right_zero, by_rows=False)
+
+    @cached_property
+    def limbs(self) -> int:
+        """How many times 32 bits a sum needs, beyond the int32 that each has."""
+        if self.system.wraps:
+            return 0 if self.system == INT32 else 2
+        if self.system.modulus:
+            left = right = bias = self.system.modulus
+        else:
+            parts = self.left_factor, self.right_factor, self.layer.bias.values
+            left, right, bias = (limits(part.dtype)[1] + 1 for part in parts)
+        return (self.stacking.depth * left * right + bias).bit_length() // 32 + 1
+
+    @property
+    def dtype(self) -> ElementType:
+        """Holds every value."""
+        return self.system.dtype or narrowest_type(0, (1 << 32 * self.limbs - 1) - 1)
+
+    def left_row(self, row: int) -> int:
+        """The row of the left operand that goes into a row of the product."""
+        matrix, row = divmod(row, self.paired.rows)
+        return self.paired.left_index(matrix) * self.paired.rows + row
+
+    def right_top(self, row: int) -> int:
+        """The first row of the right matrix that goes into a row of the product."""
+        return self.paired.right_index(row // self.paired.rows) * self.paired.depth
+
+    def factor_areas(self, area: Rectangle, first: int, end: int) -> tuple[Rectangle, Rectangle]:
+        """Where the operands have some terms of an area that lies in one matrix."""
+        left, right = self.left_row(area.row_start), self.right_top(area.row_start)
+        return Rectangle(left, left + len(area.rows), first, end), area.with_rows(right + first, right + end)
+
+    def finish(self, sums: Elements, area: Rectangle) -> Elements:
+        how = self.layer.requantize
+        return requantize(sums, values_at(how.scale, area.columns), how) if how else sums
+
+    def _less_zero(self, operand: Source, zero: Parameter, by_rows: bool) -> Source:
+        def shifted(values: Elements, area: Rectangle) -> Elements:
+            zeros = values_at(zero, area.rows)[:, None] if by_rows else values_at(zero, area.columns)
+            return subtract(values, zeros, self.system)
+
+        if zero.is_zero:
+            return operand
+        return operand.mapped(shifted, difference_type(operand.dtype, zero.values.dtype, self.system))
+
+    def _without_omitted(self, values: Elements, area: Rectangle) -> Elements:
+        first, end = (max(0, k - area.column_start) for k in (self.omitted.start, self.omitted.stop))
+        values[:, first:end] = np.zeros(1, values.dtype)
+        return values
+
+
+def values_at(parameter: Parameter, positions: range) -> Elements:
+    """One value for each position, or one for all."""
+    return parameter.values if len(parameter.values) == 1 else parameter.at(positions)

@@ -1,0 +1,84 @@
+"""Replay's own arithmetic on single elements: differences and requantization."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.arithmetic.elements import (
+    I64,
+    U64,
+    Elements,
+    ElementType,
+    convert,
+    is_wide,
+    limits,
+    narrowest_type,
+    words_of,
+)
+from tilewright.arithmetic.layer import Requantization
+from tilewright.arithmetic.systems import NumberSystem
+
+
+def common_type(first: ElementType, second: ElementType) -> ElementType:
+    """One that holds the values of both."""
+    if first == second:
+        return first
+    (least, greatest), (other_least, other_greatest) = limits(first), limits(second)
+    return narrowest_type(min(least, other_least), max(greatest, other_greatest))
+
+
+def differ(first: Elements, second: Elements) -> NDArray[np.bool_]:
+    dtype = common_type(first.dtype, second.dtype)
+    first, second = convert(first, dtype), convert(second, dtype)
+    flags: NDArray[np.bool_] = (
+        (words_of(first) != words_of(second)).any(axis=-1) if is_wide(dtype) else first != second
+    )
+    return flags
+
+
+def difference_type(first: ElementType, second: ElementType, system: NumberSystem) -> ElementType:
+    (least, greatest), (other_least, other_greatest) = limits(first), limits(second)
+    return system.dtype or narrowest_type(least - other_greatest, greatest - other_least)
+
+
+def subtract(first: Elements, second: Elements, system: NumberSystem) -> Elements:
+    """In the number system. `second` is broadcast to the shape of `first`."""
+    dtype = difference_type(first.dtype, second.dtype, system)
+    if system.modulus and not system.wraps:
+        first, second = first.astype(U64), second.astype(U64)
+        return convert(first - second + (first < second) * np.uint64(system.modulus % 2**64), dtype)
+    first, second = convert(first, dtype), convert(second, dtype)
+    if not is_wide(dtype):
+        return convert(first - second, dtype)
+    difference = np.empty(first.shape, dtype)
+    borrow = np.zeros(first.shape, bool)
+    for index in range(dtype.itemsize // 8):
+        upper, lower = words_of(first)[..., index], words_of(second)[..., index]
+        words_of(difference)[..., index] = upper - lower - borrow
+        borrow = (upper < lower) | ((upper == lower) & borrow)
+    return difference
+
+
+def requantize(sums: Elements, scales: NDArray[np.float64], how: Requantization) -> NDArray[np.int32]:
+    """Of int32 sums, with `scales` broadcast along their last axis."""
+    rounded = _round_as_onnx(sums, scales) if how.rounding == "onnx" else _round_as_tflite(sums, scales)
+    least, greatest = (limit - how.zero_point for limit in how.limits)
+    return rounded.clip(least, greatest).astype(np.int32) + np.int32(how.zero_point)
+
+
+def _round_as_onnx(sums: Elements, scales: NDArray[np.float64]) -> Elements:
+    with np.errstate(over="ignore", under="ignore"):
+        rounded: Elements = np.rint(sums.astype(np.float32) * scales.astype(np.float32))
+    return rounded
+
+
+def _round_as_tflite(sums: Elements, scales: NDArray[np.float64]) -> Elements:
+    fractions, exponents = np.frexp(scales)
+    multipliers = np.floor(fractions * 2**31 + 0.5).astype(I64)
+    carried = multipliers >> 31
+    exponents = exponents + carried
+    multipliers = np.where(exponents < -31, 0, multipliers >> carried)
+    # From 2^29 on, a scale takes every sum but zero far past any limit.
+    first_shift, second_shift = 31 - exponents.clip(0, 30), (-exponents).clip(0, 31)
+    scaled = (sums.astype(I64) * multipliers + (1 << first_shift - 1)) >> first_shift
+    rounded: Elements = np.sign(scaled) * ((np.abs(scaled) + (1 << second_shift >> 1)) >> second_shift)
+    return rounded
