@@ -19,6 +19,7 @@ from blake3 import blake3
 SNAKEMAKE = [sys.executable, "-m", "snakemake", "--cores", "2"]
 TILEWRIGHT = [*SNAKEMAKE, "--snakefile", str(Path(__file__).resolve().parents[1] / "Snakefile")]
 SIDE = 16384
+CAPACITY = 65536
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -98,27 +99,38 @@ def small_dump(tile: int) -> dict[str, object]:
     return {"version": 1, "tile": tile, "ranges": [[475136, 949168]], "requests": requests}
 
 
-def many_dumps(folder: Path, count: int) -> None:
-    for tile in range(count):
-        (folder / f"tile-{tile}.json").write_text(json.dumps(small_dump(tile)))
-    configure(folder, {"chip": {"buffers": "tile-*.json"}})
-    ours = seconds(lambda: run(TILEWRIGHT, folder))
-    rows = json.loads((folder / "results/summary.json").read_bytes())["jobs"]
-    if [row["allocation"] for row in rows] != ["placed"] * count:
-        sys.exit("not every dump was placed")
+def tight_list(seed: int) -> str:
+    """A rectangle cut into 24 buffers, which fit its height with no byte to spare."""
+    generator = random.Random(seed)
+    boxes = [(0, 64, CAPACITY)]
+    while len(boxes) < 24:
+        lower, upper, size = boxes.pop(generator.randrange(len(boxes)))
+        if upper - lower > 1 and generator.random() < 0.5:
+            cut = generator.randrange(lower + 1, upper)
+            boxes += [(lower, cut, size), (cut, upper, size)]
+        else:
+            cut = generator.randint(size // 4, size * 3 // 4)
+            boxes += [(lower, upper, part) for part in (cut, size - cut) if part]
+    return "id,lower,upper,size\n" + "".join(f"{n},{a},{b},{size}\n" for n, (a, b, size) in enumerate(boxes))
 
-    (peer := folder / "peer").mkdir()
-    (peer / "Snakefile").write_text(
-        f'rule all:\n    input: expand("{{n}}.done", n=range({2 * count}))\n'
-        f'rule one:\n    output: "{{n}}.done"\n    shell: "\'{sys.executable}\' -c pass; touch {{output}}"\n'
-    )
-    plain = seconds(lambda: run([*SNAKEMAKE, "--scheduler", "greedy"], peer))
-    report(
-        f"{count} dumps of 40 buffers, solving included, for each",
-        ours / count,
-        "two empty Python jobs",
-        plain / count,
-    )
+
+def seconds_to_place(files: dict[str, str], settings: dict[str, object]) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, text in files.items():
+            (folder / file).write_text(text)
+        configure(folder, {"chip": {"buffers": "tile-*", **settings}})
+        taken = seconds(lambda: run(TILEWRIGHT, folder))
+        rows = json.loads((folder / "results/summary.json").read_bytes())["jobs"]
+    if [row["allocation"] for row in rows] != ["placed"] * len(files):
+        sys.exit("not everything was placed")
+    return taken
+
+
+def many_jobs(case: str, files: dict[str, str], settings: dict[str, object]) -> None:
+    first = dict([next(iter(files.items()))])
+    one = median(seconds_to_place(first, settings) for _ in range(3))
+    report(f"{len(files):,} {case}", seconds_to_place(files, settings), "one of them", one)
 
 
 def report(case: str, ours: float, peer: str, theirs: float) -> None:
@@ -128,13 +140,14 @@ def report(case: str, ours: float, peer: str, theirs: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--dumps", type=int, default=200)
     options = parser.parse_args()
     print("| Case | Ours, s | Peer | Peer, s | Ours / peer |\n| --- | --- | --- | --- | --- |")
+    lists = {f"tile-{seed}.csv": tight_list(seed) for seed in range(300)}
+    many_jobs("lists of 24 buffers with no byte to spare", lists, {"capacity": CAPACITY})
+    dumps = {f"tile-{tile}.json": json.dumps(small_dump(tile)) for tile in range(1472)}
+    many_jobs("dumps of 40 buffers", dumps, {})
     with tempfile.TemporaryDirectory() as folder:
         large_inputs(Path(folder), options.repeats)
-    with tempfile.TemporaryDirectory() as folder:
-        many_dumps(Path(folder), options.dumps)
 
 
 if __name__ == "__main__":

@@ -42,3 +42,30 @@ def test_links_lead_to_files_and_headings(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def block_of(page, language):
+    return re.search(rf"^```{language}\n(.*?)^```", (CHECKOUT / "docs" / page).read_text(), re.M | re.S)[1]
+
+
+def test_the_host_workflow_runs(here):
+    Path("Snakefile").write_text(block_of("running.md", "snakemake"))
+    Project(here, [sys.executable, "-m", "snakemake"]).run()
+    assert sorted(line.partition(",")[2] for line in Path("offsets.csv").read_text().split()) == [
+        "0",
+        "8",
+        "offset",
+    ]
+
+
+def test_a_new_kind_of_job_is_a_module_a_line_and_a_schema(tmp_path):
+    project = Project(tmp_path / "work")
+    package = project.use_a_copy_of_the_checkout(tmp_path / "copy")
+    (package / "kinds/count.py").write_text(block_of("architecture.md", "python"))
+    (package / "schemas/jobs/count.schema.json").write_text(block_of("architecture.md", "json"))
+    with (package / "kinds/table.py").open("a") as table:
+        table.write("from tilewright.kinds.count import CountJob\nKINDS += (CountJob,)\n")
+    (project / "poem.txt").write_text("a rose is a rose")
+    project.configure(roses={"text": "poem.txt", "word": "rose"})
+    assert project.run() == {"roses/manifest", "roses/count"}
+    assert (project / "results" / project.summary()["roses"]["result"]).read_text() == "2"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -45,6 +46,7 @@ class Project:
         self.folder = folder
         self.command = command or [sys.executable, "-m", "snakemake", "--snakefile", CHECKOUT / "Snakefile"]
         self.output = ""
+        self.env = {}
         (folder / "config").mkdir(parents=True, exist_ok=True)
 
     def __truediv__(self, name):
@@ -52,6 +54,15 @@ class Project:
 
     def configure(self, **jobs):
         (self / "config/config.yaml").write_text(yaml.safe_dump({"jobs": jobs}, sort_keys=False))
+
+    def use_a_copy_of_the_checkout(self, copy):
+        """Returns the copied package, for a test to edit."""
+        for name in ("src", "workflow", "profiles"):
+            shutil.copytree(CHECKOUT / name, copy / name)
+        shutil.copy(CHECKOUT / "Snakefile", copy)
+        self.command = [sys.executable, "-m", "snakemake", "--snakefile", copy / "Snakefile"]
+        self.env = {"PYTHONPATH": str(copy / "src")}
+        return copy / "src/tilewright"
 
     def run(self, *options, ok=True, env=None):
         """Run to the end, and return the steps that ran, as `job/stage`."""
@@ -68,7 +79,7 @@ class Project:
         process = subprocess.Popen(
             [*self.command, "--cores", "2", *options],
             cwd=self.folder,
-            env=os.environ | (env or {}),
+            env=os.environ | self.env | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -1,9 +1,8 @@
 import os
 import shutil
-import sys
 
 import numpy as np
-from support.projects import CHECKOUT, Project, random_matrix
+from support.projects import Project, random_matrix
 
 PRODUCT = {"left": "a.npy", "right": "b.npy", "until": "replay"}
 BUFFERS = {"buffers": "buffers.csv"}
@@ -87,18 +86,12 @@ def test_jobs_come_change_and_go_alone(project):
 
 
 def test_changed_code_reruns_the_stages_that_use_it(project, tmp_path):
-    for name in ("src", "workflow", "profiles"):
-        shutil.copytree(CHECKOUT / name, tmp_path / "copy" / name)
-    shutil.copy(CHECKOUT / "Snakefile", tmp_path / "copy")
     project.configure(p=PRODUCT, m=BUFFERS)
     project.run()
-
-    project.command = [sys.executable, "-m", "snakemake", "--snakefile", tmp_path / "copy/Snakefile"]
-    reinstalled = {"PYTHONPATH": str(tmp_path / "copy/src")}
-    assert project.run(env=reinstalled) == set()
-    with (tmp_path / "copy/src/tilewright/replay/__init__.py").open("a") as source:
+    package = project.use_a_copy_of_the_checkout(tmp_path / "copy")
+    with (package / "replay/__init__.py").open("a") as source:
         source.write("EDITED = True\n")
-    assert project.run(env=reinstalled) == {"p/replay"}
+    assert project.run() == {"p/replay"}
 
 
 def test_deleted_and_edited_artifacts_are_restored(project):

@@ -18,6 +18,8 @@ def parse_size(size: int | str) -> int:
     """Bytes. KiB, MiB, GiB and TiB count in 1024s, and kB, MB, GB and TB in 1000s."""
     if not isinstance(size, str):
         return int(size)
+    if re.fullmatch("0[xX][0-9a-fA-F]{1,16}", size.strip()):
+        return int(size, 16)
     if not (match := _SIZE.fullmatch(size.strip())):
         raise TilewrightError(f"{size!r} is not a size. Give bytes, or a size such as 512MiB or 2GB.")
     number, prefix, binary = match.groups()

@@ -61,7 +61,7 @@ class Kind(ABC):
     # Functions, as `module:function`. `Outcome` to `Verdict`; `Outcome` to the parts of its report section;
     # and a job's folder and JSON artifacts to the problems that an audit finds among them.
     summarize: ClassVar[str]
-    illustrate: ClassVar[str]
+    illustrate: ClassVar[str | None] = None
     audit: ClassVar[str | None] = None
 
     @classmethod

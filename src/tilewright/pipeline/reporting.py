@@ -1,5 +1,6 @@
 """The report stage: gather what is current of each job, and ask its kind what to say of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from tilewright.pipeline.outcome import Outcome, read_metrics
 from tilewright.pipeline.receipts import current_receipts
 from tilewright.pipeline.runner import run_step
 from tilewright.pipeline.step import Step
-from tilewright.report.entry import Entry, Standing
+from tilewright.report.entry import Detail, Entry, Part, Standing
 from tilewright.report.summary import Row, summary_csv, summary_row
 
 _SCHEMAS = {"summary.json": "summary", "summary.csv": None, "report.html": None}
@@ -62,7 +63,7 @@ def run_report(survey: Survey) -> list[Row]:
 
 def _key(survey: Survey) -> str:
     jobs = survey.graph.jobs.values()
-    functions = {name for job in jobs for name in (job.settings.summarize, job.settings.illustrate)}
+    functions = {name for job in jobs for name in (job.settings.summarize, job.settings.illustrate) if name}
     described = [
         [job.name, job.sweep, job.swept, [receipt.key for receipt in survey.receipts(job.name).values()]]
         for job in jobs
@@ -97,9 +98,14 @@ def _entry(survey: Survey, name: str, known: dict[str, Entry]) -> Entry:
             sweep=job.sweep,
             swept=job.swept,
             verdict=load_function(job.settings.summarize)(outcome),
-            illustrate=partial(load_function(job.settings.illustrate), outcome),
+            illustrate=partial(_illustrate, outcome),
         )
     return known[name]
+
+
+def _illustrate(outcome: Outcome[Any], detail: Detail) -> Iterable[Part]:
+    function = outcome.settings.illustrate
+    return load_function(function)(outcome, detail) if function else ()
 
 
 def _obstacle(survey: Survey, name: str, known: dict[str, Entry]) -> str | None:
