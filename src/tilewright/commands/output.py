@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from tilewright.errors import TilewrightError, VerificationError, describe_os_error
+from tilewright.files import check_output as check_output
 from tilewright.formats.text import printable
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -50,17 +51,3 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         raise typer.Exit(code)
 
     return call
-
-
-def check_output(output: Path | None, *inputs: Path | None, suffixes: tuple[str, ...] = ()) -> None:
-    """Refuse, before any work is done, an output that would fail or would destroy an input."""
-    if output is None:
-        return
-    if output.exists() and not output.is_file():
-        raise TilewrightError(f"{output}: is not a regular file. Give the name of a file to write.")
-    if suffixes and output.suffix not in suffixes:
-        raise TilewrightError(
-            f"{output}: cannot be written in that format. End its name in {' or '.join(suffixes)}."
-        )
-    if output.exists() and any(path and path.exists() and path.samefile(output) for path in inputs):
-        raise TilewrightError(f"{output}: is also an input. Write the result to another file.")
