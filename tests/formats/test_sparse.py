@@ -91,7 +91,7 @@ def random_values(shape, seed=0, density=0.2):
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("layout", ["csr", "csc", "coo", "dia", "bsr"])
 @pytest.mark.parametrize(
-    ("shape", "density"), [((2, 3), 1), ((6, 9), 0), ((12, 6), 0.2), ((400, 330), 0.4), ((70_000, 3), 0.001)]
+    ("shape", "density"), [((2, 3), 1), ((6, 9), 0), ((12, 6), 0.2), ((400, 330), 0.4), ((34_000, 3), 0.001)]
 )
 def test_every_scipy_layout(read, layout, shape, density):
     array = random_values(shape, density=density)

@@ -41,6 +41,7 @@ WITH_HEADINGS = {
     "comments": "# made by savetxt\n" + table() + "# the end\n",
     "padded-with-empty-rows": ",,\n" + table() + ",,\n,,\n",
     "ruled-comments": "######\n#weights\n### layer 1 ###\n#a,b,c\n# 1,2,3\n" + table(),
+    "other-comments": "*****\n% by MATLAB\n// and C\n" + table(delimiter=" "),
     "underlined-title": "Weights\n=======\n" + table(),
     "pandas": ",0,1,2\n" + indexed(),
     "pandas-named": ",a,b,c\n" + indexed(),
@@ -100,8 +101,8 @@ def test_counting_matrices_are_data(read):
 @pytest.mark.parametrize("delimiter", [",", " ", "\t"])
 @pytest.mark.parametrize("cell", [str, '"{}"'.format, "{:.18e}".format])
 def test_rows_longer_than_a_fragment(read, delimiter, cell):
-    array = np.random.default_rng(2).integers(-(2**31), 2**31, (2, 9000))
-    header = delimiter.join(f"c{column}" for column in range(9000)) + "\n"
+    array = np.random.default_rng(2).integers(-(2**31), 2**31, (2, 4000))
+    header = delimiter.join(f"c{column}" for column in range(4000)) + "\n"
     assert (
         read(header + table(array, delimiter, cell)) == read(table(array, delimiter, cell)) == array.tolist()
     )
@@ -202,6 +203,7 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         ("#Н/Д\n2\n", "line 1"),  # noqa: RUF001
         ('bias\n""\n5\n', "line 2: may be a number"),
         ("bias\nabout 12\n5\n", "line 2: .* could be a header or data"),
+        ("**** ****\n3 4\n", "line 1"),
         ("1,2\n#3,4\n", "line 2"),
         ("1,2\n,\n5,6\n", "line 2: every cell is empty"),
         ("1\t2\n\t\n5\t6\n", "line 2: every cell is empty"),

@@ -16,7 +16,7 @@ _VALUE = re.compile(
     | \W* (?: nan | inf | infinity | n/?a | null | none | missing ) \W*
     | true | false | wahr | falsch | vrai | faux
     | \# (?: \#* | (?-i:[^\sa-z]+) | n/a | \S+[!?] )
-    | \W{0,2}
+    | [-–—−?.∞$€£¥\s]{0,2}
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )

@@ -1,29 +1,28 @@
 """Arrays that a library keeps in compressed chunks, read in row-major order with each chunk decoded once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from itertools import product
+from itertools import chain, product
 from math import prod
 from types import ModuleType
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import admitted
 from tilewright.formats.matrices.reading import Reading
-from tilewright.formats.matrices.scratch import read_at, write_at
+from tilewright.formats.matrices.scratch import read_at
 from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
-from tilewright.formats.npy import check_dtype, shape_text
+from tilewright.formats.npy import check_dtype, raw_pieces, shape_text
 from tilewright.formats.units import format_bytes
 
-# A chunk is held compressed, decoded and copied out, beside the reader's own arrays.
-_CHUNK_COPIES = 4
+# A chunk is held compressed, decoded and copied out, and zarr's threads keep some memory that they free.
+_CHUNK_COPIES = 6
 
 Box = tuple[range, ...]
-Fetch = Callable[[Box], NDArray[Any]]
+Fetch = Callable[[Box], Pieces]
 
 
 def import_extra(module: str, extra: str, reading: Reading) -> ModuleType:
@@ -70,10 +69,12 @@ def chunked_stream(
         )
     axes = reading.oriented(tuple(range(len(shape)))[::order])
 
-    def fetch(box: Box) -> NDArray[Any]:
-        sides = (box[axes.index(axis)] for axis in range(len(box)))
+    def fetch(box: Box) -> Pieces:
+        """Small copies, so that a large chunk is neither copied whole nor held while the next is decoded."""
         with library_errors(name, kind):
-            return np.transpose(array[tuple(slice(side.start, side.stop) for side in sides)], axes).ravel()
+            tile = np.transpose(array[_slices(box[axes.index(axis)] for axis in range(len(box)))], axes)
+        for run in _runs(tuple(map(range, tile.shape)), room):
+            yield tile[_slices(run)].flatten()
 
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
     return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces))
@@ -86,7 +87,7 @@ def _pieces(
     whole = tuple(map(range, shape))
     tall_axis = next((axis for axis, side in enumerate(tile) if side > 1), len(tile))
     if tile[tall_axis + 1 :] == shape[tall_axis + 1 :]:
-        yield from map(fetch, _boxes(whole, tile))
+        yield from chain.from_iterable(map(fetch, _boxes(whole, tile)))
         return
     file = reading.scratch()
     for band in _boxes(whole, tile[: tall_axis + 1] + shape[tall_axis + 1 :]):
@@ -96,11 +97,12 @@ def _pieces(
 def _through(file: BinaryIO, fetch: Fetch, band: Box, tile: Shape, dtype: np.dtype[Any], room: int) -> Pieces:
     """Store a band tile by tile. A run of consecutive elements then meets each tile in one read."""
     starts, stored = {}, 0
+    file.seek(0)
     for box in _boxes(band, tile):
         starts[box] = stored
-        write_at(file, stored, fetch(box))
+        file.writelines(raw_pieces(dtype, fetch(box)))
         stored += prod(map(len, box))
-    for run in _boxes(band, _grown((1,) * len(band), tuple(map(len, band)), room)):
+    for run in _runs(band, room):
         elements = np.empty(tuple(map(len, run)), dtype)
         aligned = tuple(
             range(side.start - side.start % step, min(side.stop + -side.stop % step, whole.stop))
@@ -115,6 +117,15 @@ def _through(file: BinaryIO, fetch: Fetch, band: Box, tile: Shape, dtype: np.dty
             ]
             target[...] = read_at(file, first, target.size, dtype).reshape(target.shape)
         yield elements.reshape(-1)
+
+
+def _runs(box: Box, room: int) -> Iterator[Box]:
+    """A box cut into runs of consecutive elements."""
+    return _boxes(box, _grown((1,) * len(box), tuple(map(len, box)), room))
+
+
+def _slices(sides: Iterable[range]) -> tuple[slice, ...]:
+    return tuple(slice(side.start, side.stop) for side in sides)
 
 
 def _grown(unit: Shape, shape: Shape, room: int) -> Shape:

@@ -27,7 +27,7 @@ from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
 
 # For a matrix that is read whole, where no budget applies.
-SMALL_READING_BYTES = 1024 * MIB
+AMPLE_MEMORY = 1024 * MIB
 
 
 class _Format(NamedTuple):
@@ -74,13 +74,13 @@ def open_matrix(
 def load_matrix(source: MatrixSource | Path, admission: Admission | None = None) -> NDArray[Any]:
     source = MatrixSource(str(source)) if isinstance(source, Path) else source
     admission = admission or Int32()
-    with open_matrix(source, None, SMALL_READING_BYTES, admission) as stream:
+    with open_matrix(source, None, AMPLE_MEMORY, admission) as stream:
         return gather(stream.array_shape, stream.pieces, admission.dtype)
 
 
 def peek_shape(source: MatrixSource) -> Shape | None:
     """The shape that a header or the options state. None if they state none, or the file is bad."""
-    reading = Reading(source, _Unused(), SMALL_READING_BYTES)
+    reading = Reading(source, _Unused(), AMPLE_MEMORY)
     with suppress(TilewrightError, OSError), reading.closing:
         if source.path is not None and (found := _format_of(reading)) in _ANNOUNCED:
             return found.read(reading).array_shape or None

@@ -157,7 +157,9 @@ def _is_title(cells: list[str], width: int) -> bool:
     """Whether a line cannot be a row of `width` values, with or without a name before them."""
     labels = [not may_be_value(cell) for cell in cells]
     if all(label for label, cell in zip(labels, cells, strict=True) if cell):
-        return not (width == len(cells) == 1 and _HEX_WORD.fullmatch(cells[0]))
+        is_hex = len(cells) == 1 and _HEX_WORD.fullmatch(cells[0])
+        is_overflow = set("".join(cells)) == {"*"}  # How Fortran shows numbers that are too wide.
+        return len(cells) != width or not (is_hex or is_overflow)
     is_named_row = len(cells) == width + 1 and not any(labels[1:])
     return labels[0] and not width - 1 <= len(cells) <= width and not is_named_row
 

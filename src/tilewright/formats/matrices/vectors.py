@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.admission import Admission, Place
-from tilewright.formats.matrices.matrix import SMALL_READING_BYTES, read_stream
+from tilewright.formats.matrices.matrix import AMPLE_MEMORY, read_stream
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixSource
 from tilewright.formats.npy import gather, shape_text
@@ -23,7 +23,7 @@ Warn = Callable[[str], object]
 
 def read_vector(source: MatrixSource, admission: Admission, warn: Warn | None = None) -> NDArray[Any]:
     """A number, a vector, one row or one column, in any format. `warn` is told what was skipped."""
-    reading = Reading(source, admission, SMALL_READING_BYTES, flat=True)
+    reading = Reading(source, admission, AMPLE_MEMORY, flat=True)
     with reading.closing:
         stream = read_stream(reading)
         length = prod(stream.array_shape)

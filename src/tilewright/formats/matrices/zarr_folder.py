@@ -14,6 +14,8 @@ def is_zarr(reading: Reading) -> bool:
 
 def read_zarr(reading: Reading) -> MatrixStream:
     zarr = import_extra("zarr", "zarr", reading)
+    # Each chunk that is being decoded takes memory.
+    reading.closing.enter_context(zarr.config.set({"async.concurrency": 1}))
     name = reading.name
     with library_errors(name, "zarr"), warnings.catch_warnings(action="ignore"):
         # A store object, so that no path is taken for an address. Consolidated metadata may be out of date.
