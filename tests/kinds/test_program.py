@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 import zstandard
 from support.projects import EXAMPLES
-from support.stages import read, run_all
+from support.stages import prepare, read, run_all
 
+from tilewright.errors import TilewrightError
+from tilewright.spatial.build import chip_mlp
 from tilewright.spatial.run.tape import mnist_draw
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -53,3 +55,76 @@ def test_a_file_that_expands_past_the_limit_is_refused_before_it_is_parsed():
         "manifest",
         "bomb.json.zst: expands to over 512 MiB",
     )
+
+
+LEARNER = {"features": 3, "width": 5, "epochs": 1, "batch": 2, "train": 4, "test": 3, "sqrt_steps": 1}
+
+
+def learner_on_a_tape(**settings):
+    pixels = np.random.default_rng(0).random(21, np.float32).view(np.uint32)
+    np.save("tape.npy", np.insert(pixels, 12, [3, 1, 4, 1]))
+    return {"mlp": LEARNER, "tape": "tape.npy", **settings}
+
+
+def test_a_sweep_over_cores_gives_the_serial_bits_sooner():
+    rows = run_all(job=learner_on_a_tape(sweep={"chip_cores": [1, 3]}))
+    (one, serial), (three, parallel) = rows.items()
+    assert [(row["cores"], row["execution"]) for row in rows.values()] == [(1, "matched"), (3, "matched")]
+    assert parallel["cycles"] < serial["cycles"]
+    assert read(f"{three}/execution.json")["compared_with"] == "serial learner"
+    assert (
+        Path("results", one, "output.npy").read_bytes() == Path("results", three, "output.npy").read_bytes()
+    )
+    page = Path("results/report.html").read_text()
+    for title in (
+        "energy against cycles",
+        "Energy by phase",
+        "Cycles by phase",
+        "Busy cores",
+        "hottest links",
+    ):
+        assert title in page
+
+
+def test_a_learner_whose_weights_differ_from_the_serial_ones_fails(monkeypatch):
+    def without_the_last_nest(*given, nests=chip_mlp.nests.gradient_nests):
+        found = nests(*given)
+        return found._replace(of_units=found.of_units[:-1]) if given[0].width < LEARNER["width"] else found
+
+    monkeypatch.setattr(chip_mlp.nests, "gradient_nests", without_the_last_nest)
+    row = run_all(job=learner_on_a_tape(chip_cores=3))["job"]
+    assert (row["status"], row["stage"]) == ("failed", "execute")
+    assert "differs from that of the serial learner" in row["reason"]
+
+
+def test_a_many_core_file_is_scored_and_executed_but_not_optimized(shared):
+    np.save("tape.npy", np.array([3, 4], "f4"))
+    job = {"program": str(shared / "spatial/reference/parallel/2-squares.json"), "tape": "tape.npy"}
+    rows = run_all(plain=job, optimized=job | {"optimize": True})
+    assert [rows["plain"][name] for name in ("energy_fj", "cycles", "cores")] == [896, 7, 2]
+    assert np.load("results/plain/output.npy").view("f4").tolist() == [9, 16]
+    assert "only serial ones can be optimized" in rows["optimized"]["reason"]
+
+
+def test_an_optimized_program_is_written_run_and_reported_until_the_key_goes():
+    job = {"program": str(PROGRAM), "tape": str(EXAMPLES / "tape.npy")}
+    row = run_all(job=job | {"optimize": True})["job"]
+    assert row["execution"] == "matched"
+    assert row["optimized_energy_fj"] == read("job/optimization.json")["energy_after_fj"] <= row["energy_fj"]
+    assert "once optimized" in Path("results/report.html").read_text()
+    assert run_all(job=job)["job"]["optimized_energy_fj"] is None
+    assert not list(Path("results/job").glob("optimiz*"))
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ({"mlp": {}, "chip_cores": 2, "optimize": True}, "serial programs only"),
+        ({"mlp": {}, "chip_cores": 0}, "from 1 to 31250"),
+        ({"mlp": {"width": 100_000}}, "literals"),
+        ({"mlp": {"optimizer": "sgd", "features": 1000, "train": 200_000}, "chip_cores": 8}, "no room"),
+    ],
+)
+def test_a_learner_that_cannot_be_written_is_refused_before_any_work(job, message):
+    with pytest.raises(TilewrightError, match=message):
+        prepare(job=job)

@@ -5,7 +5,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.compression import read_input
 from tilewright.formats.units import MIB
 from tilewright.spatial.api import load_program, program_bytes, score_program
-from tilewright.spatial.build.mlp import MlpSettings, build_mlp
+from tilewright.spatial.build.mlp import MlpSettings, build_mlp, check_mlp
 
 TINY = {"features": 3, "width": 4, "train": 4, "test": 3, "batch": 2, "epochs": 2, "rate": 0.1}
 
@@ -76,8 +76,9 @@ def test_the_profile_lists_the_seven_training_nests(settings):
         ({"stream_queries": "yes"}, "mlp.stream_queries"),
         ({"epochs": 10**6}, "literals"),
         ({"optimizer": "sgd", "train": 10**8}, "the chip has"),
+        ({"optimizer": "sgd", "epochs": 2**31 - 1, "train": 10**6}, "2.58 instructions"),
     ],
 )
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(TilewrightError, match=message):
-        MlpSettings(**settings)
+        check_mlp(MlpSettings(**settings))

@@ -80,7 +80,7 @@ def _number(bits):
     return np.uint32(bits).view(np.float32)
 
 
-def _result(node, words, is_float):
+def result_of(node, words, is_float):
     op = node["op"]
     if op == "select":
         return words[1] if words[0] else words[2]
@@ -112,7 +112,7 @@ def interpret(document, tape):
             case "copy":
                 memory[destination] = words[0]
             case _:
-                memory[destination] = _result(node, words, document["arithmetic"] != "i32-wrap")
+                memory[destination] = result_of(node, words, document["arithmetic"] != "i32-wrap")
     return output, memory
 
 

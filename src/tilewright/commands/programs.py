@@ -1,21 +1,23 @@
 """Commands for spatial programs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.commands.output import AsJson, check_output, show
+from tilewright.commands.output import AsJson, show
 from tilewright.errors import TilewrightError
-from tilewright.files import atomic_write
-from tilewright.formats.units import format_energy
+from tilewright.files import atomic_write, check_output
+from tilewright.formats.units import format_count, format_energy
 from tilewright.pipeline.meter import INSTRUCTIONS, meter
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _MOST_ROWS = 8
+_MOST_LINKS = 4
 _MOST_WORDS = 16
 
 ProgramFile = Annotated[Path, typer.Argument(help="A program file, gzipped or not.")]
@@ -28,28 +30,61 @@ def score(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Price a spatial program in energy and cycles, and show where they go."""
+    """Price a serial or many-core program in energy and cycles, and show where they go."""
     from tilewright.spatial.api import score as score_source
 
     result = score_source(program)
     totals, breakdown = result.document(), result.profile.document()
+    energy, many_cores = totals["energy_fj"], "phases" in breakdown
+    freedom = "order of the regions" if many_cores else "placement of these instructions"
+    cycles = f"unknown. {totals['reason']}" if totals["cycles"] is None else f"{totals['cycles']:,}"
     lines = [
-        f"Energy       {totals['energy_fj']:,} fJ ({format_energy(totals['energy_fj'])})",
-        f"Lower bound  {breakdown['lower_bound_fj']:,} fJ, for any placement of these instructions",
-        f"Cycles       {totals['cycles']:,}",
+        f"Energy       {energy:,} fJ ({format_energy(energy)})",
+        f"Lower bound  {breakdown['lower_bound_fj']:,} fJ, for any {freedom}",
+        f"Cycles       {cycles}",
+        *(_cores(totals) if many_cores else ()),
         f"Memory       {totals['peak_allocated_scratch_bytes']:,} bytes",
         f"Tape         {totals['input_tape_words']:,} words in, {totals['output_tape_words']:,} out",
-        *_dearest("regions", breakdown["regions"], "name", totals["energy_fj"]),
-        *_dearest("loop nests", breakdown["nests"], "label", totals["energy_fj"]),
+        *_ranking("Dearest regions", breakdown["regions"], "name", energy),
+        *(
+            _phases_and_links(breakdown)
+            if many_cores
+            else _ranking("Dearest loop nests", breakdown["nests"], "label", energy)
+        ),
     ]
     show(breakdown if profile else totals, lines, as_json)
 
 
-def _dearest(what: str, entries: list[dict[str, Any]], label: str, total: int) -> Iterator[str]:
-    yield f"\nDearest {what}:"
-    for entry in sorted(entries, key=lambda entry: -entry["energy_fj"])[:_MOST_ROWS]:
-        energy = entry["energy_fj"]
-        yield f"  {energy / (total or 1):6.1%}  {format_energy(energy):>9}  {entry[label]}"
+def _cores(totals: dict[str, Any]) -> Iterator[str]:
+    at_ports = totals["instruction_issuing_processors"] - totals["cores"]
+    yield f"Cores        {totals['cores']:,}" + f", and {at_ports:,} that only receive or send" * (
+        at_ports > 0
+    )
+    if totals["stall_cycles"] is not None:
+        yield f"Core cycles  {totals['busy_cycles']:,} busy, {totals['stall_cycles']:,} stalled"
+
+
+def _phases_and_links(profile: dict[str, Any]) -> Iterator[str]:
+    yield from _ranking("Dearest phases", profile["phases"], "label", profile["energy_fj"])
+    if profile["cycles"]:
+        yield from _ranking("Longest phases", profile["phases"], "label", profile["cycles"], "cycles")
+    if profile["links"]:
+        yield "\nHottest links:"
+    for link in profile["links"][:_MOST_LINKS]:
+        yield "  {words:>17,} words {direction} from ({column}, {row})".format(**link)
+
+
+def _ranking(
+    title: str, entries: list[dict[str, Any]], label: str, total: int, field: str = "energy_fj"
+) -> Iterator[str]:
+    """Entries with the same label add up."""
+    sums: Counter[str] = Counter()
+    for entry in entries:
+        sums[entry[label]] += entry[field]
+    yield f"\n{title}:"
+    for name, value in sums.most_common(_MOST_ROWS):
+        shown = format_count(value) if field == "cycles" else format_energy(value)
+        yield f"  {value / (total or 1):6.1%}  {shown:>9}  {name}"
 
 
 def execute(
@@ -64,12 +99,12 @@ def execute(
     """Compile a spatial program to native code, and run it on a tape."""
     import numpy as np
 
-    from tilewright.spatial.api import load_program
+    from tilewright.spatial.api import load_any_program
     from tilewright.spatial.run.execute import execute as execute_program
     from tilewright.spatial.run.tape import count_correct, read_labels, read_tape
 
     check_output(output, program, tape, labels, suffixes=(".npy",))
-    loaded = load_program(program)
+    loaded = load_any_program(program)
     if tape is None and loaded.input_words:
         raise TilewrightError(f"{program}: reads {loaded.input_words:,} words. Give a tape after it.")
     words = np.empty(0, np.uint32) if tape is None else read_tape(tape)
@@ -111,8 +146,10 @@ def tape(
     as_json: AsJson = False,
 ) -> None:
     """Build an input tape: a draw from MNIST with its test labels, or a lowered product's operands."""
+    from tilewright.arithmetic.admission import SystemAdmission
     from tilewright.formats.matrices.matrix import load_matrix
-    from tilewright.spatial.api import load_program
+    from tilewright.formats.matrices.source import MatrixSource
+    from tilewright.spatial.api import load_any_program
     from tilewright.spatial.build.lower import product_tape
     from tilewright.spatial.run.tape import mnist_draw
 
@@ -120,7 +157,8 @@ def tape(
         raise TilewrightError("Give an .npz, or IDX images and labels, or with --program two matrices.")
     check_output(output, *files, program, suffixes=(".npy",))
     if program is not None:
-        words = product_tape(load_program(program), *map(load_matrix, files))
+        left, right = (load_matrix(MatrixSource(str(path)), SystemAdmission()) for path in files)
+        words = product_tape(load_any_program(program), left, right)
         show({"tape": str(output), "words": len(words)}, [_save(output, words)], as_json)
         return
     check_output(labels, *files, suffixes=(".npy",))

@@ -7,19 +7,38 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
+from tilewright.spatial.chip.files import chip_program_bytes, parse_chip_program
+from tilewright.spatial.chip.model import CHIP_FORMAT_FAMILY, AnyProgram, ChipProgram
+from tilewright.spatial.chip.place import ChipPlacement, place_on_chip
+from tilewright.spatial.chip.score import ChipScore, score_chip_program
 from tilewright.spatial.cost.score import Score, score_program
+from tilewright.spatial.optimize.place import RegionOrder, place
 from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.parse import parse_program
-from tilewright.spatial.program.serialize import program_bytes
+from tilewright.spatial.program.serialize import program_bytes as serial_bytes
 
-__all__ = ["Program", "Score", "load_program", "program_bytes", "score", "score_program"]
+__all__ = [
+    "AnyProgram",
+    "ChipProgram",
+    "Program",
+    "Score",
+    "load_any_program",
+    "load_program",
+    "place_any_program",
+    "program_bytes",
+    "require_serial",
+    "score",
+    "score_any_program",
+    "score_program",
+]
 
 Source = str | PathLike[str] | dict[str, Any]
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
+def without_garbage_collection() -> Iterator[None]:
     """A program is many small objects and no cycles, so searching it for garbage as it grows is time lost."""
     enabled = gc.isenabled()
     gc.disable()
@@ -30,18 +49,51 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_garbage_collection()
+@without_garbage_collection()
+def load_any_program(source: Source) -> AnyProgram:
+    """Parse and validate a serial or a many-core program: its file, compressed or not, or its parsed JSON."""
+    document, name = (
+        (read_json(Path(source)), str(Path(source)))
+        if isinstance(source, str | PathLike)
+        else (source, "program")
+    )
+    if isinstance(document, dict) and str(document.get("format")).startswith(CHIP_FORMAT_FAMILY):
+        return parse_chip_program(document, name)
+    return parse_program(document, name)
+
+
 def load_program(source: Source) -> Program:
-    """Parse and validate a program file, compressed or not, or its parsed JSON."""
-    if isinstance(source, str | PathLike):
-        return parse_program(read_json(Path(source)), str(Path(source)))
-    return parse_program(source, "program")
+    """As `load_any_program`, for what only a serial program can do."""
+    return require_serial(load_any_program(source))
 
 
-def score(source: Source) -> Score:
-    """The exact energy and cycles of a spatial program, given its path or its parsed JSON.
+def require_serial(program: AnyProgram) -> Program:
+    if isinstance(program, ChipProgram):
+        raise TilewrightError(
+            f"{program.name}: is a many-core program, and only serial ones can be optimized. Give a serial "
+            "one."
+        )
+    return program
+
+
+def program_bytes(program: AnyProgram) -> bytes:
+    """The uncompressed program file."""
+    return chip_program_bytes(program) if isinstance(program, ChipProgram) else serial_bytes(program)
+
+
+@without_garbage_collection()
+def score_any_program(program: AnyProgram) -> Score | ChipScore:
+    return score_chip_program(program) if isinstance(program, ChipProgram) else score_program(program)
+
+
+def place_any_program(program: AnyProgram) -> RegionOrder | ChipPlacement:
+    return place_on_chip(program) if isinstance(program, ChipProgram) else place(program)
+
+
+def score(source: Source) -> Score | ChipScore:
+    """The exact energy and cycles of a serial or many-core program, given its path or its parsed JSON.
 
     The result has the fields of score.json as attributes, and `profile` has those of profile.json.
     An invalid program raises `TilewrightError` with the path of the offending node.
     """
-    return score_program(load_program(source))
+    return score_any_program(load_any_program(source))

@@ -2,27 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tilewright.errors import VerificationError
-from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import Program
-from tilewright.spatial.run.execute import execute
 
 
-def output_of(
-    step: JobStep[Any], program: Program, tape: NDArray[np.uint32], name: str
-) -> NDArray[np.uint32]:
-    with step.progress(INSTRUCTIONS) as progress:
-        return execute(program, tape, name, progress=progress).output
+def programs_to_run(step: JobStep[Any]) -> list[str]:
+    """Each is the file `<name>.json.gz`."""
+    return ["placed", *["optimized"] * step.has_artifact("optimized.json.gz")]
 
 
-def compare(found: NDArray[Any], expected: NDArray[Any], reference: str) -> None:
-    if not np.array_equal(found, expected):
+def require(matched: bool, program: str, reference: str) -> None:
+    if not matched:
         raise VerificationError(
-            f"The placed program's output differs from that of {reference}. "
+            f"The {program} program's result differs from that of {reference}. "
             "This is a fault in Tilewright or in the machine; please report it."
         )
 

@@ -1,18 +1,23 @@
-"""Turn a verified product into a blocked spatial program."""
+"""Turn a verified product into a blocked spatial program, for one core or for many."""
 
 from typing import Any
 
-from tilewright.kinds.product.matrices import product_shape
+from tilewright.kinds.chip.stages import chip_settings
+from tilewright.kinds.product.matrices import product_shape, reason_not_lowered
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import program_bytes
+from tilewright.spatial.build.chip_product import lower_to_chip
 from tilewright.spatial.build.lower import TooLargeError, lower_product, naive_product
 from tilewright.spatial.optimize.place import place
 
 
 def run(step: JobStep[Any]) -> None:
-    shape = product_shape(step)
+    if reason := reason_not_lowered(step):
+        step.skipped = reason
+        return
+    shape, cores = product_shape(step), chip_settings(step.settings).cores
     try:
-        program = lower_product(*shape)
+        program = lower_product(*shape) if cores == 1 else lower_to_chip(*shape, cores)
     except TooLargeError as error:
         step.skipped = str(error)
         return

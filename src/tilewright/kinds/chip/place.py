@@ -1,17 +1,31 @@
-"""The allocate stage of a program: order its regions for least energy."""
+"""The allocate stage of a program: order its regions for least energy, and optimize it if the job says so."""
 
 from typing import Any
 
+from tilewright.kinds.chip.stages import chip_settings
+from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import load_program, program_bytes
-from tilewright.spatial.optimize.place import place
+from tilewright.spatial.api import Program, load_any_program, place_any_program, program_bytes, require_serial
 
 
 def run(step: JobStep[Any]) -> None:
     if step.skipped:
         return
-    placement = place(load_program(step.artifact("program.json.gz")))
+    program = load_any_program(step.artifact("program.json.gz"))
+    if chip_settings(step.settings).optimize:
+        _optimize(step, require_serial(program))
+    placement = place_any_program(program)
     step.write("placed.json.gz", program_bytes(placement.program))
     step.write_json("placed-score.json", placement.score.document())
     step.write_json("placed-profile.json", placement.score.profile.document())
     step.write_json("allocation.json", placement.document())
+
+
+def _optimize(step: JobStep[Any], program: Program) -> None:
+    from tilewright.spatial.optimize.optimizer import optimize_program
+
+    with step.progress(INSTRUCTIONS) as progress:
+        result = optimize_program(program, progress)
+    step.write("optimized.json.gz", program_bytes(result.program))
+    step.write_json("optimized-score.json", result.score.document())
+    step.write_json("optimization.json", result.document())

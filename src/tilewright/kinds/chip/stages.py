@@ -1,7 +1,11 @@
 """The stages on the spatial computer, for the kinds that have them."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
 from tilewright.formats.units import MIB
-from tilewright.pipeline.kind import Needs, Stage
+from tilewright.pipeline.kind import Mistake, Needs, Stage
 
 _SCORES = {"score.json": "score", "profile.json": "profile"}
 _PLACE = Stage(
@@ -13,6 +17,7 @@ _PLACE = Stage(
         "placed-score.json": "score",
         "placed-profile.json": "profile",
     },
+    {"optimized.json.gz": "program", "optimized-score.json": "score", "optimization.json": "optimization"},
 )
 
 PRODUCT_STAGES = (
@@ -25,6 +30,32 @@ PRODUCT_STAGES = (
     _PLACE,
     Stage("execute", "tilewright.kinds.chip.execute_product:run", {"execution.json": "execution"}),
 )
+
+
+@dataclass(frozen=True)
+class ChipSettings:
+    """The keys `chip_cores` and `optimize`."""
+
+    cores: int = 1
+    optimize: bool = False
+
+    @classmethod
+    def parse(cls, config: dict[str, Any]) -> Self:
+        return cls(config.get("chip_cores", 1), config["optimize"])
+
+    @staticmethod
+    def mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+        if config["optimize"] is True and config["chip_cores"] != 1:
+            yield ("optimize",), "applies to serial programs only. Remove it, or set `chip_cores: 1`."
+
+    def settings_for(self, stage: str) -> Any:
+        """A product's program is written by lower, and a learner's by score."""
+        return {"lower": self.cores, "score": self.cores, "allocate": self.optimize}.get(stage)
+
+
+def chip_settings(settings: Any) -> ChipSettings:
+    chip: ChipSettings = getattr(settings, "chip", ChipSettings())
+    return chip
 
 
 def program_stages(score_step: str) -> tuple[Stage, ...]:

@@ -4,10 +4,10 @@ from typing import Any
 
 from tilewright.kinds.chip.score import write_score
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import load_program, program_bytes
+from tilewright.spatial.api import load_any_program, program_bytes
 
 
 def run(step: JobStep[Any]) -> None:
-    program = step.read_input("program", load_program)
+    program = step.read_input("program", load_any_program)
     step.write("program.json.gz", program_bytes(program))
     write_score(step, program)

@@ -1,19 +1,26 @@
 """The settings and stages of program and `mlp` jobs."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tilewright.kinds.chip.stages import chip_needs, program_stages
+from tilewright.kinds.chip.stages import ChipSettings, chip_needs, program_stages
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
+from tilewright.spatial.build.mlp_settings import MlpSettings
 
 _MANIFEST = Stage("manifest", "tilewright.kinds.program.manifest:run", {"manifest.json": "manifest"})
 
 
+@dataclass(frozen=True)
 class _OnTheChip(Kind):
+    chip: ChipSettings
+
     summarize = "tilewright.kinds.chip.report:summarize"
     illustrate = "tilewright.kinds.chip.report:illustrate"
+
+    def settings_for(self, stage: str) -> Any:
+        return self.chip.settings_for(stage)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return chip_needs(stage)
@@ -29,12 +36,12 @@ class ProgramJob(_OnTheChip):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls()
+        return cls(ChipSettings.parse(config))
 
 
 @dataclass(frozen=True)
 class MlpJob(_OnTheChip):
-    mlp: dict[str, Any]
+    mlp: MlpSettings
 
     name = "mlp"
     marks = ("mlp",)
@@ -43,19 +50,23 @@ class MlpJob(_OnTheChip):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(config["mlp"])
+        return cls(ChipSettings.parse(config), MlpSettings(**config["mlp"]))
 
     def check(self) -> None:
-        from tilewright.spatial.build.mlp import MlpSettings
+        from tilewright.spatial.build.chip_mlp_plan import plan_learner
+        from tilewright.spatial.build.mlp import check_mlp
 
-        MlpSettings(**self.mlp)
+        check_mlp(self.mlp)
+        if self.chip.cores > 1:
+            plan_learner(self.mlp, self.chip.cores)
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
+        yield from ChipSettings.mistakes(config)
         if isinstance(mlp := config.get("mlp"), dict):
             train, batch = mlp["train"], mlp["batch"]
             if type(train) is type(batch) is int and batch > 0 and train % batch:
                 yield ("mlp", "batch"), f"{batch} does not divide `train` ({train}). Change one of them."
 
     def settings_for(self, stage: str) -> Any:
-        return self.mlp if stage == "manifest" else None
+        return asdict(self.mlp) if stage == "manifest" else super().settings_for(stage)

@@ -37,7 +37,9 @@ class Blocking:
 
 def choose_blocking(m: int, k: int, n: int) -> Blocking | None:
     """The cheapest blocking that fits the chip, if any does."""
-    rows, depth, columns = np.meshgrid(_sizes(m, _MOST_ROWS), _sizes(k), _sizes(n), indexing="ij")
+    rows, depth, columns = np.meshgrid(
+        candidate_sizes(m, _MOST_ROWS), candidate_sizes(k), candidate_sizes(n), indexing="ij"
+    )
     small = depth * columns <= _MOST_BLOCK_WORDS
     families: list[tuple[Schedule, bool, Any]] = [
         ("band", False, (depth == k) | (columns == n)),
@@ -91,7 +93,7 @@ def region_loads(m: int, k: int, n: int, blocking: Blocking) -> dict[str, tuple[
     return loads
 
 
-def _sizes(extent: int, most: int = TILE_CELLS) -> Integers:
+def candidate_sizes(extent: int, most: int = TILE_CELLS) -> Integers:
     """Candidates about a fifth apart: divisors of `extent`, or else sizes that cut it most evenly."""
     sizes = {extent}
     size = 1

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build.blocking import Blocking, choose_blocking, region_loads
+from tilewright.spatial.build.loops import add_products, moved
 from tilewright.spatial.build.tape_order import Section, describe_tapes, product_from_output, product_tape
 from tilewright.spatial.machine import CAPACITY_WORDS
 from tilewright.spatial.program.model import I32_WRAP, MAX_INSTRUCTIONS, Program, make_program
@@ -127,26 +128,14 @@ def _blocks(variable: str, extent: int, size: int, body: Callable[[int], list[No
     return [*loops, Loop(variable, whole, 1, tuple(body(rest)))] if rest else loops
 
 
-def _term(row: Operand, index: int, variable: str | None = None) -> Operand:
-    """Word `index + variable` of the row that starts at an operand."""
-    return Operand(row.region, row.offset + index, row.coefficients + (((variable, 1),) if variable else ()))
-
-
 def _dot(total: Operand, left: Operand, right: Operand, depth: int) -> list[Node]:
-    """Add a dot product to `total`. Its first and last addition carry the sum to scratch and back."""
-
-    def multiply_add(index: int, source: Operand, result: Operand, variable: str | None = None) -> list[Node]:
-        multiply = compute("mul", _TERM, _term(left, index, variable), _term(right, index, variable))
-        return [multiply, compute("add", result, source, _TERM)]
-
-    if depth == 1 or total == _SUM:
-        return [repeat("k", depth, *multiply_add(0, total, total, "k"))]
-    middle = repeat("k", depth - 2, *multiply_add(1, _SUM, _SUM, "k"))
-    return [*multiply_add(0, total, _SUM), middle, *multiply_add(depth - 1, _SUM, total)]
+    """Add the dot product of the rows that start at two operands to `total`."""
+    multiply = compute("mul", _TERM, moved(left, k=1), moved(right, k=1))
+    return add_products("k", depth, multiply, total, _SUM, total)
 
 
 def _copy_row(destination: Operand, source: Operand, depth: int) -> Loop:
-    return repeat("k", depth, compute("copy", _term(destination, 0, "k"), _term(source, 0, "k")))
+    return repeat("k", depth, compute("copy", moved(destination, k=1), moved(source, k=1)))
 
 
 class _Schedule:
@@ -192,7 +181,7 @@ class _Schedule:
         block = at("streamed", i=self._blocking.depth)
         vector = at("resident", slice=self._blocking.depth, j=self._product.k)
         return [
-            repeat("i", rows, repeat("k", depth, receive(_term(block, 0, "k")))),
+            repeat("i", rows, repeat("k", depth, receive(moved(block, k=1)))),
             repeat("j", columns, *self._vector_by_block(vector, block, "i", rows, depth)),
         ]
 

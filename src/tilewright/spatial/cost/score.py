@@ -99,7 +99,7 @@ def score_ledger(program: Program, ledger: Ledger) -> Score:
     """The score of a program that has been priced already."""
     profile = make_profile(program, ledger)
     words, received, sent = program.words, program.input_words, program.output_words
-    logical = _count_ops(program.body)
+    logical = count_ops(program.body)
     executed = logical | {"copy": logical.get("copy", 0) + received + sent}
     held = machine.words_per_tile(words)
     stages = machine.FIRST_CELL[: len(held)]
@@ -136,12 +136,12 @@ def score_ledger(program: Program, ledger: Ledger) -> Score:
     )
 
 
-def _count_ops(body: Sequence[Node]) -> dict[str, int]:
+def count_ops(body: Sequence[Node]) -> dict[str, int]:
     """Executions of each opcode, in order of first appearance."""
     counts: dict[str, int] = {}
     for node in body:
         if isinstance(node, Loop):
-            for op, count in _count_ops(node.body).items():
+            for op, count in count_ops(node.body).items():
                 counts[op] = counts.get(op, 0) + node.count * count
         else:
             counts[node.op] = counts.get(node.op, 0) + 1

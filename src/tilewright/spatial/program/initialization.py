@@ -21,6 +21,13 @@ _WINDOW_WORDS = 1 << 24
 _MOST_INTERVALS = 1 << 14
 
 
+class EarlyReadError(NodeError):
+    def __init__(self, time: int, word: int, access: Access) -> None:
+        problem = f"reads word {word} of region {access.operand.region!r} before anything has written it."
+        super().__init__(access.instruction, access.operand, f"{problem} Set or receive it first.")
+        self.time = time
+
+
 def prove_initialized(trace: Trace) -> int:
     """The number of words ever written. Raises for the first read of a word that has not been."""
     search = _Search()
@@ -30,13 +37,7 @@ def prove_initialized(trace: Trace) -> int:
         plain = all(IS_WRITE[access.component] and not access.pattern.has_gaps for access in unsettled)
         total += written.size if plain and not written.overflowed else search.count_written(unsettled)
     if search.faults:
-        _, word, access = min(search.faults, key=itemgetter(0))
-        raise NodeError(
-            access.instruction,
-            access.operand,
-            f"reads word {word} of region {access.operand.region!r} before anything has written it. "
-            "Set or receive it first.",
-        )
+        raise EarlyReadError(*min(search.faults, key=itemgetter(0)))
     return total
 
 

@@ -77,20 +77,33 @@ def make_program(
         raise TilewrightError(
             f"{name}, regions: hold {words:,} words, and the chip has {CAPACITY_WORDS:,}. Make them smaller."
         )
-    work = measure(body)
-    if work.instructions > MAX_INSTRUCTIONS:
+    if measure(body).instructions > MAX_INSTRUCTIONS:
         longest = max(range(len(body)), key=lambda index: measure([body[index]]).instructions)
         raise TilewrightError(
             f"{name}, body[{longest}]: the program executes 2^60 instructions or more, most of them here. "
             "Shorten the loops."
         )
-    nests = find_nests(body, work)
     try:
-        trace = trace_accesses(regions, nests)
-        initialized = prove_initialized(trace)
+        return prove_program(arithmetic, regions, body, metadata, name, extras or {})
     except NodeError as error:
         raise TilewrightError(f"{name}, {_locate(error, body)}: {error}") from None
-    return Program(arithmetic, regions, body, metadata, extras or {}, name, work, initialized, nests, trace)
+
+
+def prove_program(
+    arithmetic: str,
+    regions: tuple[Region, ...],
+    body: tuple[Node, ...],
+    metadata: Any,
+    name: str,
+    extras: Mapping[str, Any],
+) -> Program:
+    """Check bounds and initialization. A fault is a `NodeError`, for the caller to locate."""
+    work = measure(body)
+    nests = find_nests(body, work)
+    trace = trace_accesses(regions, nests)
+    return Program(
+        arithmetic, regions, body, metadata, extras, name, work, prove_initialized(trace), nests, trace
+    )
 
 
 def _locate(error: NodeError, body: tuple[Node, ...]) -> str:

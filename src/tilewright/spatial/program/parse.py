@@ -2,8 +2,9 @@
 
 import json
 import reprlib
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import parse_json
@@ -49,30 +50,37 @@ _INSTRUCTION_KEYS = {op: {"op", "dst", "src"} for op in SOURCE_COUNTS} | {
 }
 _FLOAT_ONLY = ("div", "cmp")
 
+Item = TypeVar("Item")
 
-class _MalformedError(Exception):
+
+class MalformedError(Exception):
     """The path grows as the error passes outwards, so that sound nodes never pay for one."""
 
     def __init__(self, path: str, problem: str) -> None:
         self.path = path
         self.problem = problem
 
-    def inside(self, parent: str) -> "_MalformedError":
+    def inside(self, parent: str) -> "MalformedError":
         self.path = f"{parent}.{self.path}" if self.path else parent
         return self
 
 
 def parse_program(document: Any, name: str) -> Program:
     try:
-        _check_header(document)
-        regions = _parse_regions(document["regions"])
-        parser = _BodyParser({region.name for region in regions}, document["arithmetic"])
+        check_header(document, _FIXED_VALUES, _PROGRAM_KEYS)
+        regions = parse_regions(document["regions"], _REGION_KEYS, lambda region, _: region)
+        parser = BodyParser({region.name for region in regions}, document["arithmetic"])
         body = parser.parse_body(document["body"])
-    except _MalformedError as error:
+    except MalformedError as error:
         raise TilewrightError(f"{name}, {error.path}: {error.problem}") from None
-    extras = _plain_json({key: value for key, value in document.items() if key not in _PROGRAM_KEYS}, name)
-    metadata = _plain_json(document["metadata"], f"{name}, metadata")
+    metadata, extras = parse_free_members(document, _PROGRAM_KEYS, name)
     return make_program(document["arithmetic"], regions, body, metadata, name=name, extras=extras)
+
+
+def parse_free_members(document: dict[str, Any], keys: Collection[str], name: str) -> tuple[Any, Any]:
+    """The metadata, and the top-level members that the format does not name."""
+    extras = _plain_json({key: value for key, value in document.items() if key not in keys}, name)
+    return _plain_json(document["metadata"], f"{name}, metadata"), extras
 
 
 def _plain_json(value: Any, name: str) -> Any:
@@ -92,66 +100,65 @@ def _show(value: Any) -> str:
         return "a number thousands of digits long"
 
 
-def _expected(path: str, wanted: str, value: Any) -> _MalformedError:
-    return _MalformedError(path, f"is {_show(value)}. It must be {wanted}.")
+def expected(path: str, wanted: str, value: Any) -> MalformedError:
+    return MalformedError(path, f"is {_show(value)}. It must be {wanted}.")
 
 
 def _one_of(names: Collection[str]) -> str:
     return " or ".join(map(repr, names))
 
 
-def _check_keys(value: Any, keys: set[str]) -> None:
+def check_keys(value: Any, keys: set[str]) -> None:
     if not isinstance(value, dict):
-        raise _expected("", f"an object with the keys {', '.join(sorted(keys))}", value)
+        raise expected("", f"an object with the keys {', '.join(sorted(keys))}", value)
     if value.keys() != keys:
         if missing := sorted(keys - value.keys()):
-            raise _MalformedError("", f"lacks the key {missing[0]!r}. Add it.")
+            raise MalformedError("", f"lacks the key {missing[0]!r}. Add it.")
         extra = next(key for key in value if key not in keys)
-        raise _MalformedError("", f"has the key {_show(extra)}, which does not belong here. Remove it.")
+        raise MalformedError("", f"has the key {_show(extra)}, which does not belong here. Remove it.")
 
 
-def _integer(value: Any, path: str, least: int = -MAX_INTEGER, most: int = MAX_INTEGER) -> int:
+def parse_integer(value: Any, path: str, least: int = -MAX_INTEGER, most: int = MAX_INTEGER) -> int:
     if type(value) is int and least <= value <= most:
         return value
     low, high = ({MAX_INTEGER: "2^127", -MAX_INTEGER: "-2^127"}.get(bound, bound) for bound in (least, most))
-    raise _expected(path, f"an integer from {low} to {high}, with no decimal point", value)
+    raise expected(path, f"an integer from {low} to {high}, with no decimal point", value)
 
 
-def _name(value: Any, path: str) -> str:
+def parse_name(value: Any, path: str) -> str:
     if isinstance(value, str) and value:
         return value
-    raise _expected(path, "a string that is not empty", value)
+    raise expected(path, "a string that is not empty", value)
 
 
-def _check_header(document: Any) -> None:
+def check_header(document: Any, fixed: Mapping[str, Collection[str]], keys: Collection[str]) -> None:
     if not isinstance(document, dict):
-        raise _expected("top level", "an object that describes a spatial program", document)
-    for key in _PROGRAM_KEYS:
+        raise expected("top level", "an object that describes a spatial program", document)
+    for key in keys:
         if key not in document:
-            raise _MalformedError(key, "is missing. Add it, or check that this is a spatial program.")
-        if key in _FIXED_VALUES and not (
-            isinstance(document[key], str) and document[key] in _FIXED_VALUES[key]
-        ):
-            raise _expected(key, _one_of(_FIXED_VALUES[key]), document[key])
+            raise MalformedError(key, "is missing. Add it, or check that this is a spatial program.")
+        if key in fixed and not (isinstance(document[key], str) and document[key] in fixed[key]):
+            raise expected(key, _one_of(fixed[key]), document[key])
 
 
-def _parse_regions(entries: Any) -> list[Region]:
+def parse_regions(entries: Any, keys: set[str], complete: Callable[[Region, Any], Item]) -> list[Item]:
+    """`complete` is given each entry's name and size, and reads its other members."""
     if not isinstance(entries, list) or not 1 <= len(entries) <= MAX_REGIONS:
-        raise _expected("regions", f"a list of 1 to {MAX_REGIONS:,} regions", entries)
-    regions: dict[str, Region] = {}
+        raise expected("regions", f"a list of 1 to {MAX_REGIONS:,} regions", entries)
+    regions: dict[str, Item] = {}
     for index, entry in enumerate(entries):
         try:
-            _check_keys(entry, _REGION_KEYS)
-            name = _name(entry["name"], "name")
+            check_keys(entry, keys)
+            name = parse_name(entry["name"], "name")
             if name in regions:
-                raise _MalformedError("name", f"{_show(name)} names an earlier region too. Rename one.")
-            regions[name] = Region(name, _integer(entry["words"], "words", least=1))
-        except _MalformedError as error:
+                raise MalformedError("name", f"{_show(name)} names an earlier region too. Rename one.")
+            regions[name] = complete(Region(name, parse_integer(entry["words"], "words", least=1)), entry)
+        except MalformedError as error:
             raise error.inside(f"regions[{index}]") from None
     return list(regions.values())
 
 
-class _BodyParser:
+class BodyParser:
     def __init__(self, regions: set[str], arithmetic: str) -> None:
         self._regions = regions
         self._ops = {op for op in SOURCE_COUNTS if arithmetic == BINARY32 or op not in _FLOAT_ONLY}
@@ -159,38 +166,49 @@ class _BodyParser:
         self._nodes = 0
 
     def parse_body(self, entries: Any) -> tuple[Node, ...]:
+        return self.parse_list(entries, "body", "loops and instructions", self._parse_node)
+
+    def parse_list(self, entries: Any, key: str, what: str, parse: Callable[[Any], Item]) -> tuple[Item, ...]:
         if not isinstance(entries, list):
-            raise _expected("body", "a list of loops and instructions", entries)
+            raise expected(key, f"a list of {what}", entries)
         self._nodes += len(entries)
         if self._nodes > MAX_NODES:
-            raise _MalformedError(
-                "body", f"the program has over {MAX_NODES:,} nodes, the limit. Use more loops."
-            )
-        body: list[Node] = []
+            raise MalformedError(key, f"the program has over {MAX_NODES:,} nodes, the limit. Use more loops.")
+        items: list[Item] = []
         try:
             for entry in entries:
                 if not isinstance(entry, dict):
-                    raise _expected("", "an object: a loop or an instruction", entry)
-                body.append(self._parse_loop(entry) if "loop" in entry else self._parse_instruction(entry))
-        except _MalformedError as error:
-            raise error.inside(f"body[{len(body)}]") from None
-        return tuple(body)
+                    raise expected("", f"an object, since this is a list of {what}", entry)
+                items.append(parse(entry))
+        except MalformedError as error:
+            raise error.inside(f"{key}[{len(items)}]") from None
+        return tuple(items)
 
-    def _parse_loop(self, entry: dict[str, Any]) -> Loop:
-        _check_keys(entry, _LOOP_KEYS)
-        variable = _name(entry["loop"], "loop")
+    def parse_loop(
+        self, entry: dict[str, Any], parse_body: Callable[[Any], Item]
+    ) -> tuple[str, int, int, Item]:
+        check_keys(entry, _LOOP_KEYS)
+        with self.variable(entry["loop"], "loop") as variable:
+            start = parse_integer(entry["start"], "start")
+            count = parse_integer(entry["count"], "count", 0, MAX_LOOP_COUNT)
+            return variable, start, count, parse_body(entry["body"])
+
+    @contextmanager
+    def variable(self, value: Any, path: str) -> Iterator[str]:
+        """A variable that operands may use for the time being."""
+        variable = parse_name(value, path)
         if variable in self._variables:
-            raise _MalformedError("loop", f"an enclosing loop already uses {_show(variable)}. Rename one.")
+            raise MalformedError(path, f"an enclosing loop already uses {_show(variable)}. Rename one.")
         if len(self._variables) == MAX_LOOP_DEPTH:
-            raise _MalformedError(
-                "", f"loops are nested over {MAX_LOOP_DEPTH} deep, the limit. Flatten them."
-            )
-        start = _integer(entry["start"], "start")
-        count = _integer(entry["count"], "count", 0, MAX_LOOP_COUNT)
+            raise MalformedError("", f"loops are nested over {MAX_LOOP_DEPTH} deep, the limit. Flatten them.")
         self._variables.add(variable)
-        body = self.parse_body(entry["body"])
+        yield variable
         self._variables.remove(variable)
-        return Loop(variable, start, count, body)
+
+    def _parse_node(self, entry: dict[str, Any]) -> Node:
+        if "loop" in entry:
+            return Loop(*self.parse_loop(entry, self.parse_body))
+        return self._parse_instruction(entry)
 
     def _parse_instruction(self, entry: dict[str, Any]) -> Instruction:
         op = entry.get("op")
@@ -199,22 +217,26 @@ class _BodyParser:
             if type(bits) is int and 0 <= bits <= _MAX_LITERAL:
                 return Instruction(op, word, (), bits)
         if not isinstance(op, str) or op not in self._ops:
+            if "phase" in entry:
+                raise MalformedError(
+                    "", "is a phase, which belongs outside the tasks of a many-core program. Move it."
+                )
             if "op" not in entry:
-                raise _MalformedError("", "has neither the key 'op' nor the key 'loop'. Add one.")
-            raise _expected("op", f"one of {', '.join(sorted(self._ops))} in this arithmetic", op)
+                raise MalformedError("", "has neither the key 'op' nor the key 'loop'. Add one.")
+            raise expected("op", f"one of {', '.join(sorted(self._ops))} in this arithmetic", op)
         predicate = None
         if op == "cmp" and "predicate" in entry:
             entry = dict(entry)
             predicate = entry.pop("predicate")
             if not isinstance(predicate, str) or predicate not in PREDICATES:
-                raise _expected("predicate", _one_of(PREDICATES), predicate)
-        _check_keys(entry, _INSTRUCTION_KEYS[op])
+                raise expected("predicate", _one_of(PREDICATES), predicate)
+        check_keys(entry, _INSTRUCTION_KEYS[op])
         dst = None if op == "send" else self._parse_operand(entry["dst"], "dst")
         if op == "set":
-            return Instruction(op, dst, (), _integer(entry["imm"], "imm", 0, _MAX_LITERAL))
+            return Instruction(op, dst, (), parse_integer(entry["imm"], "imm", 0, _MAX_LITERAL))
         sources = entry["src"]
         if not isinstance(sources, list) or len(sources) != SOURCE_COUNTS[op]:
-            raise _expected("src", f"a list of {SOURCE_COUNTS[op]} operands for {op}", sources)
+            raise expected("src", f"a list of {SOURCE_COUNTS[op]} operands for {op}", sources)
         src = [self._parse_operand(source, f"src[{index}]") for index, source in enumerate(sources)]
         return Instruction(op, dst, tuple(src), None, predicate)
 
@@ -231,19 +253,19 @@ class _BodyParser:
         if word := self._fixed_word(entry):
             return word
         try:
-            _check_keys(entry, _OPERAND_KEYS)
+            check_keys(entry, _OPERAND_KEYS)
             region, coefficients = entry["region"], entry["coefficients"]
             if not isinstance(region, str) or region not in self._regions:
-                raise _expected("region", "the name of a declared region", region)
+                raise expected("region", "the name of a declared region", region)
             if not isinstance(coefficients, dict):
-                raise _expected("coefficients", "an object from loop variables to integers", coefficients)
+                raise expected("coefficients", "an object from loop variables to integers", coefficients)
             for variable, coefficient in coefficients.items():
                 if variable not in self._variables:
                     problem = (
                         f"{_show(variable)} is not the variable of an enclosing loop. Correct or remove it."
                     )
-                    raise _MalformedError("coefficients", problem)
-                _integer(coefficient, f"coefficients.{variable}")
-            return Operand(region, _integer(entry["offset"], "offset"), tuple(coefficients.items()))
-        except _MalformedError as error:
+                    raise MalformedError("coefficients", problem)
+                parse_integer(coefficient, f"coefficients.{variable}")
+            return Operand(region, parse_integer(entry["offset"], "offset"), tuple(coefficients.items()))
+        except MalformedError as error:
             raise error.inside(path) from None

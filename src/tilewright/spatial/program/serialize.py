@@ -28,7 +28,7 @@ def sorted_bytes(program: Program) -> bytes:
         key: json.dumps(value, sort_keys=True, separators=(",", ":"))
         for key, value in _members(program).items()
     }
-    members["body"] = _sorted_body(program.body)
+    members["body"] = sorted_body(program.body)
     text = ",".join(f"{quote(key)}:{members[key]}" for key in sorted(members))
     return f"{{{text}}}".encode()
 
@@ -85,12 +85,12 @@ def _indented_operand(operand: Operand, margin: str) -> str:
     )
 
 
-def _sorted_body(body: Sequence[Node]) -> str:
+def sorted_body(body: Sequence[Node]) -> str:
     items = []
     for node in body:
         if isinstance(node, Loop):
             items.append(
-                f'{{"body":{_sorted_body(node.body)},"count":{node.count},'
+                f'{{"body":{sorted_body(node.body)},"count":{node.count},'
                 f'"loop":{quote(node.variable)},"start":{node.start}}}'
             )
             continue

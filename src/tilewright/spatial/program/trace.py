@@ -149,7 +149,7 @@ def _find_pattern(coefficients: dict[str, int], enclosing: tuple[Loop, ...]) -> 
         span += axis.stride * (axis.length - 1)
     return Pattern(
         axes=tuple(axes),
-        shape=_join_progressions(axes),
+        shape=join_progressions(axes),
         shift=shift,
         span=span,
         has_gaps=has_gaps,
@@ -159,7 +159,7 @@ def _find_pattern(coefficients: dict[str, int], enclosing: tuple[Loop, ...]) -> 
     )
 
 
-def _join_progressions(axes: Sequence[Axis]) -> Shape:
+def join_progressions(axes: Sequence[Axis]) -> Shape:
     """An axis that carries on where another ends, as rows follow columns, makes one progression with it."""
     shape: list[tuple[int, int]] = []
     for axis in axes:

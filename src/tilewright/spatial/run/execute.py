@@ -7,6 +7,9 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
+from tilewright.spatial.chip.model import REJECT, AnyProgram, ChipProgram
+from tilewright.spatial.chip.ports import tape_positions
+from tilewright.spatial.chip.timing import time_program, why_unknown
 from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 from tilewright.spatial.run import bytecode
@@ -27,7 +30,7 @@ class Execution:
 
 
 def execute(
-    program: Program,
+    program: AnyProgram,
     tape: Words,
     name: str = "tape",
     *,
@@ -40,19 +43,36 @@ def execute(
     instructions. `hot_executions` moves the line between interpreted and compiled code, never the result.
     """
     tape = as_words(tape, name)
-    _check_runnable(program, len(tape), name)
-    memory = np.zeros(program.words, np.uint32)
-    sent = WordReader(_run(program, memory, [tape], progress, hot_executions))
+    serial = _runnable(program, len(tape), name)
+    memory = np.zeros(serial.words, np.uint32)
+    sent = WordReader(_run_any(program, memory, [tape], progress, hot_executions))
     # Asking for a word too many runs the program to its end.
     output = sent.take(program.output_words + 1)
-    positions = program.positions()
-    return Execution(output, {key: memory[positions[key] :][:words] for key, words in program.regions})
+    positions = serial.positions()
+    return Execution(output, {key: memory[positions[key] :][:words] for key, words in serial.regions})
 
 
-def stream(program: Program, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
+def stream(program: AnyProgram, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
     """As `execute`, for a whole tape that comes in pieces. Each piece of output lasts until the next."""
-    _check_runnable(program, program.input_words, "tape")
-    return _run(program, np.zeros(program.words, np.uint32), tape, progress, bytecode.HOT_EXECUTIONS)
+    memory = np.zeros(_runnable(program, program.input_words, "tape").words, np.uint32)
+    return _run_any(program, memory, tape, progress, bytecode.HOT_EXECUTIONS)
+
+
+def _run_any(
+    program: AnyProgram, memory: Words, tape: Iterable[Words], progress: Progress, hot_executions: int
+) -> Iterator[Words]:
+    """Many cores run one at a time. Where that moves words out of their order, the tape is held whole."""
+    if not isinstance(program, ChipProgram):
+        return _run(program, memory, tape, progress, hot_executions)
+    received, sent = (tape_positions(program.body, direction) for direction in ("input", "output"))
+    if received is not None:
+        tape = [WordReader(tape).take(len(received))[received]]
+    pieces = _run(program.serial, memory, tape, progress, hot_executions)
+    if sent is None:
+        return pieces
+    output = np.empty(len(sent), np.uint32)
+    output[sent] = WordReader(pieces).take(len(sent) + 1)
+    return iter([output])
 
 
 def _run(
@@ -83,7 +103,8 @@ def _run(
         yield output[: state[bytecode.SENT]]
 
 
-def _check_runnable(program: Program, tape_words: int, name: str) -> None:
+def _runnable(program: AnyProgram, tape_words: int, name: str) -> Program:
+    """The serial program to run."""
     if tape_words != program.input_words:
         fault = "short" if tape_words < program.input_words else "long"
         raise TilewrightError(
@@ -99,3 +120,8 @@ def _check_runnable(program: Program, tape_words: int, name: str) -> None:
                 f"{program.name}: runs to {count:,} {what}, and the limit for execution is {limit:,}. "
                 "Score it instead, or shorten its loops."
             )
+    if not isinstance(program, ChipProgram):
+        return program
+    if program.contention == REJECT and (reason := why_unknown(program, time_program(program))):
+        raise TilewrightError(f"{program.name}: {reason}")
+    return program.serial

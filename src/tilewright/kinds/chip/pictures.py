@@ -1,0 +1,104 @@
+"""Bars of what a program's parts cost, and maps of the chip."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from tilewright.formats.units import format_count, format_energy
+from tilewright.report.drawing import Bars, Box, Picture
+
+Entry = dict[str, Any]
+
+_MAX_BARS = 10
+_SHADES = 6
+# From the corner of the tile that it leaves: a link runs from that tile's middle to the next one's.
+_LINK_BOXES = {
+    "east": (0.5, 1.5, 0.15, 0.45),
+    "west": (-0.5, 0.5, 0.55, 0.85),
+    "north": (0.55, 0.85, 0.5, 1.5),
+    "south": (0.15, 0.45, -0.5, 0.5),
+}
+
+
+def breakdown(
+    title: str,
+    series: dict[str, Sequence[tuple[str, str, int]]],
+    legend: dict[str, str],
+    show: Callable[[float], str] = format_energy,
+) -> Bars:
+    """For each style, (key, label, value). Equal keys add up, and the first style's values set the order."""
+    sums: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(series, 0))
+    labels = {}
+    for style, entries in series.items():
+        for key, label, value in entries:
+            sums[key][style] += value
+            labels[key] = label
+    keys = sorted(sums, key=lambda key: -next(iter(sums[key].values())))
+    rows = [(labels[key], sums[key]) for key in keys[:_MAX_BARS]]
+    if rest := keys[_MAX_BARS:]:
+        rows.append(
+            (f"{len(rest):,} more", {style: sum(sums[key][style] for key in rest) for style in series})
+        )
+    bars = [
+        (label, [(style, value, show(value)) for style, value in values.items()]) for label, values in rows
+    ]
+    return Bars(title, bars, legend)
+
+
+def tile_energy_map(tiles: Sequence[Entry], placed: bool) -> Picture:
+    title = f"Energy by tile, {'after' if placed else 'before'} placement"
+    return _map(title, _tile_boxes(tiles, "energy_fj"), 10, format_energy)
+
+
+def many_core_pictures(profile: Entry) -> Iterator[Bars | Picture]:
+    """Phases with the same label share a bar."""
+
+    def by_label(field: str) -> list[tuple[str, str, int]]:
+        return [(phase["label"], phase["label"], phase[field] or 0) for phase in profile["phases"]]
+
+    def share(cycles: float) -> str:
+        return f"{100 * cycles / profile['cycles']:.3g}% of the time"
+
+    yield breakdown("Energy by phase", {"after": by_label("energy_fj")}, {})
+    if profile["cycles"]:
+        yield breakdown("Cycles by phase", {"after": by_label("cycles")}, {}, format_count)
+        yield _map("Busy cores", _tile_boxes(profile["cores"], "busy_cycles"), 2, share)
+        if stalled := _tile_boxes(profile["cores"], "stall_cycles"):
+            yield _map("Stalled cores", stalled, 2, share)
+    if links := profile["links"]:
+        boxes = [(_moved(_LINK_BOXES[link["direction"]], link), link["words"]) for link in links]
+        yield _map(
+            f"The {len(links):,} hottest links", boxes, 2, lambda words: f"{format_count(words)} words"
+        )
+
+
+def _moved(box: Box, tile: Entry) -> Box:
+    return box[0] + tile["column"], box[1] + tile["column"], box[2] + tile["row"], box[3] + tile["row"]
+
+
+def _tile_boxes(tiles: Sequence[Entry], field: str) -> list[tuple[Box, int]]:
+    return [(_moved((0, 1, 0, 1), tile), tile[field]) for tile in tiles if tile[field]]
+
+
+def _map(title: str, boxes: Sequence[tuple[Box, int]], ratio: int, show: Callable[[float], str]) -> Picture:
+    """The part of the chip that has the boxes. Values fall by `ratio` from one shade to the next."""
+    columns = [int((box[0] + box[1]) // 2) for box, _ in boxes] or [125]
+    rows = [int((box[2] + box[3]) // 2) for box, _ in boxes] or [0]
+    left, right, bottom, top = min(columns) - 2, max(columns) + 3, min(0, *rows), max(rows) + 2
+    width = 320 if right - left < 80 else 800
+    height = min(320, max(70, width * (top - bottom) / (right - left)))
+    picture = Picture(title, (left, right), (bottom, top), width, height)
+    hottest = max((value for _, value in boxes), default=1)
+    shades: dict[int, list[Box]] = defaultdict(list)
+    for box, value in boxes:
+        alike = shades[min(_SHADES - 1, int(math.log(hottest / value, ratio)))]
+        # One box for neighbours in a row keeps the map of a whole chip small.
+        joins = alike and alike[-1][1:] == (box[0], *box[2:])
+        alike.append((alike.pop()[0], *box[1:]) if joins else box)
+    for shade, alike in sorted(shades.items()):
+        picture.boxes(f"heat{shade}", alike)
+        picture.legend[f"heat{shade}"] = f"up to {show(hottest / ratio**shade)}"
+    column_ticks = [(column + 0.5, str(column)) for column in sorted({min(columns), max(columns)})]
+    picture.axes("tile column", column_ticks, "tile row", [(row + 0.5, str(row)) for row in (0, max(rows))])
+    return picture

@@ -1,0 +1,149 @@
+"""The floor plan that many-core products and learners share, and the phases that move data across it.
+
+From the bottom up: the *images* of the tapes, in which each word lies above its port; a *store* for what is
+read again and again; and the *team* of cores. In a team's bodies, `p` and `r` are a core's place in the team.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import isqrt
+
+from tilewright.spatial.build.loops import map_operands, moved, substitute
+from tilewright.spatial.chip.nodes import ChipNode, ChipRegion, Grid, Phase, PhaseLoop, Task
+from tilewright.spatial.machine import COLUMNS, PORTS, TILE_CELLS
+from tilewright.spatial.program.nodes import Instruction, Node, Operand, assign, at, receive, repeat, send
+
+INPUT, OUTPUT = "input", "output"
+
+
+def divide_up(whole: int, parts: int) -> int:
+    return -(-whole // parts)
+
+
+def _tiles_for(sizes: Sequence[int]) -> int:
+    """Regions dealt word by word may each put one word more than their share on a tile."""
+    return divide_up(sum(sizes), TILE_CELLS - len(sizes))
+
+
+@dataclass(frozen=True)
+class Images:
+    input_words: int
+    output_words: int
+
+    @property
+    def rows(self) -> int:
+        return divide_up(_tiles_for([self.input_words, self.output_words]), PORTS)
+
+    @property
+    def middle(self) -> int:
+        """The column in the middle of the ports in use."""
+        return min(PORTS, max(self.input_words, self.output_words)) // 2
+
+    @property
+    def regions(self) -> list[ChipRegion]:
+        tiles = Grid((0, 0), (PORTS, self.rows))
+        return [
+            ChipRegion(INPUT, self.input_words, tiles, 1),
+            ChipRegion(OUTPUT, self.output_words, tiles, 1),
+        ]
+
+    def receive(self) -> Iterator[ChipNode]:
+        return self._pass_ports(at(INPUT, p=1), self.input_words, receive)
+
+    def send(self) -> Iterator[ChipNode]:
+        return self._pass_ports(at(OUTPUT, p=1), self.output_words, send)
+
+    def _pass_ports(
+        self, word: Operand, words: int, move: Callable[[Operand], Instruction]
+    ) -> Iterator[ChipNode]:
+        """A word a port in each phase, which keeps the tape's order and so lets an execution stream it."""
+
+        def phases(first: Operand, count: int) -> tuple[Phase, ...]:
+            return tuple(
+                Phase(
+                    (
+                        Task(
+                            Grid((0, row), (min(PORTS, count - done), 1)),
+                            ("p", "r"),
+                            (move(moved(first, done)),),
+                        ),
+                    )
+                )
+                for row, done in enumerate(range(0, count, PORTS))
+            )
+
+        layers, rest = divmod(words, layer := PORTS * self.rows)
+        if layers:
+            yield PhaseLoop("layer", 0, layers, phases(moved(word, layer=layer), layer))
+        yield from phases(moved(word, layers * layer), rest)
+
+
+def centred(middle: int, bottom: int, width: int, height: int) -> Grid:
+    return Grid((max(0, min(middle - width // 2, COLUMNS - width)), bottom), (width, height))
+
+
+def store_tiles(images: Images, sizes: Sequence[int]) -> Grid:
+    """Twice as wide as high, which brings the tiles nearest to a core above the middle."""
+    tiles = _tiles_for(sizes)
+    height = max(1, isqrt(tiles // 2), divide_up(tiles, COLUMNS))
+    return centred(images.middle, images.rows, divide_up(tiles, height), height)
+
+
+@dataclass(frozen=True)
+class Team:
+    """`private` has the words of one core's copy of each region. An operand names the core's own copy."""
+
+    cores: Grid
+    private: Mapping[str, int]
+
+    @property
+    def columns(self) -> range:
+        return range(self.cores.shape[0])
+
+    @property
+    def rows(self) -> range:
+        return range(self.cores.shape[1])
+
+    def region(self, name: str) -> ChipRegion:
+        return ChipRegion(name, self.private[name] * self.cores.size, self.cores, self.private[name])
+
+    def of_neighbour(self, operand: Operand, across: int, up: int) -> Operand:
+        return moved(operand, self.private[operand.region] * (across + up * len(self.columns)))
+
+    def phase(self, parts: Iterable[tuple[range, range, Sequence[Node]]]) -> Phase:
+        """Each part is some of the team's columns, some of its rows, and what the cores there do."""
+        return Phase(tuple(self._task(*part) for part in parts if all(part)))
+
+    def all_do(self, *body: Node) -> Phase:
+        return self.phase([(self.columns, self.rows, body)])
+
+    def clear(self, names: Iterable[str]) -> list[Node]:
+        return [repeat("init", self.private[name], assign(at(name, init=1), 0)) for name in names]
+
+    def share(self, variable: str, count: int, *body: Node) -> Iterator[Phase]:
+        """A loop whose iterations are dealt to the cores in turn."""
+        width, size = len(self.columns), self.cores.size
+        whole, rest = divmod(count, size)
+        if whole:
+            yield self.all_do(repeat("turn", whole, *substitute(body, variable, 0, turn=size, r=width, p=1)))
+        if rest:
+            last, (rows, columns) = (
+                substitute(body, variable, whole * size, r=width, p=1),
+                divmod(rest, width),
+            )
+            yield self.phase(
+                [(self.columns, range(rows), last), (range(columns), range(rows, rows + 1), last)]
+            )
+
+    def _task(self, columns: range, rows: range, body: Sequence[Node]) -> Task:
+        def bind(operand: Operand) -> Operand:
+            words = self.private.get(operand.region, 0)
+            operand = moved(operand, p=words, r=words * len(self.columns))
+            p, r = (dict(operand.coefficients).get(variable, 0) for variable in "pr")
+            # The task numbers its cores from 0, and a lone core needs no coefficient.
+            first = p * columns.start + r * rows.start
+            return moved(operand, first, p=-p * (len(columns) == 1), r=-r * (len(rows) == 1))
+
+        left, bottom = self.cores.origin
+        cores = Grid((left + columns.start, bottom + rows.start), (len(columns), len(rows)))
+        return Task(cores, ("p", "r"), map_operands(body, bind))

@@ -1,0 +1,54 @@
+"""Pieces of program that several builders need."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, compute, repeat
+
+
+def map_operands(body: Iterable[Node], change: Callable[[Operand], Operand]) -> tuple[Node, ...]:
+    return tuple(
+        replace(node, body=map_operands(node.body, change))
+        if isinstance(node, Loop)
+        else node._replace(dst=node.dst and change(node.dst), src=tuple(map(change, node.src)))
+        for node in body
+    )
+
+
+def moved(operand: Operand, offset: int = 0, /, **coefficients: int) -> Operand:
+    """The operand with these added to its own."""
+    terms = dict(operand.coefficients)
+    for variable, coefficient in coefficients.items():
+        terms[variable] = terms.get(variable, 0) + coefficient
+    return Operand(operand.region, operand.offset + offset, tuple(term for term in terms.items() if term[1]))
+
+
+def substitute(body: Iterable[Node], variable: str, offset: int, /, **terms: int) -> tuple[Node, ...]:
+    """With `offset + sum(coefficient * other variable)` in the place of a variable."""
+
+    def change(operand: Operand) -> Operand:
+        if not (stride := dict(operand.coefficients).get(variable)):
+            return operand
+        scaled = {name: stride * coefficient for name, coefficient in terms.items()}
+        return moved(moved(operand, **{variable: -stride}), stride * offset, **scaled)
+
+    return map_operands(body, change)
+
+
+def add_products(
+    variable: str, count: int, multiply: Instruction, start: Operand, running: Operand, result: Operand
+) -> list[Node]:
+    """`result = start + products`, in order. Between the first and last addition the sum is `running`."""
+    assert multiply.dst is not None
+    product = multiply.dst
+
+    def step(source: Operand, destination: Operand) -> list[Node]:
+        return [multiply, compute("add", destination, source, product)]
+
+    if count == 1 or start == running == result:
+        return [repeat(variable, count, *step(start, result))]
+    return [
+        *substitute(step(start, running), variable, 0),
+        repeat(variable, count - 2, *substitute(step(running, running), variable, 1, **{variable: 1})),
+        *substitute(step(running, result), variable, count - 1),
+    ]

@@ -1,0 +1,1 @@
+"""Many-core programs: their files, their rules, and their exact energy and time."""

@@ -1,0 +1,107 @@
+"""What a many-core program adds to a serial one: grids of tiles, tasks, phases and loops around phases.
+
+Here a *tile* is the number `row * COLUMNS + column`, which is also the order in which cores take their turns.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewright.spatial.machine import COLUMNS, ROWS, Integers
+from tilewright.spatial.program.nodes import Loop, Node
+
+TILES = COLUMNS * ROWS
+
+
+class Grid(NamedTuple):
+    """Member `(p, r)` has the number `p + r * shape[0]`, and lies `p` and `r` steps from the origin."""
+
+    origin: tuple[int, int]
+    shape: tuple[int, int] = (1, 1)
+    step: tuple[int, int] = (1, 1)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The column and row of the last member."""
+        (i, j), (nx, ny), (si, sj) = self
+        return i + (nx - 1) * si, j + (ny - 1) * sj
+
+    @property
+    def numbering(self) -> tuple[int, int, int, int]:
+        """The arguments of `member_tiles`. A step that is never taken may be of any size, so it is 0."""
+        (i, j), (nx, ny), (si, sj) = self
+        return i + j * COLUMNS, nx, si * (nx > 1), sj * COLUMNS * (ny > 1)
+
+    def tiles(self) -> Integers:
+        return np.asarray(member_tiles(np.arange(self.size), *self.numbering))
+
+
+def member_tiles(members: Any, first: Any, width: Any, across: Any, up: Any) -> Any:
+    r, p = divmod(members, width)
+    return first + p * across + r * up
+
+
+def show_tile(tile: int) -> str:
+    return f"({tile % COLUMNS}, {tile // COLUMNS})"
+
+
+class ChipRegion(NamedTuple):
+    """Its words are dealt to the members of `tiles` in turn, `block` at a time."""
+
+    name: str
+    words: int
+    tiles: Grid
+    block: int
+
+    @property
+    def dealing(self) -> tuple[int, int]:
+        """The block and the number of tiles, neither larger than the words can fill."""
+        block = min(self.block, self.words)
+        return block, min(self.tiles.size, -(-self.words // block))
+
+    @property
+    def period(self) -> int:
+        """Words that lie this far apart share a tile."""
+        block, members = self.dealing
+        return block * members
+
+    def owners(self, words: Any) -> Any:
+        block, members = self.dealing
+        return member_tiles(words // block % members, *self.tiles.numbering)
+
+
+class Task(NamedTuple):
+    cores: Grid
+    variables: tuple[str, str]
+    body: tuple[Node, ...]
+
+
+class Phase(NamedTuple):
+    tasks: tuple[Task, ...]
+
+
+class PhaseLoop(NamedTuple):
+    variable: str
+    start: int
+    rounds: int
+    body: tuple["ChipNode", ...]
+
+
+ChipNode = Phase | PhaseLoop
+
+
+def one_core_at_a_time(body: Iterable[ChipNode]) -> tuple[Node, ...]:
+    """The serial body that runs each phase's cores in turn. Without races it computes the same values."""
+    nodes = []
+    for node in body:
+        if isinstance(node, PhaseLoop):
+            nodes.append(Loop(node.variable, node.start, node.rounds, one_core_at_a_time(node.body)))
+            continue
+        for cores, (p, r), inner in node.tasks:
+            nodes.append(Loop(r, 0, cores.shape[1], (Loop(p, 0, cores.shape[0], inner),)))
+    return tuple(nodes)
