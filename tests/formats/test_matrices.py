@@ -76,8 +76,9 @@ def test_streamable_formats(read, content, options, compress):
     assert read(compress(content), name, **options) == VALUES.tolist()
 
 
-def test_raw_values_that_look_like_gzip(read):
-    assert read(b"\x1f\x8b\x08\x00", dtype="uint8", shape=[2, 2]) == [[31, 139], [8, 0]]
+@pytest.mark.parametrize("content", [b"\x1f\x8b\x08\x00", b"dddd", b"@A\nB", b"ab\ncd\n"])
+def test_raw_values_that_look_like_gzip_or_hex(read, content):
+    assert read(content, dtype="uint8", shape=[len(content)]) == list(content)
 
 
 def test_npz(read):
@@ -212,10 +213,12 @@ def test_other_kinds_of_file_are_named(read, tmp_path):
         (npy(VALUES), {"array": "a"}, "Remove `array`"),
         (table(), {"shape": [3, 4]}, "has 4×3 values, but `shape` is 3×4"),
         (b"\0\1", {"dtype": "int8"}, "Set `shape`"),
+        ("1 2\n3 4\n", {"dtype": "int16", "shape": [2, 2]}, "looks like text"),
+        (table(), {"dtype": "int16", "format": "csv"}, "not for a table"),
         (b"\0\1", {"format": "raw"}, "Set `dtype`"),
         (b"\0\1\2", {"dtype": "int24", "shape": [1, 1]}, "cannot hold values of type int24"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_options_that_do_not_suit_the_file(read, content, options, message):
     with pytest.raises(TilewrightError, match=message):

@@ -1,5 +1,6 @@
 """Raw binary: row-major values and nothing else."""
 
+import re
 from math import prod
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import dense_stream
-from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.reading import RAW_SUFFIXES, Reading
 from tilewright.formats.matrices.source import MatrixStream
 from tilewright.formats.npy import ArrayHeader, read_elements
 from tilewright.formats.units import MIB
 
 _MAX_WORD_BYTES = 1024
+_TEXT = re.compile(rb"[-+ ]*\d[-+.,;eE\d \t\r]*+\n[-+.,;eE\d\s]*")
 
 
 def is_raw(reading: Reading) -> bool:
@@ -21,14 +23,34 @@ def is_raw(reading: Reading) -> bool:
         reading.source.dtype is not None
         or b"\0" in reading.start
         or not reading.start.isascii()
-        or _size(reading) == _expected_size(reading)
+        or has_raw_size(reading)
     )
 
 
+def has_raw_size(reading: Reading) -> bool:
+    """Whether the file is just as long as raw values of the stated type and shape would be."""
+    if not reading.may_be_raw or (shape := reading.stated_shape()) is None:
+        return False
+    try:
+        dtype = np.dtype(reading.source.dtype or (reading.expected and reading.expected.dtype))
+    except TypeError:
+        return False
+    return _size(reading) == prod(shape) * dtype.itemsize
+
+
 def read_raw(reading: Reading) -> MatrixStream:
+    if (
+        reading.source.format is None
+        and reading.suffix not in RAW_SUFFIXES
+        and _TEXT.fullmatch(reading.start)
+    ):
+        raise TilewrightError(
+            f"{reading.name}: looks like text, but `dtype` is for hex and raw binary. "
+            "Remove `dtype` if it is decimal, or set `format` to hex or raw."
+        )
     shape, notes = reading.stated_shape(), []
     if reading.source.dtype is not None:
-        dtype = stated_dtype(reading)
+        dtype = _stated_dtype(reading)
     elif reading.expected is not None and shape is not None:
         dtype = _claimed_type(reading.expected.dtype, _size(reading) / prod(shape))
         if dtype != reading.expected.dtype and reading.expected.dtype.kind != "V":
@@ -42,7 +64,7 @@ def read_raw(reading: Reading) -> MatrixStream:
     return dense_stream(reading, reading.name, header, pieces, tuple(notes))
 
 
-def stated_dtype(reading: Reading) -> np.dtype[Any]:
+def _stated_dtype(reading: Reading) -> np.dtype[Any]:
     name = str(reading.source.dtype)
     try:
         return np.dtype(name) if name.startswith(">") else np.dtype(name).newbyteorder("<")
@@ -59,10 +81,6 @@ def _claimed_type(expected: np.dtype[Any], word_bytes: float) -> np.dtype[Any]:
         return np.dtype(f"<{'u' if expected.kind == 'u' else 'i'}{int(word_bytes)}")
     is_wide = expected.kind == "V" and word_bytes % 8 == 0 and 0 < word_bytes <= _MAX_WORD_BYTES
     return np.dtype(f"V{int(word_bytes)}") if is_wide else expected
-
-
-def _expected_size(reading: Reading) -> int:
-    return prod(reading.expected.shape) * reading.expected.dtype.itemsize if reading.expected else 0
 
 
 def _size(reading: Reading) -> int:

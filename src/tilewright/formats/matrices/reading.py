@@ -20,7 +20,7 @@ from tilewright.formats.text import detect_encoding
 from tilewright.formats.units import MIB
 
 _MAX_ROOM_BYTES = 64 * MIB
-_RAW_SUFFIXES = (".raw", ".bin")
+RAW_SUFFIXES = (".raw", ".bin")
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Reading:
     def may_be_raw(self) -> bool:
         if self.source.format is not None:
             return self.source.format == "raw"
-        return self.source.dtype is not None or (self.expected is not None and self.suffix in _RAW_SUFFIXES)
+        return self.source.dtype is not None or (self.expected is not None and self.suffix in RAW_SUFFIXES)
 
     @property
     def is_plain(self) -> bool:

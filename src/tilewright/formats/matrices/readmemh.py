@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tilewright.errors import TilewrightError
 from tilewright.formats.foreign import START_BYTES
 from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.raw import has_raw_size
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import Spool
 from tilewright.formats.matrices.source import MatrixStream, Pieces, check_empty_lines
@@ -49,10 +50,10 @@ def is_hex(reading: Reading) -> bool:
     """By its name, or by its look if it is known to hold machine words."""
     if reading.suffix in _SUFFIXES:
         return True
-    if reading.source.dtype is not None:
-        return looks_like_hex(reading)
-    if reading.expected is None or not looks_like_hex(reading):
+    if "\n" not in reading.start_text or not looks_like_hex(reading) or has_raw_size(reading):
         return False
+    if reading.source.dtype is not None or reading.expected is None:
+        return reading.source.dtype is not None
     # A claim of 1e3 and 2e3, or of 01 and 10, may still be decimal.
     digits = 2 * reading.expected.dtype.itemsize
     return any(

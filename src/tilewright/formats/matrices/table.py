@@ -19,6 +19,10 @@ from tilewright.formats.npy import ArrayHeader, shape_text
 def read_table(reading: Reading) -> MatrixStream:
     """The shape is known only at the end, so the values go through a scratch file."""
     source = reading.source
+    if source.dtype is not None:
+        raise TilewrightError(
+            f"{reading.name}: `dtype` is for hex and raw binary, not for a table. Remove it."
+        )
     scratch = reading.scratch()
     try:
         with reading.open_text() as text:
