@@ -17,6 +17,7 @@ from pathlib import Path
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")  # Read on import.
 
 import numpy as np
+from tilewright.replay.verify import replay
 
 import tilewright
 from tilewright.arithmetic.expression import Expression
@@ -27,7 +28,6 @@ from tilewright.native.emit import Function, Variable
 from tilewright.native.llvm import Target
 from tilewright.native.threads import Team
 from tilewright.native.vectors import host_unit
-from tilewright.replay.verify import replay
 from tilewright.store.tensors import Store
 
 OURS, YARDSTICK = "Tilewright", "OpenBLAS float32"

@@ -24,7 +24,7 @@ SYSTEMS = [INT32, INT64, EXACT, NumberSystem(2), NumberSystem(65521), NumberSyst
 def diagnosis(store):
     def of(claim, a=A, b=B, **settings):
         outcome = checked(subject_of(store, a, b, claim, **settings))
-        assert str(outcome.rejection()).splitlines()[1:] == outcome.diagnosis["lines"]
+        assert "\n".join(outcome.diagnosis["lines"]) in str(outcome.rejection())
         return outcome.diagnosis
 
     return of
@@ -49,7 +49,7 @@ def test_the_box_the_lines_the_bits_and_the_map(diagnosis):
     assert (found["box"], found["bits"], found["cause"]) == ([2, 1, 10, 19], [0, 1, 3], None)
     assert found["rows"] == {"count": 4, "ranges": [[2, 5], [9, 10]], "stride": None}
     assert found["columns"] == {"count": 6, "ranges": [[1, 3], [9, 11], [17, 19]], "stride": 8}
-    assert found["lines"][:2] == [
+    assert found["lines"][1:] == [
         "The wrong elements lie in rows 2 to 4 and 9, "
         "and in columns 1 to 2, 9 to 10 and so on up to 18 (a stride of 8).",
         "They differ in bits 0 to 1 and 3.",
@@ -169,7 +169,7 @@ def test_stuck_bits(diagnosis):
     assert picked(diagnosis(C & ~2 | 32), *fields) == ["stuck-bits", [5], [1], [1, 5]]
     found = diagnosis(changed(C, np.s_[:, 3::8], lambda values: values | 1 << 31))
     assert picked(found, *fields) == ["stuck-bits", [31], [], [31]]
-    assert found["lines"][-1] == "The claim has bit 31 stuck at 1 in those columns."
+    assert found["lines"][0] == "The claim has bit 31 stuck at 1 in those columns."
     assert diagnosis(changed(C, np.s_[4:12, 8:16], lambda values: values & ~4))["cause"] == "stuck-bits"
     a = A.astype(object) << 60
     assert picked(diagnosis(a @ B & ~(1 << 66), a, system=EXACT), *fields) == ["stuck-bits", [], [66], [66]]

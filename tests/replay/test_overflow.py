@@ -65,7 +65,7 @@ def test_one_wrapped_sum_in_a_large_product_is_found_without_computing_it_again(
     monkeypatch.setattr(overflow, "sweep", lambda *given: areas.append(given[1]) or sweep(*given))
     document = checked(subject_of(store, a, b, a @ b)).document()
     assert tuple(document["first_wrapped"].values())[:3] == (333, 123, a[333].astype(object) @ b[:, 123])
-    assert areas == [(333, 334, 0, 200)]
+    assert areas == [(0, 1, 0, 200), (333, 334, 0, 200)]
     assert "arithmetic: int64" in wrap_warning(document)
 
 

@@ -12,6 +12,12 @@ from tilewright.replay.subject import Subject
 from tilewright.replay.verdict import Verdict
 from tilewright.store.tensors import Tensor
 
+_SHOWN_MISMATCHES = 3
+_ENGINE_ADVICE = (
+    "The blocks concerned were discarded, and the same command computes them again. "
+    "If it recurs, suspect the machine's memory or processor."
+)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -60,25 +66,22 @@ class Outcome:
     def rejection(self) -> VerificationError:
         subject = self.subject
         if self.blames_claim:
-            lines = [f"{subject.claim_name} is not the product: {self._finding()}"]
-            lines += self.diagnosis["lines"] if self.diagnosis else []
+            heading = f"{subject.claim_name} is not the product"
+            explanation = self.diagnosis["lines"] if self.diagnosis else []
         else:
             checker = "The probabilistic check" if subject.method == "probabilistic" else "Replay"
-            lines = [
-                f"{checker} disagrees with gemm: {self._finding()} The blocks concerned were discarded, and "
-                "the same command computes them again. If it recurs, suspect the machine's memory or "
-                "processor."
-            ]
+            heading, explanation = f"{checker} disagrees with gemm", [_ENGINE_ADVICE]
+        lines = [f"{heading}: {self._finding()}.", *explanation]
+        if examples := "; ".join(
+            f"row {row}, column {column}: expected {shown_number(expected)}, found {shown_number(found)}"
+            for row, column, expected, found in self.verdict.errors.first[:_SHOWN_MISMATCHES]
+        ):
+            lines.append(f"The first, counted from 0: {examples}.")
         return VerificationError("\n".join(lines), **self.document())
 
     def _finding(self) -> str:
-        stacking, errors = self.subject.expression.stacking, self.verdict.errors
+        stacking, total = self.subject.expression.stacking, self.verdict.errors.total
         rows, columns = stacking.rows, stacking.columns
         if self.subject.has_transposed_shape and self.blames_claim:
-            return f"it is {columns}×{rows}, and the product is {rows}×{columns}."
-        examples = "; ".join(
-            f"row {row}, column {column}: expected {shown_number(expected)}, found {shown_number(found)}"
-            for row, column, expected, found in errors.first
-        )
-        count = f"{errors.total:,} of {stacking.count * rows * columns:,} elements are wrong"
-        return f"{count}. The first, counted from 0: {examples}."
+            return f"it is {columns}×{rows}, and the product is {rows}×{columns}"
+        return f"{total:,} of {stacking.count * rows * columns:,} elements are wrong"

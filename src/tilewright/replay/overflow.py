@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,26 +50,21 @@ def find_overflow(
     subject: Subject, product: Product, verdict: Verdict, sums: Source, budget: Budget
 ) -> Overflow:
     """`sums` must be right."""
-    system = product.system
-    if not system.wraps or (
-        not subject.reduced and _largest_sum(product, verdict) <= limits(product.dtype)[1]
-    ):
+    if not product.system.wraps:
+        return Overflow(True)
+    largest, limit = _largest_sum(product, verdict), limits(product.dtype)[1]
+    if largest <= limit and not subject.reduced:
         return Overflow(True)
     exact = in_true_integers(product, subject.reduced)
-    bands = _growing_bands(Rectangle.whole(product.shape))
-    if saves_work(exact):
-        suspects = suspect_bands(exact, sums, Rectangle.whole(product.shape), subject.digest, budget)
-        bands = (band.with_rows(band.row_start, band.row_start + 1) for band in suspects)
-    for band in bands:
+    is_likely = largest > limit * isqrt(product.stacking.depth)
+    for band in _bands_to_search(exact, sums, subject.digest, is_likely, budget):
         found = sweep(exact, band, budget, partial(_first_wrap, product=product, top=band.row_start))
         if first := min(filter(None, found), default=None):
             return Overflow(False, first)
-    if system != INT32 or subject.reduced or product.layer.has_offsets:
+    if product.system != INT32 or subject.reduced or product.layer.has_offsets:
         return Overflow(False)
-    room = budget.room()
-    return Overflow(
-        proves_no_overflow(norms_of(product.left, True, room), norms_of(product.right, False, room))
-    )
+    left, right = norms_of(product.left, True, budget.room()), norms_of(product.right, False, budget.room())
+    return Overflow(proves_no_overflow(left, right))
 
 
 def in_true_integers(product: Product, reduced: frozenset[str]) -> Product:
@@ -103,12 +99,20 @@ def _distance(values: tuple[int, int], zero: Parameter) -> int:
     return max(values[1] - int(zero.values.min()), int(zero.values.max()) - values[0])
 
 
-def _growing_bands(area: Rectangle) -> Iterator[Rectangle]:
-    """Where many sums wrap, the first row will show one."""
-    top, bottom = 0, 1
-    while top < area.row_stop:
-        yield area.with_rows(top, min(bottom, area.row_stop))
-        top, bottom = bottom, max(4096, 16 * bottom)
+def _bands_to_search(
+    exact: Product, sums: Source, seed: bytes, is_likely: bool, budget: Budget
+) -> Iterator[Rectangle]:
+    """From the top down. Where many sums wrap, the first row will show one."""
+    whole, top = Rectangle.whole(exact.shape), int(is_likely)
+    if is_likely:
+        yield whole.with_rows(0, 1)
+    if saves_work(exact):
+        for band in suspect_bands(exact, sums, whole, seed, budget):
+            yield band.with_rows(band.row_start, band.row_start + 1)
+        return
+    while top < whole.row_stop:
+        yield (band := whole.with_rows(top, min(max(4096, 16 * top), whole.row_stop)))
+        top = band.row_stop
 
 
 def _first_wrap(pieces: Pieces, product: Product, top: int) -> Wrap | None:

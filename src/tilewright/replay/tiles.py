@@ -86,7 +86,7 @@ def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
     left, right, stacking = product.left_factor, product.right_factor, product.paired
     height, depth, width = min(len(area.rows), stacking.rows), stacking.depth, len(area.columns)
     digit_bytes = 4 if product.limbs else 0
-    sum_bytes = 4 + 8 * product.limbs
+    sum_bytes, row_bytes = 4 + 8 * product.limbs, product.dtype.itemsize * stacking.columns
     left_bytes, right_bytes = left.dtype.itemsize + digit_bytes, right.dtype.itemsize + digit_bytes
     bias_bytes = 0 if product.layer.bias.is_zero else 12 + product.layer.bias.values.itemsize
 
@@ -107,10 +107,14 @@ def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
     def bytes_moved(size: TileSize) -> int:
         left_panels, right_panels = -(-depth // size.left_depth), -(-depth // size.right_depth)
         reading = left_panels * left.cost(size.rows, size.left_depth) + right.cost(depth, size.columns)
+        comparing = size.rows * min(row_bytes, product.dtype.itemsize * size.columns + MIB)
         updating = right_panels * (sum_bytes * size.rows * size.columns // 2 + 32768)
         first_touch = (sum_bytes * size.rows + right_bytes * size.right_depth) * size.columns
         first_touch += left_bytes * size.rows * size.left_depth
-        return -(-height // size.rows) * -(-width // size.columns) * (reading + updating) + first_touch
+        return (
+            -(-height // size.rows) * -(-width // size.columns) * (reading + comparing + updating)
+            + first_touch
+        )
 
     sizes = (
         size

@@ -34,7 +34,7 @@ _CAUSES = (
     missing_terms,
     outputs.stuck_bits,
 )
-_NO_CAUSE = "No cause that was tested explains them."
+_NO_CAUSE = "None of the usual causes explains them all."
 
 
 @contextmanager
@@ -58,11 +58,11 @@ def diagnose(
         rows, columns = pattern.rows.summary(box.rows), pattern.columns.summary(box.columns)
     bits = set_bits(pattern.raised | pattern.lowered)
     lines = [
+        cause.sentence if cause else _NO_CAUSE,
         f"The wrong elements lie in {worded_lines('row', rows, box.row_stop, height)}, "
         f"and in {worded_lines('column', columns, box.column_stop, width)}.",
         *_stack_lines(product, box),
         f"They differ in {worded_bits(bits)}.",
-        cause.sentence if cause else _NO_CAUSE,
     ]
     fields = {"cause": cause.name, **cause.details} if cause else {"cause": None}
     return _document(claim.shape, box, rows, columns, bits, pattern.counts) | fields | {"lines": lines}
