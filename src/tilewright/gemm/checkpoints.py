@@ -18,7 +18,6 @@ from blake3 import blake3
 from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
 from tilewright.gemm.blocks import FRAME_BYTES, VERSION_LINE, Block, Tiling, cut, frame_shape
-from tilewright.gemm.old_calls import ignoring_operands
 from tilewright.gemm.operands import Operands
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
@@ -30,7 +29,6 @@ _MAX_FRAME_BYTES = FRAME_BYTES * 5 // 4
 _COMPRESSION_LEVEL = 1
 
 
-@ignoring_operands
 def checkpoint_keys(plan: Plan) -> list[str]:
     """Of every checkpoint that a plan can use, and that a sweep must therefore keep."""
     return plan.keys + plan.earlier.keys if plan.earlier else plan.keys
@@ -125,7 +123,6 @@ def checkpoints_of(tiling: Tiling, store: Store) -> Iterator[Checkpoint]:
         yield Checkpoint(store, tiling.operands, block, key)
 
 
-@ignoring_operands
 def discard_checkpoints(store: Store, plan: Plan, wrong: Iterable[Sequence[int]]) -> int:
     """Remove the blocks that overlap a (row start, row stop, column start, column stop), and count them.
 

@@ -14,7 +14,6 @@ from tilewright.gemm.blocks import Block, Tiling, ceil_div, cut, frame_shape
 from tilewright.gemm.checkpoints import Checkpoint, checkpoints_of
 from tilewright.gemm.kernel.multiply import Multiplier
 from tilewright.gemm.kernel.workspace import aligned_empty
-from tilewright.gemm.old_calls import ignoring_operands
 from tilewright.gemm.panels import Buffers, PanelReader
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
@@ -50,7 +49,6 @@ class Product:
         }
 
 
-@ignoring_operands
 def compute_blocks(
     plan: Plan,
     store: Store,
@@ -85,7 +83,6 @@ def compute_blocks(
     return Metrics(sum(is_missing), stop - start - sum(is_missing), worker.bytes_read)
 
 
-@ignoring_operands
 def compute_product(plan: Plan, store: Store, *, threads: int, progress: Progress = no_progress) -> Product:
     """Compute whatever blocks are missing, then store the whole product. Progress is in multiply-adds."""
     metrics = compute_blocks(plan, store, threads=threads, progress=progress)

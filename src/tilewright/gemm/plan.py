@@ -17,7 +17,6 @@ from tilewright.gemm.blocks import KEY_BYTES, Tiling, ceil_div
 from tilewright.gemm.gram import choose_gram
 from tilewright.gemm.grid import choose_tiling
 from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, useful_workspace_bytes
-from tilewright.gemm.old_calls import taking_operands
 from tilewright.gemm.operands import Operands
 
 LEAST_GRID_MEMORY = 16 * MIB
@@ -73,7 +72,6 @@ class Plan:
         }
 
 
-@taking_operands
 def make_plan(
     expression: Expression, memory: int, *, magnitudes: tuple[int, int] | None = None, gram: bool = False
 ) -> Plan:

@@ -138,9 +138,6 @@ class TensorManifest:
         yield f'],"content_root":"{self.root}"}}'.encode()
 
 
-Manifest = TensorManifest  # Until its callers have moved.
-
-
 def read_manifest(file: BinaryIO) -> TensorManifest | None:
     """The manifest whose file is exactly this one, if any: it is derived again from its free choices."""
     if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))) or geometry[1] not in _DTYPES:
