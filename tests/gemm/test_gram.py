@@ -99,5 +99,6 @@ def test_a_large_sparse_product_leaves_a_small_store(store):
     x.flat[generator.choice(x.size, 200_000, replace=False)] = generator.integers(1, 10_000, 200_000)
     left, right = (store.put(each.shape, each) for each in (x.T, x))
     product = compute_product(make_plan(Expression.of(left, right), 512 * MIB, gram=True), store, threads=2)
-    assert np.array_equal(values_of(product.tensor)[7], x[:, 7][x[:, 7] != 0].astype(int) @ x[x[:, 7] != 0])
+    rows = x[x[:, 7] != 0].astype(np.int32)
+    assert np.array_equal(values_of(product.tensor)[7], rows[:, 7] @ rows)
     assert sum(path.stat().st_size for path in store.directory.rglob("*")) < 20_000_000
