@@ -11,7 +11,7 @@ from support.products import operands, stored
 
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.stacking import stored_shape
-from tilewright.arithmetic.systems import INT32
+from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.mfenx.plan import striped_plan
@@ -70,6 +70,10 @@ def random_tensor(store, shape, dtype, greatest):
         ((2, 5_000_000), (5_000_000,), INT32, "<i4", 2**31),
         ((2_000_000, 3), (3, 2), INT32, "<i4", 2**31),
         ((300, 1, 16, 16), (1, 40, 16, 16), INT32, "<i4", 100),
+        ((1200, 8), (8, 1200), INT64, "<i8", 2**63),
+        ((6, 200_000), (200_000, 6), NumberSystem(2**64 - 59), "<u8", 2**64 - 59),
+        ((1200, 3), (3, 1200), EXACT, "<i4", 2**31),
+        ((250, 2), (2, 250), EXACT, "V128", 2**63),
     ],
     ids=str,
 )

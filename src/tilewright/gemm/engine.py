@@ -160,8 +160,7 @@ class _BlockWorker:
         self._multiplier.clear(sums)
         skipped = block.volume
         for left, right, part in self._tiling.terms(block, self._buffers, sums):
-            for each in zip(left, right, part, strict=True) if part.ndim == 3 else [(left, right, part)]:
-                self._multiplier.add_product(*each)
+            self._multiplier.add_product(left, right, part)
             advance(volume := part.size * left.shape[-1])
             skipped -= volume
         if skipped:
