@@ -21,7 +21,6 @@ from tilewright.formats.matrices.readmemh import is_hex, read_hex
 from tilewright.formats.matrices.safetensors import is_safetensors, read_safetensors
 from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape
 from tilewright.formats.matrices.table import read_table
-from tilewright.formats.matrices.values import Int32
 from tilewright.formats.matrices.zarr_folder import is_zarr, read_zarr
 from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
@@ -71,9 +70,7 @@ def open_matrix(
         yield stream
 
 
-def load_matrix(source: MatrixSource | Path, admission: Admission | None = None) -> NDArray[Any]:
-    source = MatrixSource(str(source)) if isinstance(source, Path) else source
-    admission = admission or Int32()
+def load_matrix(source: MatrixSource, admission: Admission) -> NDArray[Any]:
     with open_matrix(source, None, AMPLE_MEMORY, admission) as stream:
         return gather(stream.array_shape, stream.pieces, admission.dtype)
 
