@@ -56,7 +56,7 @@ def results_of(outcome: Outcome) -> dict[str, Values]:
         return Values(tensor, shape, published_word(tensor, is_exact))
 
     results = {"diff": values(outcome.difference)} if outcome.difference else {}
-    if outcome.verified and subject.sums:
+    if outcome.verified:
         results["product"] = values(subject.sums)
     if outcome.verified and subject.requantized and subject.layer.requantize:
         results["requantized"] = Values(subject.requantized, shape, np.dtype(subject.layer.requantize.dtype))

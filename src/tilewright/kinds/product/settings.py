@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
-from tilewright.kinds.chip.stages import PRODUCT_STAGES, chip_needs
+from tilewright.kinds.chip.stages import PRODUCT_STAGES, ChipSettings, chip_needs
 from tilewright.kinds.product.mistakes import product_mistakes
 from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS, reading_options, sources_of
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
@@ -58,6 +58,7 @@ class Multiplying(Kind):
     method: Literal["replay", "probabilistic"]
     export: tuple[str, ...]
     diff: bool = False
+    chip: ChipSettings = field(default_factory=ChipSettings)
 
     chain = (
         Stage("manifest", "tilewright.kinds.product.manifest:run", {"manifest.json": "manifest"}),
@@ -105,7 +106,7 @@ class Multiplying(Kind):
                 "requantize": self.requantize and asdict(self.requantize),
             },
             "replay": {"check": self.method, "export": self.export, "diff": self.diff},
-        }.get(stage)
+        }.get(stage, self.chip.settings_for(stage))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,12 +127,14 @@ class ProductJob(Multiplying):
             schedule=config["schedule"],
             lanes=config["lanes"],
             diff=config["diff"],
+            chip=ChipSettings.parse(config),
             **_shared_settings(config),
         )
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
-        return product_mistakes(config)
+        yield from product_mistakes(config)
+        yield from ChipSettings.mistakes(config)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, self.shards)

@@ -1,0 +1,147 @@
+"""`tilewright.multiply` and `tilewright.verify`: the commands of those names, for paths or arrays."""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright.arithmetic.admission import with_admission
+from tilewright.arithmetic.elements import Elements, is_wide
+from tilewright.arithmetic.systems import EXACT
+from tilewright.errors import TilewrightError, describe_os_error
+from tilewright.formats.matrices.export import export_pieces
+from tilewright.formats.matrices.source import element_place
+from tilewright.gemm.matmul_inputs import as_array, is_sparse
+from tilewright.kinds.product.direct import (
+    CheckedProduct,
+    multiply_in_memory,
+    multiply_to_file,
+    verify_claim,
+)
+from tilewright.kinds.product.ingest import OWN_CSV
+from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS
+
+FilePath = str | os.PathLike[str]
+
+
+def multiply(
+    left: Any,
+    right: Any,
+    output: FilePath | None = None,
+    *,
+    arithmetic: str | None = None,
+    modulus: int | str | None = None,
+    check: str = "replay",
+    bias: Any = None,
+    requantize: Mapping[str, Any] | None = None,
+    memory: int | str = "512MiB",
+    threads: int | None = None,
+) -> CheckedProduct:
+    """Multiply exactly, within `memory`, and check the result separately.
+
+    An input is a path, an array, or a description as in the config, in which `values` may hold an array:
+    `{"values": x, "zero_point": 128}`. The suffix of `output` chooses its format. Without one, the result
+    has the arrays `product` and, for a layer, `requantized`.
+    """
+    config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
+    config |= {"bias": bias, "requantize": requantize, "memory": memory}
+    if output is None:
+        return _call(config, lambda saved: multiply_in_memory(saved, _threads(threads)))
+    return _call(config, lambda saved: multiply_to_file(saved, Path(output), _threads(threads)))
+
+
+def verify(
+    left: Any,
+    right: Any,
+    claimed: Any,
+    *,
+    arithmetic: str | None = None,
+    modulus: int | str | None = None,
+    check: str = "replay",
+    bias: Any = None,
+    requantize: Mapping[str, Any] | None = None,
+    diff: FilePath | None = None,
+    memory: int | str = "512MiB",
+    threads: int | None = None,
+) -> CheckedProduct:
+    """Check someone else's product. Inputs are as for `multiply`, and `diff` gets claimed − expected.
+
+    A wrong claim is an answer, not an error: the result is false, and has a `diagnosis` and a `message`.
+    """
+    config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
+    config |= {"claimed": claimed, "bias": bias, "requantize": requantize, "memory": memory}
+    path = None if diff is None else Path(diff)
+    return _call(config, lambda saved: verify_claim(saved, path, _threads(threads)))
+
+
+def _threads(threads: int | None) -> int | None:
+    if threads is None:
+        return None
+    if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
+        raise TilewrightError(f"threads is {threads!r}. Give a whole number from 1, or None for all cores.")
+    return int(threads)
+
+
+def _call(config: dict[str, Any], run: Callable[[dict[str, Any]], CheckedProduct]) -> CheckedProduct:
+    """Arrays become files named after their arguments, so that they take the same road as any input."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            try:
+                answer = run({key: _as_config(value, Path(folder), key) for key, value in config.items()})
+            except TilewrightError as error:
+                error.args = (str(error).replace(folder + os.sep, ""),)
+                raise
+    except OSError as error:
+        raise TilewrightError(describe_os_error(error, Path.cwd())) from None
+    return replace(answer, message=answer.message and answer.message.replace(folder + os.sep, ""))
+
+
+def _as_config(value: Any, folder: Path, key: str) -> Any:
+    """A setting as a config file would give it."""
+    is_input = key in (*MATRIX_KEYS, *PARAMETER_KEYS)
+    if isinstance(value, Mapping) and not is_sparse(value):
+        saved = _saved(value["values"], folder / key) if is_input and "values" in value else {}
+        others = (name for name in value if not (saved and name == "values"))
+        return saved | {name: _as_config(value[name], folder, f"{key}.{name}") for name in others}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, str):
+        return value
+    # The product of two vectors is one number, so a claim may be too.
+    if key in MATRIX_KEYS or (is_input and as_array(value, key).ndim):
+        return _saved(value, folder / key)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_as_config(item, folder, f"{key}.") for item in value]
+    return np.dtype(value).name if isinstance(value, np.dtype | type) else value
+
+
+def _saved(given: Any, path: Path) -> dict[str, Any]:
+    """Write an array, and describe its file."""
+    array, source = as_array(given, path.name), {"path": str(path)}
+    with path.open("wb") as file:
+        if is_sparse(array):
+            import_module("scipy.sparse").save_npz(file, array.tocoo(), compressed=False)
+        elif array.dtype != object:
+            np.save(file, array)
+        elif not is_wide((integers := _integers(array, path.name)).dtype):
+            np.save(file, integers)
+        else:
+            file.writelines(export_pieces("csv", array.shape, integers.dtype, [integers]))
+            return source | OWN_CSV | {"shape": list(array.shape or (1, 1))}
+    return source
+
+
+def _integers(array: Elements, name: str) -> Elements:
+    """Python's numbers, unchanged, as elements that can be written."""
+
+    def place(index: int) -> str:
+        return f"{name}, {element_place(*map(int, np.unravel_index(index, array.shape)))}"
+
+    return with_admission(EXACT, lambda admission: admission.admit(array, place), claim=True)[0]
