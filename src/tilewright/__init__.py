@@ -11,16 +11,19 @@ from tilewright.errors import TilewrightError
 if TYPE_CHECKING:
     from tilewright.gemm.matmul import matmul
     from tilewright.kinds.allocate import allocate
+    from tilewright.kinds.product.api import multiply, verify
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
     from tilewright.spatial.optimize.optimizer import optimize
 
-__all__ = ["TilewrightError", "allocate", "matmul", "optimize", "score", "snakefile"]
+__all__ = ["TilewrightError", "allocate", "matmul", "multiply", "optimize", "score", "snakefile", "verify"]
 
 # Every rule is a fresh process, so none should pay for the imports of another.
 _HOMES = {
     "allocate": "kinds.allocate",
     "matmul": "gemm.matmul",
+    "multiply": "kinds.product.api",
+    "verify": "kinds.product.api",
     "optimize": "spatial.optimize.optimizer",
     "score": "spatial.api",
     "snakefile": "pipeline.layout",

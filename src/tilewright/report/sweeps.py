@@ -8,11 +8,12 @@ _MAX_LABELLED_DOTS = 12
 
 
 def sweep_picture(name: str, rows: list[Row]) -> Picture | None:
-    """Energy against accuracy where every job has one, else against cycles."""
+    """Energy against accuracy where every job has one and the learners differ, else against cycles."""
     rows = [row for row in rows if row["energy_fj"] is not None]
-    if len(rows) < 2:
+    by_accuracy = all(row["accuracy"] is not None and "chip_cores" not in row["swept"] for row in rows)
+    measure = "accuracy" if by_accuracy else "cycles"
+    if len(rows := [row for row in rows if row[measure] is not None]) < 2:
         return None
-    measure = "accuracy" if all(row["accuracy"] is not None for row in rows) else "cycles"
     show = "{:.1%}".format if measure == "accuracy" else format_count
     xs = [row["accuracy"] if measure == "accuracy" else row["placed_cycles"] or row["cycles"] for row in rows]
     ys = [row["placed_energy_fj"] or row["energy_fj"] for row in rows]
