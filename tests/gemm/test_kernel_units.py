@@ -13,7 +13,7 @@ from support.products import forced_unit
 
 from tilewright import TilewrightError
 from tilewright.gemm.kernel import wrapping
-from tilewright.gemm.kernel.kernels import Kernel, Kernels
+from tilewright.gemm.kernel.kernels import Kernel, Kernels, by_address
 from tilewright.gemm.kernel.methods import BYTES, PAIRS, WORDS
 from tilewright.gemm.kernel.packed import PACKED
 from tilewright.native import cache
@@ -64,10 +64,7 @@ class Emulated(Kernels):
         ir = module_text([code]).replace("llvm.x86", "x86")
         ir = re.sub(r"declare .* @(x86.*)\(.*", lambda found: instruction(found[1], unit.elements), ir)
         library = Library(compile_object(ir, Target.host(), level=1))
-        function = library.function(code.name, None, *[ctypes.c_void_p] * len(code.parameters))
-        return lambda *given: function(
-            *(each.ctypes.data if isinstance(each, np.ndarray) else each for each in given)
-        )
+        return by_address(library.function(code.name, None, *[ctypes.c_void_p] * len(code.parameters)))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.source import element_place
 from tilewright.gemm.kernel.operands import Matrix, Operand
 
-_COPIED_SIDE = 128
 _MAX_DIMENSIONS = 64
 
 
@@ -60,24 +59,6 @@ def admitted(
 
     elements, admission = with_admission(system, lambda admission: admission.admit(values, place))
     return Operand(elements, admission.least, admission.greatest, True)
-
-
-def has_contiguous_rows(values: Matrix) -> bool:
-    return values.flags.aligned and (values.strides[-1] == values.itemsize or values.shape[-1] == 1)
-
-
-def with_contiguous_rows(values: Matrix) -> Matrix:
-    """Copies in squares that stay in cache; NumPy's own transposing copy is several times slower."""
-    if has_contiguous_rows(values):
-        return values
-    copy = np.empty(values.shape, values.dtype)
-    rows, columns = values.shape[-2:]
-    height, width = (max(_COPIED_SIDE, _COPIED_SIDE**2 // max(1, other)) for other in (columns, rows))
-    for row in range(0, rows, height):
-        for column in range(0, columns, width):
-            square = np.s_[..., row : row + height, column : column + width]
-            copy[square] = values[square]
-    return copy
 
 
 def _can_stay(operand: Operand, system: NumberSystem) -> bool:

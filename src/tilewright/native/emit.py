@@ -31,8 +31,6 @@ class Value:
         """0 for a scalar."""
         return int(self.type[1:].split()[0]) if self.type.startswith("<") else 0
 
-    lanes = elements
-
     @property
     def element(self) -> str:
         return self.type.split()[-1].rstrip(">")

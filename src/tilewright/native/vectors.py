@@ -23,10 +23,6 @@ class VectorUnit:
     target: Target | None = None  # the host, unless fewer instructions are to be used
 
     @property
-    def lanes(self) -> int:
-        return self.elements
-
-    @property
     def is_x86(self) -> bool:
         return self.pair_multiply is not None
 

@@ -56,8 +56,7 @@ class Kernels:
     def load(self, code: Function, unit: VectorUnit, passes: Callable[[Call], bool]) -> Call:
         library = load_cached(module_text([code]), unit.target, lambda run: passes(on_copies(run, code.name)))
         function = library.function(code.name, None, *[ctypes.c_void_p] * len(code.parameters))
-        array = np.ndarray
-        return lambda *arguments: function(*[a.ctypes.data if isinstance(a, array) else a for a in arguments])
+        return by_address(function)
 
     def _first_that_passes(self, kernel: Kernel, options: tuple[Hashable, ...]) -> Call | None:
         for index, unit in enumerate(self.units):
@@ -75,6 +74,14 @@ class Kernels:
 @cache
 def host_kernels() -> Kernels:
     return Kernels(units_of(Target.host()))
+
+
+def by_address(function: Callable[..., Any]) -> Call:
+    """`array.ctypes.data` takes microseconds. NumPy's binary interface has it after the object's header."""
+    array, pointer_at, header = np.ndarray, ctypes.c_void_p.from_address, object.__basicsize__
+    return lambda *given: function(
+        *[pointer_at(id(a) + header) if isinstance(a, array) else a for a in given]
+    )
 
 
 def on_copies(run: Runner, name: str) -> Call:

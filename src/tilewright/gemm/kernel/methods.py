@@ -72,6 +72,12 @@ class Layout:
         self.tile_vectors = 3 if is_roomy else 2
         self.tile_columns = self.tile_vectors * self.elements
 
+    def tiles(self, rows: Value) -> Value:
+        return (rows + (self.tile_rows - 1)) // self.tile_rows
+
+    def panel_words(self, groups: Value) -> Value:
+        return (groups * self.group_words + 1) * self.tile_columns
+
     def advance(self, sums: Sequence[Value], left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
         """Adds one step, of `step_words` words from each side, to partial sums."""
         if not self.method.winograd:

@@ -45,40 +45,44 @@ class Multiplier:
 
     def add_product(self, left: Matrix, right: Matrix, sums: Matrix) -> None:
         """sums += left·right, for three matrices or three stacks of as many matrices."""
-        self.add_operands(Operand.of(left, self._modulus), Operand.of(right, self._modulus), sums)
-
-    def add_operands(self, left: Operand, right: Operand, sums: Matrix) -> None:
-        """The same, for a caller that knows the range of the values."""
-        depth = left.values.shape[-1]
-        if not (volume := sums.size * depth):
-            return
-        lanes = useful_lanes(volume, sums.itemsize, self._team.size)
-        tasks = lanes * -(-volume // (lanes * _MAX_VOLUME_PER_TASK))
-        if sums.ndim == 3:
-            self._add_stack(left, right, sums, tasks)
-        elif tasks == 1:
-            self._add(left, right, sums, self._workspaces[0])
-        elif self._wraps(sums) and depth > 8 * max(sums.shape) and 4 * sums.size <= self._workspaces[0].size:
-            self._add_in_slices_of_depth(left, right, sums, tasks)
-        else:
-            self._team.run(
-                lambda lane, part: self._add(
-                    left.part(part[0]), right.part(..., part[1]), sums[part], self._workspaces[lane]
-                ),
-                _grid(sums.shape, tasks),
+        if left.size and right.size:
+            self._share(
+                Operand.of(left, self._modulus), Operand.of(right, self._modulus), sums, overwrite=False
             )
 
-    def _add_stack(self, left: Operand, right: Operand, sums: Matrix, tasks: int) -> None:
-        def add(lane: int, chosen: int | slice) -> None:
-            self._add(left.part(chosen), right.part(chosen), sums[chosen], self._workspaces[lane])
+    def multiply(self, left: Operand, right: Operand, sums: Matrix) -> None:
+        """sums = left·right. None may be empty."""
+        self._share(left, right, sums, overwrite=True)
 
-        if max(left.values.size, right.values.size, sums.size) < _MAX_STACKED_SIZE * len(sums):
-            self._team.run(add, _slices(len(sums), tasks, 1))
-        elif len(sums) >= 4 * tasks:
-            self._team.run(add, range(len(sums)))
+    def _share(self, left: Operand, right: Operand, sums: Matrix, overwrite: bool) -> None:
+        depth = left.values.shape[-1]
+        lanes = useful_lanes(sums.size * depth, sums.itemsize, self._team.size)
+        tasks = lanes * -(-sums.size * depth // (lanes * _MAX_VOLUME_PER_TASK))
+
+        def add_matrices(lane: int, chosen: int | slice) -> None:
+            self._add(left.part(chosen), right.part(chosen), sums[chosen], self._workspaces[lane], overwrite)
+
+        def add_block(lane: int, block: tuple[slice, slice]) -> None:
+            self._add(
+                left.part(block[0]), right.part(..., block[1]), sums[block], self._workspaces[lane], overwrite
+            )
+
+        if sums.ndim == 3:
+            if max(left.values.size, right.values.size, sums.size) < _MAX_STACKED_SIZE * len(sums):
+                self._team.run(add_matrices, _slices(len(sums), tasks, 1))
+            elif len(sums) >= 4 * tasks:
+                self._team.run(add_matrices, range(len(sums)))
+            else:
+                for index, matrix in enumerate(sums):
+                    self._share(left.part(index), right.part(index), matrix, overwrite)
+        elif tasks == 1:
+            self._add(left, right, sums, self._workspaces[0], overwrite)
+        elif self._wraps(sums) and depth > 8 * max(sums.shape) and 4 * sums.size <= self._workspaces[0].size:
+            if overwrite:
+                sums.fill(0)
+            self._add_in_slices_of_depth(left, right, sums, tasks)
         else:
-            for index, matrix in enumerate(sums):
-                self.add_operands(left.part(index), right.part(index), matrix)
+            self._team.run(add_block, _grid(sums.shape, tasks))
 
     def _add_in_slices_of_depth(self, left: Operand, right: Operand, sums: Matrix, tasks: int) -> None:
         """Few sums are kept once for each lane, so that no lane reads what another does."""
@@ -87,18 +91,22 @@ class Multiplier:
             partial.fill(0)
         self._team.run(
             lambda lane, k: self._add(
-                left.part(..., k), right.part(k), partial_sums[lane], self._workspaces[lane][: -sums.size]
+                left.part(..., k),
+                right.part(k),
+                partial_sums[lane],
+                self._workspaces[lane][: -sums.size],
+                False,
             ),
             _slices(len(right.values), tasks),
         )
         for partial in partial_sums:
             sums += partial
 
-    def _add(self, left: Operand, right: Operand, sums: Matrix, workspace: Matrix) -> None:
+    def _add(self, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, overwrite: bool) -> None:
         if self._wraps(sums):
-            add_wrapping(self._kernels, left, right, sums, workspace)
+            add_wrapping(self._kernels, left, right, sums, workspace, overwrite)
         else:
-            add_wide(self._kernels, left, right, sums, workspace, self._modulus)
+            add_wide(self._kernels, left, right, sums, workspace, self._modulus, overwrite)
 
     def _wraps(self, sums: Matrix) -> bool:
         return self._modulus is None and sums.dtype == I32
@@ -111,8 +119,6 @@ def useful_lanes(volume: int, sum_bytes: int, threads: int) -> int:
 
 def _grid(shape: tuple[int, ...], count: int) -> list[tuple[slice, slice]]:
     """`count` parts, as square as can be: that repeats the least packing."""
-    if count == 1:
-        return [(slice(None), slice(None))]
     rows, columns = shape[:2]
     grids = [(bands, count // bands) for bands in range(count, 0, -1) if count % bands == 0]
     bands, strips = min(grids, key=lambda grid: grid[0] * columns + grid[1] * rows)

@@ -3,8 +3,7 @@
 One call adds (Σ ±left parts)·(Σ ±right parts) to several ±parts of the sums. The sums of parts are formed
 while packing, so Strassen's method needs no memory of its own.
 
-Right panels fill most of the workspace. A block of left rows stays in the level-2 cache, and one slab of
-one right panel in the level-1 cache while all those rows pass by.
+Right panels fill most of the workspace. A block of left rows stays in the level-2 cache while they pass by.
 """
 
 import numpy as np
@@ -14,9 +13,10 @@ from tilewright.formats.units import KIB
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
 from tilewright.gemm.kernel.methods import BYTES, Layout, Method
 from tilewright.gemm.kernel.operands import Matrix, Operand
-from tilewright.gemm.kernel.packing import MAX_DEPTH_BYTES, Depth, Packer, Parts
+from tilewright.gemm.kernel.packing import MAX_DEPTH_BYTES, Depth, LeftBlock, Packer, Parts
 from tilewright.gemm.kernel.reading import READ_TYPES, Location, Source, location, reader, source
 from tilewright.gemm.kernel.strassen import TABLE_ROW, part_tables
+from tilewright.gemm.kernel.tiles import multiply_panel
 from tilewright.gemm.kernel.workspace import LINE_BYTES
 from tilewright.native.emit import I8, I64, Function, Pointer, Value, Variable
 from tilewright.native.vectors import VectorUnit
@@ -29,19 +29,25 @@ _PREFETCHED_ROWS = 6
 
 
 def add_packed(
-    call: Call, method: Method, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, levels: int
+    call: Call,
+    method: Method,
+    left: Operand,
+    right: Operand,
+    sums: Matrix,
+    workspace: Matrix,
+    tables: list[bytes],
 ) -> None:
-    """With so many levels of Strassen's method, which leave out what remains of sizes that they halve."""
-    count, rows, depth = (1, *left.values.shape)[-3:]
-    sizes = count, rows >> levels, depth >> levels, sums.shape[-1] >> levels
+    """Runs Strassen's products in `tables`. They leave out what remains of the sizes that they halve."""
     is_shifted = method is BYTES
     arguments = (
+        *(1, *left.values.shape)[-3:],
+        sums.shape[-1],
         *source(left, left.least + 128 if is_shifted else 0),
         *source(right, right.least + 128 if is_shifted else 0),
         *location(sums),
     )
-    for table in part_tables(levels):
-        call(*sizes, *arguments, table, workspace, workspace.nbytes)
+    for table in tables:
+        call(*arguments, table, workspace, workspace.nbytes)
 
 
 def _generate(unit: VectorUnit, method: Method) -> Function | None:
@@ -52,31 +58,29 @@ class _Product:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.code = code = Function(f"product_of_{layout.method.name}")
-        count, rows, depth, columns = code.integers("count rows depth columns")
+        count, *sizes = code.integers("count rows depth columns")
         read = reader(layout.value)
-        self.left, self.right = left, right = Source(code, "left", read), Source(code, "right", read)
+        left, right = Source(code, "left", read), Source(code, "right", read)
         self.sums = Location(code, "sums")
         [table], [workspace] = code.pointers("table", I64), code.pointers("workspace", I8)
         [workspace_bytes] = code.integers("workspace_bytes")
+        rows, depth, columns = (size.binary("lshr", table.load()) for size in sizes)
         if layout.method is BYTES and layout.unit.is_x86:
             left.offset -= 128  # The instruction takes its left bytes as unsigned.
         self.packer = Packer(
             layout,
-            (left, Parts(left, table, rows, depth * left.step)),
-            (right, Parts(right, table + TABLE_ROW, depth, columns * right.step)),
+            (left, Parts(left, table + 1, rows, depth * left.step)),
+            (right, Parts(right, table + (1 + TABLE_ROW), depth, columns * right.step)),
         )
-        self.sum_parts = Parts(self.sums, table + 2 * TABLE_ROW, rows, columns * layout.word_bytes)
-        self.row_terms = code.allocate(_MAX_BLOCK_ROWS, layout.word)
+        self.sum_parts = Parts(self.sums, table + (1 + 2 * TABLE_ROW), rows, columns * layout.word_bytes)
         self.strip_columns = _STRIP_BYTES // layout.word_bytes
         self.strip = code.allocate(_MAX_BLOCK_ROWS * self.strip_columns, layout.word)
 
-        workspace += (workspace.address.convert("ptrtoint", I64) * -1) & (LINE_BYTES - 1)
         block_rows, block_depth, block_columns = self._blocks(
             rows, depth, columns, workspace_bytes - LINE_BYTES
         )
-        self.left_block = workspace.of(layout.word)
-        left_words = block_rows * (block_depth // layout.method.values_per_word)
-        panels = self.left_block + ((left_words + (LINE_BYTES - 1)) & -LINE_BYTES)
+        left_words = _on_line(workspace).of(layout.word)
+        panels = _on_line(left_words + block_rows * (block_depth // layout.method.values_per_word))
         with (
             code.loop(0, count) as matrix,
             code.loop(0, columns, block_columns) as first,
@@ -85,38 +89,56 @@ class _Product:
             width, packed = (columns - first).min(block_columns), self._depth((depth - k).min(block_depth))
             self.packer.pack_right(right.row(matrix, k) + first * right.step, width, packed, panels)
             with code.loop(0, rows, block_rows) as top:
-                height = (rows - top).min(block_rows)
-                corner = left.row(matrix, top) + k * left.step
-                self.packer.pack_left(corner, height, packed, self.left_block, self.row_terms)
+                block = LeftBlock(
+                    (rows - top).min(block_rows), left_words, code.allocate(_MAX_BLOCK_ROWS, layout.word)
+                )
+                self.packer.pack_left(left.row(matrix, top) + k * left.step, packed, block)
                 target = self.sums.row(matrix, top) + first * layout.word_bytes
-                self._multiply_block(height, packed, width, panels, target)
+                self._multiply_block(block, packed, width, panels, target, k >= 1)
 
     def _multiply_block(
-        self, rows: Value, depth: Depth, columns: Value, panels: Pointer, target: Pointer
+        self,
+        block: LeftBlock,
+        depth: Depth,
+        columns: Value,
+        panels: Pointer,
+        target: Pointer,
+        has_sums: Value,
     ) -> None:
         """Sums gather in a **strip** of several panels, since memory is slow to visit a cache line a row."""
         code, layout = self.code, self.layout
+        panel_words = layout.panel_words(depth.groups)
         with code.loop(0, columns, self.strip_columns) as first:
-            width, corner = (columns - first).min(self.strip_columns), target + first * layout.word_bytes
+            width = (columns - first).min(self.strip_columns)
             with code.loop(0, width, layout.tile_columns) as column:
-                panel = panels + (first + column) // layout.tile_columns * self.packer.right_panel_words(
-                    depth.groups
-                )
-                self._start_sums(rows, panel, self.strip + column)
-                self._multiply_panel(rows, depth, panel + layout.tile_columns, self.strip + column)
-            self._add_strip(rows, width, corner)
+                panel = panels + (first + column) // layout.tile_columns * panel_words
+                multiply_panel(layout, block, panel, depth, self.strip + column, self.strip_columns)
+            self._add_strip(block.rows, width, target + first * layout.word_bytes, has_sums)
+
+    def _add_strip(self, rows: Value, columns: Value, target: Pointer, has_sums: Value) -> None:
+        code, layout, run = self.code, self.layout, LINE_BYTES // self.layout.word_bytes
+        with self.sum_parts.each() as (shift, negate, keep), code.loop(0, rows) as row:
+            sign = negate.convert("trunc", layout.word).broadcast(run)
+            start = (target + (shift + row * self.sums.pitch)).of(layout.word)
+            later_row = (start.of(I8) + self.sums.pitch * _PREFETCHED_ROWS).of(layout.word)
+            for column, mask in code.spans(columns, run):
+                (later_row + column).prefetch(2)
+                total = Variable(((self.strip + (row * self.strip_columns + column)).load(run) ^ sign) - sign)
+                with code.when(has_sums | (keep < 0)):
+                    total.value += (start + column).load(run, mask)
+                (start + column).store(total.value, mask)
 
     def _blocks(self, rows: Value, depth: Value, columns: Value, room: Value) -> tuple[Value, Value, Value]:
         """Deep blocks update the sums less often. Wide ones pack the left operand less often."""
         layout = self.layout
         group_bytes = layout.group_words * layout.word_bytes
         left_bytes = (room // 4).min(_LEFT_BLOCK_BYTES)
-        right_bytes = room - left_bytes - LINE_BYTES * layout.word_bytes
+        right_bytes = room - left_bytes - LINE_BYTES
         depth_bytes = (right_bytes // columns.min(384)).min(left_bytes // 16).min(MAX_DEPTH_BYTES)
         block_depth = _even_share(depth, depth_bytes // group_bytes, layout.group_depth)
         groups = block_depth // layout.group_depth
         most_rows = (left_bytes // (groups * group_bytes)).min(_MAX_BLOCK_ROWS)
-        most_panels = (right_bytes // (self.packer.right_panel_words(groups) * layout.word_bytes)).max(1)
+        most_panels = (right_bytes // (layout.panel_words(groups) * layout.word_bytes)).max(1)
         return (
             _even_share(rows, most_rows // layout.tile_rows, layout.tile_rows),
             block_depth,
@@ -129,78 +151,10 @@ class _Product:
         most_groups = _SLAB_BYTES // (layout.group_words * layout.tile_columns * layout.word_bytes)
         return Depth(values, groups, _even_share(groups, groups.like(most_groups), 1))
 
-    def _start_sums(self, rows: Value, panel: Pointer, strip: Pointer) -> None:
-        layout, width = self.layout, self.layout.tile_columns
-        with self.code.loop(0, rows) as row:
-            terms = self.code.zeros(width, layout.word)
-            if layout.has_terms:
-                terms = panel.load(width) + (self.row_terms + row).load().broadcast(width)
-            (strip + row * self.strip_columns).store(terms)
 
-    def _multiply_panel(self, rows: Value, depth: Depth, panel: Pointer, strip: Pointer) -> None:
-        code, layout = self.code, self.layout
-        left_words, right_words = (
-            layout.group_words * size for size in (layout.tile_rows, layout.tile_columns)
-        )
-        tiles = (rows + (layout.tile_rows - 1)) // layout.tile_rows
-        slabs = (depth.groups + depth.slab_groups - 1) // depth.slab_groups
-        with code.loop(0, slabs) as slab, code.loop(0, tiles) as tile:
-            first = slab * depth.slab_groups
-            groups = (depth.groups - first).min(depth.slab_groups)
-            left, right = (
-                self.left_block + (first * tiles + tile * groups) * left_words,
-                panel + first * right_words,
-            )
-            next_slab = (right + groups * right_words).of(I8) + tile * groups * LINE_BYTES
-            places = [
-                strip + ((tile * layout.tile_rows + row) * self.strip_columns + offset)
-                for row in range(layout.tile_rows)
-                for offset in range(0, layout.tile_columns, layout.elements)
-            ]
-            sums = [
-                [Variable(each) for each in layout.starting_from(place.load(layout.elements))]
-                for place in places
-            ]
-            with code.loop(0, groups) as group:
-                (next_slab + group * LINE_BYTES).prefetch(2)
-                self._advance(sums, left + group * left_words, right + group * right_words)
-            for place, partial_sums in zip(places, sums, strict=True):
-                place.store(layout.total([each.value for each in partial_sums]))
-
-    def _advance(self, sums: list[list[Variable]], left: Pointer, right: Pointer) -> None:
-        layout, elements = self.layout, self.layout.elements
-        for start in range(0, layout.group_words, layout.step_words):
-            words = range(start, start + layout.step_words)
-            columns = [
-                [(right + (word * layout.tile_columns + offset)).load(elements) for word in words]
-                for offset in range(0, layout.tile_columns, elements)
-            ]
-            for row in range(layout.tile_rows):
-                factors = [
-                    (left + (row * layout.group_words + word)).load().broadcast(elements) for word in words
-                ]
-                for column, partial_sums in zip(columns, sums[row * layout.tile_vectors :], strict=False):
-                    advanced = layout.advance([each.value for each in partial_sums], factors, column)
-                    for variable, value in zip(partial_sums, advanced, strict=True):
-                        variable.value = self._pinned(value)
-
-    def _pinned(self, total: Value) -> Value:
-        """Empty assembly, which keeps LLVM from regrouping the unrolled sums and running out of registers."""
-        if register := self.layout.unit.register_class:
-            return self.code.value(
-                total.type, f'call {total.type} asm sideeffect "", "={register},0"({total})'
-            )
-        return total
-
-    def _add_strip(self, rows: Value, columns: Value, target: Pointer) -> None:
-        code, layout, run = self.code, self.layout, LINE_BYTES // self.layout.word_bytes
-        with self.sum_parts.each() as (_, shift, negate), code.loop(0, rows) as row:
-            sign = negate.convert("trunc", layout.word).broadcast(run)
-            start = target + (shift + row * self.sums.pitch)
-            for column, mask in code.spans(columns, run):
-                ((start + self.sums.pitch * _PREFETCHED_ROWS).of(layout.word) + column).prefetch(2)
-                values = (self.strip + (row * self.strip_columns + column)).load(run)
-                (start.of(layout.word) + column).add((values ^ sign) - sign, mask)
+def _on_line(place: Pointer) -> Pointer:
+    """The first cache line from here on."""
+    return (place.of(I8) + (place.address.convert("ptrtoint", I64) * -1 & LINE_BYTES - 1)).of(place.element)
 
 
 def _even_share(size: Value, most_units: Value, unit: int) -> Value:
@@ -221,8 +175,18 @@ def _passes(call: Call, method: Method) -> bool:
             least, greatest = max(least, -top), min(greatest, top - 1)
             operands.append(Operand(scattered(shape, least, greatest, dtype), least, greatest))
         sums = np.ones((10, 50), f"i{method.sum_bits // 8}")
-        expected = sums + np.matmul(*(operand.values.astype(sums.dtype) for operand in operands))
-        add_packed(call, method, operands[0], operands[1], sums, np.zeros(64 * KIB, np.uint8), levels)
+        expected = sums * (index < 4) + np.matmul(
+            *(operand.values.astype(sums.dtype) for operand in operands)
+        )
+        add_packed(
+            call,
+            method,
+            operands[0],
+            operands[1],
+            sums,
+            np.zeros(64 * KIB, np.uint8),
+            part_tables(levels, index >= 4),
+        )
         if not np.array_equal(sums, expected):
             return False
     return True

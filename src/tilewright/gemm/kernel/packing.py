@@ -17,8 +17,7 @@ from dataclasses import dataclass
 
 from tilewright.gemm.kernel.methods import BYTES, Layout
 from tilewright.gemm.kernel.reading import Location, Source
-from tilewright.gemm.kernel.strassen import MAX_PARTS
-from tilewright.native.emit import I64, Function, Pointer, Value, Variable
+from tilewright.native.emit import Function, Pointer, Value, Variable
 
 MAX_DEPTH_BYTES = 4096  # Of a packed row or column.
 _STAGED_BYTES = 16384
@@ -29,18 +28,21 @@ class Parts:
     """The signed parts of a matrix that take part in one of Strassen's products."""
 
     def __init__(self, matrix: Location, table: Pointer, rows: Value, row_bytes: Value) -> None:
-        self.code = code = matrix.code
-        self.count = table.load()
-        self._shifts, self._signs = code.allocate(MAX_PARTS, I64), table + 3
-        with code.loop(0, self.count) as index:
-            row, column = ((table + (index * 3 + field)).load() for field in (1, 2))
-            (self._shifts + index).store(row * rows * matrix.pitch + column * row_bytes)
+        self._matrix, self._table, self._rows, self._row_bytes = matrix, table, rows, row_bytes
 
     @contextmanager
-    def each(self, start: Value | int = 0, step: Value | int = 1) -> Iterator[tuple[Value, Value, Value]]:
-        """A loop over (index, bytes from the first part, 0 to add or −1 to subtract)."""
-        with self.code.loop(start, self.count, step) as index:
-            yield index, (self._shifts + index).load(), (self._signs + index * 3).load() >> 1
+    def each(self) -> Iterator[tuple[Value, Value, Value]]:
+        """A loop over (bytes from the matrix's corner, negate, keep)."""
+        with self._matrix.code.loop(0, self._table.load()) as index:
+            row, column, negate, keep = ((self._table + (index * 4 + field)).load() for field in range(1, 5))
+            yield row * self._rows * self._matrix.pitch + column * self._row_bytes, negate, keep
+
+
+@dataclass(frozen=True)
+class LeftBlock:
+    rows: Value
+    words: Pointer
+    terms: Pointer
 
 
 @dataclass(frozen=True)
@@ -58,20 +60,17 @@ class Packer:
         self.code: Function = left[0].code
         self._staged = self.code.allocate(_STAGED_BYTES // layout.word_bytes, layout.word)
 
-    def right_panel_words(self, groups: Value) -> Value:
-        return (groups * self.layout.group_words + 1) * self.layout.tile_columns
-
-    def pack_left(self, corner: Pointer, rows: Value, depth: Depth, block: Pointer, terms: Pointer) -> None:
+    def pack_left(self, corner: Pointer, depth: Depth, block: LeftBlock) -> None:
         code, layout, staged = self.code, self.layout, self._staged
         tile_words = layout.tile_rows * layout.group_words
-        tiles = (rows + (layout.tile_rows - 1)) // layout.tile_rows
+        tiles = layout.tiles(block.rows)
         padding = staged.of(layout.value) + depth.values
         padding.store(code.zeros(max(layout.elements, layout.group_words), layout.word))
-        with code.loop(0, rows) as row:
+        with code.loop(0, block.rows) as row:
             pitch = self.left[0].pitch
             self._stage(self.left, corner + row * pitch, (1, depth.values), 0, pitch)
             tile = row // layout.tile_rows
-            start = block + (row - tile * layout.tile_rows) * layout.group_words
+            start = block.words + (row - tile * layout.tile_rows) * layout.group_words
             with code.loop(0, depth.groups, depth.slab_groups) as first:
                 groups = (depth.groups - first).min(depth.slab_groups)
                 slab = start + (first * tiles + tile * groups) * tile_words
@@ -79,11 +78,11 @@ class Packer:
                     words = (staged + (first + group) * layout.group_words).load(layout.group_words)
                     (slab + group * tile_words).store(words)
             if layout.has_terms:
-                (terms + row).store(self._row_term(depth))
+                (block.terms + row).store(self._row_term(depth))
 
     def pack_right(self, corner: Pointer, columns: Value, depth: Depth, panels: Pointer) -> None:
         code, layout, source = self.code, self.layout, self.right[0]
-        width, panel_words = layout.tile_columns, self.right_panel_words(depth.groups)
+        width, panel_words = layout.tile_columns, layout.panel_words(depth.groups)
         span = _STAGED_BYTES // (layout.word_bytes * layout.group_words) // width * width
         staged = self._staged.of(layout.value)
         with code.loop(0, depth.groups) as group, code.loop(0, columns, span) as first:
@@ -107,8 +106,7 @@ class Packer:
         ahead: Value,
     ) -> None:
         source, parts = operand
-        with parts.each() as (index, shift, negate):
-            keep = (index >= 1).convert("sext", I64)
+        with parts.each() as (shift, negate, keep):
             source.read(place + shift, shape, self._staged, pitch, ahead=ahead, keep=keep, negate=negate)
 
     def _row_term(self, depth: Depth) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.gemm.kernel.operands import Matrix, Operand
 from tilewright.gemm.kernel.workspace import LINE_BYTES
-from tilewright.native.emit import I8, I64, Function, Pointer, Value
+from tilewright.native.emit import I8, I64, Function, Pointer, Value, Variable
 
 READ_TYPES = [np.dtype(name) for name in ("i1", "u1", "i2", "u2", "i4", "u4", "i8")]
 _KIND, _STEP, _LAST_POSITIVE, _MODULUS, _OFFSET = range(5)
@@ -100,17 +100,23 @@ def reader(element: str) -> Function:
     buffer_pitch, ahead, keep, negate, offset = code.integers("buffer_pitch ahead keep negate offset")
     kind, step, last_positive, modulus = ((form + field).load() for field in range(_OFFSET))
 
+    is_altered = (keep | negate | offset | modulus).compare("icmp ne", 0)
+
     def add(values: Value, is_signed: bool, target: Pointer) -> None:
         def uniform(scalar: Value, as_element: str = element) -> Value:
             scalar = scalar.convert("trunc", as_element)
             return scalar.broadcast(values.elements) if values.elements else scalar
 
-        is_negative = values.compare("icmp ugt", uniform(last_positive, values.element))
         is_narrower = int(values.element[1:]) < int(element[1:])
-        values = values.convert(("sext" if is_signed else "zext") if is_narrower else "trunc", element)
-        values -= is_negative.select(uniform(modulus), 0)
-        kept = target.load(values.elements) & uniform(keep)
-        target.store(kept + (values ^ uniform(negate)) - uniform(negate + offset))
+        total = Variable(
+            values.convert(("sext" if is_signed else "zext") if is_narrower else "trunc", element)
+        )
+        with code.when(is_altered):
+            is_negative = values.compare("icmp ugt", uniform(last_positive, values.element))
+            centred = total.value - is_negative.select(uniform(modulus), 0)
+            kept = target.load(values.elements) & uniform(keep)
+            total.value = kept + (centred ^ uniform(negate)) - uniform(negate + offset)
+        target.store(total.value)
 
     for index, dtype in enumerate(READ_TYPES):
         given, is_signed = f"i{8 * dtype.itemsize}", dtype.kind == "i"

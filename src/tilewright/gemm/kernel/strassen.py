@@ -1,13 +1,12 @@
 """Strassen's seven products as tables. They hold in any ring, so they are exact in sums that wrap."""
 
 from functools import cache, lru_cache
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
 MAX_LEVELS = 3
-MAX_PARTS = 1 << MAX_LEVELS
-TABLE_ROW = 1 + 3 * MAX_PARTS
+TABLE_ROW = 1 + (4 << MAX_LEVELS)
 
 # What moving one element of one part costs, in 32-bit multiply-adds, as measured with AVX2.
 _LEFT_COST, _RIGHT_COST, _SUMS_COST = 12, 18, 11
@@ -40,20 +39,35 @@ def strassen_levels(rows: int, depth: int, columns: int, weight: float) -> int:
 
 
 @cache
-def part_tables(levels: int) -> list[bytes]:
+def part_tables(levels: int, overwrite: bool) -> list[bytes]:
     """The 7^levels products of matrices cut into 2^levels parts each way.
 
-    A table has a row of int64 for the left operand, the right and the sums: a count, then that many parts.
+    A table is of int64: `levels`, then a row for the left operand, the right and the sums. A row is a count
+    and that many of (row, column, negate, keep). The flags are 0 or −1, and `keep` says whether there is
+    something to add to: an earlier part of the operand, or sums that are not to be overwritten.
     """
-    tables = np.zeros((7**levels, 3, TABLE_ROW), np.int64)
-    for index, choices in enumerate(product(_PRODUCTS, repeat=levels)):
-        for operand in range(3):
-            parts = [(0, 0, 1)]
-            for choice in choices:
-                parts = [
-                    (2 * row + inner_row, 2 * column + inner_column, sign * inner_sign)
-                    for row, column, sign in parts
-                    for inner_row, inner_column, inner_sign in choice[operand]
-                ]
-            tables[index, operand, : 1 + 3 * len(parts)] = [len(parts), *(n for part in parts for n in part)]
-    return [table.tobytes() for table in tables]
+    tables, written = [], set[tuple[int, int]]()
+    for choices in product(_PRODUCTS, repeat=levels):
+        rows = np.zeros((3, TABLE_ROW), np.int64)
+        for matrix, row in enumerate(rows):
+            parts = _nested([choice[matrix] for choice in choices])
+            keeps = [
+                index > 0 if matrix < 2 else not overwrite or part[:2] in written
+                for index, part in enumerate(parts)
+            ]
+            fields = [(*part[:2], -(part[2] < 0), -keep) for part, keep in zip(parts, keeps, strict=True)]
+            row[: 1 + 4 * len(parts)] = [len(parts), *chain(*fields)]
+        written.update(part[:2] for part in parts)
+        tables.append(np.int64(levels).tobytes() + rows.tobytes())
+    return tables
+
+
+def _nested(levels: list[_Parts]) -> _Parts:
+    parts = [(0, 0, 1)]
+    for level in levels:
+        parts = [
+            (2 * row + inner_row, 2 * column + inner_column, sign * inner_sign)
+            for row, column, sign in parts
+            for inner_row, inner_column, inner_sign in level
+        ]
+    return parts

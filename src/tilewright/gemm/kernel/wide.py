@@ -22,7 +22,13 @@ _WRAPS_ANYWAY = 1 << 48
 
 
 def add_wide(
-    kernels: Kernels, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, modulus: int | None
+    kernels: Kernels,
+    left: Operand,
+    right: Operand,
+    sums: Matrix,
+    workspace: Matrix,
+    modulus: int | None,
+    overwrite: bool,
 ) -> None:
     shape = (1, *left.values.shape)[-3:]
     base = modulus or 1 << 8 * sums.itemsize
@@ -41,11 +47,13 @@ def add_wide(
         room=workspace.nbytes - 4 * packing_words,
     )
     if recipe := cheapest_recipe(demand):
+        if overwrite:
+            sums.view(np.uint8).fill(0)
         _Pieces(kernels, recipe, workspace[packing_words:], workspace[:packing_words], modulus).add(
             left, right, sums, demand
         )
         return
-    add_wrapping(kernels, left, right, sums.view(np.int64), workspace)
+    add_wrapping(kernels, left, right, sums.view(np.int64), workspace, overwrite)
     if base < 2**64:
         sums &= base - 1
 
@@ -94,8 +102,7 @@ class _Pieces:
 
     def _fill_plane(self, index: int, left: Operand, right: Operand, shape: tuple[int, ...]) -> None:
         plane = self._planes[index, : prod(shape)].reshape(shape)
-        plane.fill(0)
-        add_wrapping(self._kernels, left, right, plane, self._packing)
+        add_wrapping(self._kernels, left, right, plane, self._packing, overwrite=True)
 
 
 @lru_cache(4)

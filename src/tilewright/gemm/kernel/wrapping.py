@@ -4,7 +4,7 @@ from tilewright.gemm.kernel.kernels import Call, Kernels
 from tilewright.gemm.kernel.methods import BYTES, LONG_WORDS, PAIRS, SMALL_PAIRS, WORDS, Method
 from tilewright.gemm.kernel.operands import Matrix, Operand
 from tilewright.gemm.kernel.packed import PACKED, add_packed
-from tilewright.gemm.kernel.strassen import strassen_levels
+from tilewright.gemm.kernel.strassen import part_tables, strassen_levels
 from tilewright.gemm.kernel.streaming import MAX_FEW_COLUMNS, MAX_FEW_ROWS, add_skinny
 
 _MIN_SKINNY_SIZE = 1 << 15  # A smaller operand is not worth compiling a kernel for.
@@ -14,10 +14,13 @@ _MIN_NARROW_VOLUME = 1 << 17
 _MAX_NARROW_MAGNITUDE = 1 << 15
 
 
-def add_wrapping(kernels: Kernels, left: Operand, right: Operand, sums: Matrix, workspace: Matrix) -> None:
-    if not (left.values.size and right.values.size):
-        return
+def add_wrapping(
+    kernels: Kernels, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, overwrite: bool = False
+) -> None:
+    """No matrix may be empty. With `overwrite`, the sums count as zero, and need no clearing."""
     if _is_skinny(left, right):
+        if overwrite:
+            sums.fill(0)
         add_skinny(kernels, left.values, right.values, sums, workspace)
         return
     shape = *left.values.shape[-2:], sums.shape[-1]
@@ -33,18 +36,18 @@ def add_wrapping(kernels: Kernels, left: Operand, right: Operand, sums: Matrix, 
     levels = strassen_levels(*shape, method.strassen_weight)
     if levels:  # Each level adds a bit to the packed values.
         levels = 0 if method is BYTES else min(levels, method.spare_bits(max(left.bits, right.bits)))
-    add_packed(call, method, left, right, sums, workspace, levels)
+    add_packed(call, method, left, right, sums, workspace, part_tables(levels, overwrite))
     if levels:
         # What remains of the sizes that did not divide evenly.
         rows, depth, columns = (size >> levels << levels for size in shape)
-        for band, k, strip in (
-            (slice(rows), slice(depth, None), slice(columns)),
-            (slice(rows), slice(None), slice(columns, None)),
-            (slice(rows, None), slice(None), slice(None)),
+        for band, k, strip, is_new in (
+            (slice(rows), slice(depth, None), slice(columns), False),
+            (slice(rows), slice(None), slice(columns, None), overwrite),
+            (slice(rows, None), slice(None), slice(None), overwrite),
         ):
-            add_wrapping(
-                kernels, left.part(..., band, k), right.part(..., k, strip), sums[..., band, strip], workspace
-            )
+            a, b = left.part(..., band, k), right.part(..., k, strip)
+            if a.values.size and b.values.size:
+                add_wrapping(kernels, a, b, sums[..., band, strip], workspace, is_new)
 
 
 def _is_skinny(left: Operand, right: Operand) -> bool:

@@ -1,0 +1,115 @@
+"""Products of whole arrays, for a caller that leaves the layout, the memory and the threads to the kernel."""
+
+import threading
+from math import prod
+
+import numpy as np
+
+from tilewright.arithmetic.elements import I32, ElementType
+from tilewright.gemm.kernel.kernels import host_kernels
+from tilewright.gemm.kernel.multiply import Multiplier, useful_lanes
+from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, aligned_empty, useful_workspace_bytes
+from tilewright.gemm.kernel.wrapping import add_wrapping
+from tilewright.native.threads import Team
+
+_COPIED_SIDE = 128
+_SMALL_SIZE = 1 << 16
+_kept = threading.local()
+
+
+def are_small_int32(left: Matrix, right: Matrix) -> bool:
+    """Whether `small_product` will do. For such matrices, preparations would rival the arithmetic."""
+    return (
+        left.dtype == right.dtype == I32
+        and left.ndim == right.ndim == 2
+        and left.shape[1] == len(right)
+        and 0 < left.size <= _SMALL_SIZE
+        and 0 < right.size <= _SMALL_SIZE
+        and len(left) * right.shape[1] <= _SMALL_SIZE
+        and left.flags.c_contiguous
+        and right.flags.c_contiguous
+    )
+
+
+def small_product(left: Matrix, right: Matrix) -> Matrix:
+    sums = np.empty((len(left), right.shape[1]), I32)
+    add_wrapping(
+        host_kernels(), Operand.of(left), Operand.of(right), sums, _least_workspace(), overwrite=True
+    )
+    return sums
+
+
+def new_product(
+    left: Operand, right: Operand, dtype: ElementType, modulus: int | None, threads: int
+) -> Matrix:
+    """Of two matrices, or of two stacks with as many axes, which are broadcast."""
+    a, b = left.values, right.values
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 else ()
+    shape = (*stack, a.shape[-2], b.shape[-1])
+    size = prod(shape)
+    if not (a.size and b.size):
+        return np.zeros(shape, dtype)
+    if copied := _copied_size(a, b):
+        if _copied_size(a.mT, b.mT) + size < copied:
+            transposed = new_product(right.holding(b.mT), left.holding(a.mT), dtype, modulus, threads)
+            return _with_contiguous_rows(transposed.mT)
+        left, right = left.holding(_with_contiguous_rows(a)), right.holding(_with_contiguous_rows(b))
+    sums = aligned_empty(size, dtype).reshape(shape)
+    # A small product would spend longer on getting a large workspace than on its arithmetic.
+    workspace_bytes = min(
+        useful_workspace_bytes(dtype, modulus), (a.size + b.size + size) * dtype.itemsize * 2
+    )
+    with Team(useful_lanes(size * a.shape[-1], dtype.itemsize, threads)) as team:
+        is_least = workspace_bytes <= 2 * LEAST_WORKSPACE_BYTES
+        workspaces = [
+            _least_workspace()
+            if is_least and not lane
+            else np.empty(max(workspace_bytes, LEAST_WORKSPACE_BYTES) // 4, I32)
+            for lane in range(team.size)
+        ]
+        multiplier = Multiplier(team, workspaces, modulus=modulus)
+        if stack:
+            _multiply_stacks(multiplier, left, right, sums)
+        else:
+            multiplier.multiply(left, right, sums)
+    return sums
+
+
+def _least_workspace() -> Matrix:
+    """Each thread keeps one, since fresh memory is slow the first time that it is touched."""
+    if not hasattr(_kept, "workspace"):
+        _kept.workspace = np.empty(LEAST_WORKSPACE_BYTES // 4, I32)
+    workspace: Matrix = _kept.workspace
+    return workspace
+
+
+def _multiply_stacks(multiplier: Multiplier, left: Operand, right: Operand, sums: Matrix) -> None:
+    """The kernel takes the longest axis, so that this loop over the others is short."""
+    stack = sums.shape[:-2]
+    a, b = (np.broadcast_to(each.values, stack + each.values.shape[-2:]) for each in (left, right))
+    a, b, sums = (np.moveaxis(each, stack.index(max(stack)), -3) for each in (a, b, sums))
+    for index in np.ndindex(sums.shape[:-3]):
+        multiplier.multiply(left.holding(a[index]), right.holding(b[index]), sums[index])
+
+
+def _copied_size(left: Matrix, right: Matrix) -> int:
+    return left.size * (not _has_contiguous_rows(left)) + right.size * (not _has_contiguous_rows(right))
+
+
+def _has_contiguous_rows(values: Matrix) -> bool:
+    return values.flags.aligned and (values.strides[-1] == values.itemsize or values.shape[-1] == 1)
+
+
+def _with_contiguous_rows(values: Matrix) -> Matrix:
+    """Copies in squares that stay in cache; NumPy's own transposing copy is several times slower."""
+    if _has_contiguous_rows(values):
+        return values
+    copy = np.empty(values.shape, values.dtype)
+    rows, columns = values.shape[-2:]
+    height, width = (max(_COPIED_SIDE, _COPIED_SIDE**2 // max(1, other)) for other in (columns, rows))
+    for row in range(0, rows, height):
+        for column in range(0, columns, width):
+            square = np.s_[..., row : row + height, column : column + width]
+            copy[square] = values[square]
+    return copy
