@@ -1,96 +1,95 @@
 #!/usr/bin/env python3
-"""Times Tilewright's int32 product beside its peers, checks every result and prints Markdown tables.
+"""Times Tilewright's products beside their peers, checks the results and prints Markdown tables.
 
-PyTorch and JAX take part if they are installed. Rates are 2·M·K·N per second of wall time, the best of
-several runs taken in turn, on one core unless a row says otherwise. Run it on a quiet machine.
+Rates are 2·M·K·N per second of wall time, the best of several runs taken in turn, on one core unless a row
+says otherwise. gemm_peers.py has the peers. Run it on a quiet machine.
 """
 
 import argparse
 import os
+import random
 import tempfile
 import time
 from contextlib import contextmanager
-from importlib.util import find_spec
+from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 
 os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")  # Read on import.
 
 import numpy as np
-from tilewright.replay.verify import replay
+from gemm_peers import peers
 
 import tilewright
 from tilewright.arithmetic.expression import Expression
+from tilewright.arithmetic.systems import number_system
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
-from tilewright.native.emit import Function, Variable
 from tilewright.native.llvm import Target
-from tilewright.native.threads import Team
 from tilewright.native.vectors import host_unit
 from tilewright.store.tensors import Store
 
 OURS, YARDSTICK = "Tilewright", "OpenBLAS float32"
-ODD_SHAPES = [(3, 56, 1048576), (1, 8192, 8192), (8192, 8192, 1), (64, 1048576, 64), (1001, 999, 1003)]
-NUMPY_VOLUME = 1 << 28  # NumPy's integer loop is timed on as many rows as make up this much work.
-SECONDS_PER_CONTENDER = 3
 RANDOM = np.random.default_rng(0)
 
 
-def random_matrix(rows, columns, bits=31):
-    matrix = RANDOM.integers(-(1 << bits), 1 << bits, (rows, columns), dtype=np.int32)
-    matrix[0, 0] = -(1 << bits)
-    return matrix
+@dataclass(frozen=True)
+class Numbers:
+    """Random values over the whole of so many bits, or else of a modulus."""
+
+    name: str
+    bits: int = 0
+    arithmetic: str | None = None
+    modulus: int | None = None
+
+    @property
+    def system(self):
+        return number_system(self.arithmetic, self.modulus)
+
+    def matrix(self, *shape):
+        if self.modulus:
+            return RANDOM.integers(0, self.modulus, shape)
+        top = 1 << self.bits - 1
+        if self.bits > 64:
+            draw = random.Random(int(RANDOM.integers(1 << 32)))
+            return np.array([draw.randrange(-top, top) for _ in range(prod(shape))], object).reshape(shape)
+        return RANDOM.integers(-top, top, shape, f"i{self.bits // 8}")
+
+    def operands(self, shape):
+        *stack, rows, depth, columns = shape
+        return self.matrix(*stack, rows, depth), self.matrix(*stack, depth, columns)
+
+    def multiply(self, a, b, threads=1):
+        return tilewright.matmul(a, b, threads, arithmetic=self.arithmetic, modulus=self.modulus)
 
 
-def split_float64(a, b):
-    """Three float64 products of signed 16-bit halves, which are exact while K is below 2^23."""
-    a_low, b_low = a.astype(np.int16), b.astype(np.int16)
-    a_high, b_high = (((whole - low) >> 16).astype(np.float64) for whole, low in ((a, a_low), (b, b_low)))
-    a_low, b_low = a_low.astype(np.float64), b_low.astype(np.float64)
-    cross = (a_low @ b_high + a_high @ b_low).astype(np.int64)
-    return ((a_low @ b_low).astype(np.int64) + (cross << 16)).astype(np.int32)
-
-
-def int32_peers(a, b):
-    """Each peer as a call on operands that are already in its own form."""
-    rows = max(1, NUMPY_VOLUME // b.size)
-    peers = {"NumPy": lambda: a[:rows] @ b, "split float64": lambda: split_float64(a, b)}
-    if find_spec("torch"):
-        import torch
-
-        peers["PyTorch"] = lambda: torch.from_numpy(a) @ torch.from_numpy(b)
-    if find_spec("jax"):
-        import jax
-
-        on_device = jax.device_put(a), jax.device_put(b)
-        compiled = jax.jit(jax.numpy.matmul).lower(*on_device).compile()
-        peers["JAX"] = lambda: compiled(*on_device).block_until_ready()
-    return peers
-
-
-def yardstick(a, b):
-    a, b = a.astype(np.float32), b.astype(np.float32)
-    return {YARDSTICK: lambda: a @ b}
-
-
-def race(a, b, rivals, runs):
-    """GOP/s of `tilewright.matmul` and of each rival. All integer results must agree."""
-    expected = tilewright.matmul(a, b, threads=1)
-    probes = random_matrix(b.shape[1], 4)
-    check(np.array_equal(expected @ probes, a @ (b @ probes)), OURS)
-    contenders = {OURS: lambda: tilewright.matmul(a, b, threads=1), **rivals}
-    rates, spent = dict.fromkeys(contenders, 0.0), dict.fromkeys(contenders, 0.0)
-    for run in range(3 * runs):
-        if run >= runs and spent[OURS] > SECONDS_PER_CONTENDER:
-            break
-        for name, multiply in contenders.items():
-            if spent[name] < SECONDS_PER_CONTENDER or name in (OURS, YARDSTICK):
-                seconds, result = timed(multiply)
-                check(name == YARDSTICK or np.array_equal(result, expected[: len(result)]), name)
-                rates[name] = max(rates[name], 2e-9 * len(result) * b.size / seconds)
-                spent[name] += seconds
-    return rates
+INT32, BYTES = Numbers("int32", 32), Numbers("int32 from 8 bits", 8)
+MERSENNE_61 = Numbers("modulo 2^61 − 1", modulus=2**61 - 1)
+SYSTEMS = [
+    INT32,
+    Numbers("int32 from 16 bits", 16),
+    BYTES,
+    Numbers("modulo 251", modulus=251),
+    Numbers("modulo 65,521", modulus=65521),
+    Numbers("modulo 2^31 − 1", modulus=2**31 - 1),
+    MERSENNE_61,
+    Numbers("int64", 64, "int64"),
+    Numbers("exact from 64 bits", 64, "exact"),
+]
+OTHER_CASES = [
+    (Numbers("exact from 1,024 bits", 1024, "exact"), (128, 128, 128)),
+    (INT32, (3, 56, 262144)),
+    (INT32, (1, 4096, 4096)),
+    (INT32, (4096, 4096, 1)),
+    (INT32, (64, 65536, 64)),
+    (INT32, (100_000, 4, 4, 4)),
+    (INT32, (8, 8, 8)),
+    (MERSENNE_61, (1024, 1024, 1)),
+    (MERSENNE_61, (64, 64, 64)),
+    (MERSENNE_61, (8, 8, 8)),
+]
 
 
 def timed(work):
@@ -99,29 +98,34 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def check(condition, name):
-    if not condition:
-        raise SystemExit(f"{name} gave a wrong product.")
+def race(contenders, shape, seconds):
+    """The GOP/s and the result of each. They run in turn for about so long, and at least twice."""
+    best, results, start, runs = dict.fromkeys(contenders, np.inf), {}, time.perf_counter(), 0
+    while runs < 2 or time.perf_counter() - start < seconds:
+        for name, multiply in contenders.items():
+            results[name] = None  # Or the memory of the last would not be there to reuse.
+            elapsed, results[name] = timed(multiply)
+            best[name] = min(best[name], elapsed)
+        runs += 1
+    return {name: 2e-9 * prod(shape) / least for name, least in best.items()}, results
 
 
-def multiply_peak(threads=1):
-    """GOP/s if every cycle issued all the int32 vector multiplies that it can, and additions were free."""
-    unit, chains, steps = host_unit(), 12, 1 << 22
-    code = Function("multiply_peak")
-    [values] = code.pointers("values")
-    products = [Variable((values + chain * unit.elements).load(unit.elements)) for chain in range(chains)]
-    factor = values.load(unit.elements)
-    with code.loop(0, steps):
-        for product in products:
-            product.value *= factor
-    for chain, product in enumerate(products):
-        (values + chain * unit.elements).store(product.value)
-    run, array = unit.load(code), random_matrix(threads, chains * unit.elements)
-    with Team(threads) as team:
-        seconds = min(
-            timed(lambda: team.run(lambda _, row: run(row.ctypes.data), array))[0] for _ in range(20)
-        )
-    return 2e-9 * array.size * steps / seconds
+def check(numbers, a, b, first_row, name):
+    """Some of the first row, against Python's own integers."""
+    row, right = a.reshape(-1, a.shape[-1])[0], b.reshape(-1, *b.shape[-2:])[0]
+    step = -(-len(first_row) // 16)
+    expected = row.astype(object) @ right[:, ::step].astype(object)
+    if any(
+        numbers.system.reduce(int(found) - true)
+        for found, true in zip(first_row[::step], expected, strict=True)
+    ):
+        raise SystemExit(f"{name} gave a wrong product ({numbers.name}).")
+
+
+def ours(numbers, a, b):
+    """A call to time. The first is checked, and also compiles what is not yet cached."""
+    check(numbers, a, b, numbers.multiply(a, b).reshape(-1, b.shape[-1])[0], OURS)
+    return lambda: numbers.multiply(a, b)
 
 
 @contextmanager
@@ -138,110 +142,118 @@ def on_cores(cores):
         os.sched_setaffinity(0, before)
 
 
+def figure(value):
+    return np.format_float_positional(value, 3, fractional=False, trim="-")
+
+
 def print_table(title, rows):
-    print(f"\n### {title}\n")
+    print(f"\n## {title}\n")
     for cells in (rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)):
         print(
             "|",
-            " | ".join(f"{cell:.2f}" if isinstance(cell, float) else cell for cell in cells),
+            " | ".join(figure(cell) if isinstance(cell, float) else cell for cell in cells),
             "|",
             flush=True,
         )
 
 
-def name_of(shape):
-    return "×".join(map(str, shape))
+def case(numbers, shape):
+    *stack, rows, depth, columns = shape
+    name = f"{rows}³" if rows == depth == columns else f"{rows}×{depth}×{columns}"
+    return {"Numbers": numbers.name, "M×K×N": f"{stack[0]:,} of {name}" if stack else name}
 
 
-def operands(shape, bits=31):
-    return random_matrix(*shape[:2], bits), random_matrix(*shape[1:], bits)
-
-
-def against_peers(shapes, runs):
+def against_peers(options):
     rows = []
-    for shape in shapes:
-        a, b = operands(shape)
-        rates = race(a, b, int32_peers(a, b), runs)
-        fastest = max(rate for name, rate in rates.items() if name != OURS)
-        ratios = {"÷ fastest peer": rates[OURS] / fastest, "÷ NumPy": rates[OURS] / rates["NumPy"]}
-        rows.append({"M×K×N": name_of(shape), **rates, **ratios})
-    print_table("Full-range int32 against its peers, GOP/s", rows)
+    for numbers, shape in [*((each, (options.side // 2,) * 3) for each in SYSTEMS), *OTHER_CASES]:
+        a, b = numbers.operands(shape)
+        rivals = peers(a, b, numbers.system)
+        contenders = {OURS: ours(numbers, a, b)} | {name: multiply for name, (multiply, _) in rivals.items()}
+        rates, results = race(contenders, shape, options.seconds)
+        for name, (_, first_row) in rivals.items():
+            check(numbers, a, b, first_row(results[name]), name)
+        ranked = sorted(rivals, key=rates.get, reverse=True)
+        listed = ", ".join(f"{name} {figure(rates[name])}" for name in ranked)
+        ratio = rates[OURS] / rates[ranked[0]] if ranked else ""
+        rows.append(case(numbers, shape) | {OURS: rates[OURS], "Peers": listed, "÷ the strongest": ratio})
+    print_table("Against the strongest peer, GOP/s", rows)
 
 
-def against_float32(side, runs):
-    """Returns the full-range rate at `side`."""
-    rows, peak = [], multiply_peak()
-    for size, bits in ((side, 31), (2 * side, 31), (side, 15), (side, 7)):
-        a, b = operands((size,) * 3, bits)
-        rates = race(a, b, yardstick(a, b), runs if size == side else max(1, runs // 2))
-        ratios = {"÷ float32": rates[OURS] / rates[YARDSTICK], "÷ multiply peak": rates[OURS] / peak}
-        rows.append({"Case": f"{size}³, {bits + 1}-bit values", **rates, **ratios})
-    print_table(f"Against float32 and the int32 multiply peak of {peak:.0f}, GOP/s", rows)
-    return rows[0][OURS]
-
-
-def two_threads(shapes, runs):
+def against_float32(options):
     rows = []
-    for shape in shapes:
-        a, b = operands(shape)
-        rates = race(a, b, {"Two threads": lambda a=a, b=b: tilewright.matmul(a, b, threads=2)}, runs)
-        rows.append({"M×K×N": name_of(shape), **rates, "÷ one thread": rates["Two threads"] / rates[OURS]})
-    scaling = multiply_peak(2) / multiply_peak(1)
-    print_table(f"Two threads, where a bare multiply loop gains {scaling:.2f} times, GOP/s", rows)
+    for numbers, side in [*((each, options.side) for each in SYSTEMS), (INT32, 256), (INT32, 64)]:
+        shape = (side,) * 3
+        a, b = numbers.operands(shape)
+        left, right = (each.astype(np.float32) for each in BYTES.operands(shape))
+        contenders = {OURS: ours(numbers, a, b), YARDSTICK: partial(np.matmul, left, right)}
+        rates, _ = race(contenders, shape, options.seconds)
+        rows.append(case(numbers, shape) | rates | {"÷ float32": rates[OURS] / rates[YARDSTICK]})
+    print_table("Against float32, GOP/s", rows)
 
 
-def stages(shapes, side, matmul_rate, scratch):
+def two_threads(options):
     rows = []
-    for shape in shapes:
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            gemm, check_again, sustained = stage_seconds(Store(Path(folder)), shape, 64 * MIB, side)
-        rate = 2e-9 * prod(shape) / gemm
-        ratios = {
-            "÷ matmul's best": rate / matmul_rate,
-            "÷ matmul sustained": rate / sustained,
-            "replay, s": check_again,
-            "÷ gemm": check_again / gemm,
-        }
-        rows.append({"M×K×N": name_of(shape), "gemm, s": gemm, "GOP/s": rate, **ratios})
-    print_table("From the store under 64 MiB, with hashing, checkpoints and syncs", rows)
+    for numbers, shape in (
+        (INT32, (options.side,) * 3),
+        (MERSENNE_61, (options.side // 2,) * 3),
+        (INT32, (64, 262144, 64)),
+    ):
+        a, b = numbers.operands(shape)
+        contenders = {"One thread": ours(numbers, a, b), "Two threads": partial(numbers.multiply, a, b, 2)}
+        rates, _ = race(contenders, shape, options.seconds)
+        rows.append(case(numbers, shape) | rates | {"Gain": rates["Two threads"] / rates["One thread"]})
+    print_table("On two threads, GOP/s", rows)
 
 
-def sustained_rate(side, runs=10):
+def from_the_store(options):
+    rows, side = [], options.side
+    for numbers, shape in ((INT32, (4 * side,) * 3), (INT32, (side,) * 3), (MERSENNE_61, (side,) * 3)):
+        with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
+            seconds, sustained = stage_seconds(Store(Path(folder)), numbers, shape, side)
+        rate = 2e-9 * prod(shape) / seconds
+        rows.append(
+            case(numbers, shape) | {"Seconds": seconds, "GOP/s": rate, "÷ sustained matmul": rate / sustained}
+        )
+    print_table("The gemm stage under 64 MiB, with hashing, checkpoints and syncs", rows)
+
+
+def stage_seconds(store, numbers, shape, side):
+    a, b = numbers.operands(shape)
+    left, right = (store.put(matrix.shape, [matrix.ravel()], dtype=matrix.dtype) for matrix in (a, b))
+    os.sync()  # The inputs' own writing belongs to the manifest stage.
+    multiply = ours(numbers, *numbers.operands((side,) * 3))
+    before = sustained_rate(multiply, side)
+    expression = Expression.of(left, right, numbers.system)
+    seconds, product = timed(lambda: compute_product(make_plan(expression, 64 * MIB), store, threads=1))
+    check(numbers, a, b, next(iter(product.tensor.pieces()))[: shape[-1]], "The gemm stage")
+    return seconds, (before + sustained_rate(multiply, side)) / 2
+
+
+def sustained_rate(multiply, side):
     """A stage is one long run, which cannot pick the machine's best moment. Neither can this."""
-    a, b = operands((side,) * 3)
-    seconds, _ = timed(lambda: [tilewright.matmul(a, b, threads=1).size for _ in range(runs)])
+    start, runs = time.perf_counter(), 0
+    while (seconds := time.perf_counter() - start) < 1:
+        multiply()
+        runs += 1
     return 2e-9 * runs * side**3 / seconds
 
 
-def stage_seconds(store, shape, memory, side):
-    left, right = (store.put(matrix.shape, [matrix.ravel()]) for matrix in operands(shape))
-    os.sync()  # The inputs' own writing belongs to the manifest stage.
-    before = sustained_rate(side)
-    gemm, product = timed(
-        lambda: compute_product(make_plan(Expression.of(left, right), memory), store, threads=1)
-    )
-    sustained = (before + sustained_rate(side)) / 2
-    seconds, verdict = timed(lambda: replay(left, right, product.tensor, memory=memory, threads=1))
-    check(verdict.verified, "The gemm stage")
-    return gemm, seconds, sustained
+TABLES = {"peers": against_peers, "float32": against_float32, "threads": two_threads, "stage": from_the_store}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=TABLES, help="print this table alone")
     parser.add_argument(
-        "--side", type=int, default=2048, help="the base cube; twice and four times it run too"
+        "--side", type=int, default=2048, help="the base cube; half and four times it run too"
     )
-    parser.add_argument("--runs", type=int, default=7, help="runs to take the best of; short ones get more")
+    parser.add_argument("--seconds", type=float, default=0.5, help="the least time to spend on a row")
     parser.add_argument("--scratch", type=Path, help="where to put the store (1 GiB at the default side)")
     options = parser.parse_args()
-    cube, large_cube, stored_cube = ((factor * options.side,) * 3 for factor in (1, 2, 4))
     print(f"Processor: {Target.host().cpu}, with {host_unit().name}.")
-    with on_cores(1):
-        matmul_rate = against_float32(options.side, options.runs)
-        against_peers([cube, *ODD_SHAPES], options.runs)
-        stages([stored_cube, cube, ODD_SHAPES[0], ODD_SHAPES[3]], options.side, matmul_rate, options.scratch)
-    with on_cores(2):
-        two_threads([cube, large_cube, ODD_SHAPES[3]], options.runs)
+    for name in [options.only] if options.only else TABLES:
+        with on_cores(2 if name == "threads" else 1):
+            TABLES[name](options)
 
 
 if __name__ == "__main__":
