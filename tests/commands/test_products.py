@@ -118,7 +118,9 @@ def test_python_answers_for_a_wrong_claim_and_raises_for_bad_input():
     assert not result
     assert result.diagnosis["cause"] == "transposed"
     assert result.message.startswith("claimed ")
-    assert verify(LEFT, RIGHT, PRODUCT).diagnosis is None
+    assert verify(LEFT[:1], RIGHT, PRODUCT[0]).diagnosis is None
+    with pytest.raises(TilewrightError, match="Give the product to check"):
+        verify(LEFT, RIGHT, None)
     for left, message in [
         (np.ma.masked_equal(LEFT, LEFT[0, 0]), "^left: has masked values"),
         (LEFT + 0.5, "^left, row 0, column 0"),

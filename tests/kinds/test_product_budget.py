@@ -13,8 +13,9 @@ from tilewright.pipeline.planner import Planner
 STAGES = ("manifest", "gemm", "replay")
 
 
-def peaks(left, right):
-    workspace, [task] = prepare(job={"left": left, "right": right, "memory": "16MiB", "until": "replay"})
+def peaks(left, right, **settings):
+    job = {"left": left, "right": right, "memory": "16MiB", "until": "replay", **settings}
+    workspace, [task] = prepare(job=job)
     planner = Planner([task.job], workspace)
     for stage in STAGES:
         command = shlex.split(planner.command(stage, ["job"], "--threads=2"))
@@ -37,3 +38,17 @@ def test_stages_stay_within_the_budget_and_the_base(here, monkeypatch, shape):
         assert base[stage] <= 160 * MIB
         assert found[stage] <= base[stage] + 16 * MIB, stage
     assert found["gemm"] <= base["gemm"] + read("job/plan.json")["certified_peak_bytes"]
+
+
+@pytest.mark.slow
+def test_layers_and_true_integers_stay_within_the_budget(here):
+    np.save("wide.npy", np.random.default_rng(2).integers(-(2**63), 2**63, (1000, 64)))
+    base = peaks(fill(1, 1), fill(1, 1))
+    layer = peaks(
+        fill(2, 2) | {"zero_point": 3},
+        fill(2, 5_000_000) | {"zero_point": 2},
+        requantize={"scale": 0.001, "dtype": "int8", "rounding": "tflite"},
+    )
+    exact = peaks("wide.npy", {"path": "wide.npy", "transpose": True}, arithmetic="exact", bias=1)
+    for stage in STAGES:
+        assert max(layer[stage], exact[stage]) <= base[stage] + 16 * MIB, stage

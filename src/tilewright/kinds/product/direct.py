@@ -92,6 +92,8 @@ def multiply_to_file(config: dict[str, Any], output: Path | None, threads: int |
 
 
 def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None) -> CheckedProduct:
+    if config["claimed"] is None:
+        raise TilewrightError("claimed: is None. Give the product to check.")
     job = _job(config | {"diff": diff is not None})
     if diff is not None:
         _check_destination(diff, job)

@@ -15,7 +15,14 @@ from tilewright.arithmetic.stacking import Stacking, stored_shape
 from tilewright.arithmetic.systems import MAX_EXACT_BITS
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix
-from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Pieces, element_place
+from tilewright.formats.matrices.source import (
+    Expected,
+    MatrixSource,
+    MatrixStream,
+    Pieces,
+    Shape,
+    element_place,
+)
 from tilewright.formats.matrices.vectors import read_floats, read_vector
 from tilewright.formats.units import MIB
 from tilewright.kinds.product.record import Record, StoredInput
@@ -81,14 +88,19 @@ def _store_matrix(step: ProductStep, key: str, claimed: Stacking | None) -> Stor
     def put(admission: SystemAdmission) -> StoredInput:
         with open_matrix(source, store.directory, memory, admission, expected) as stream:
             shape = stream.array_shape
-            # A table may hold the rows of a stack, and a vector as a row or a column.
-            if claimed and shape in (claimed.stacked_shape, claimed.stored_shape):
+            if claimed and shape in claim_shapes(claimed):
                 shape = claimed.shape
             pieces, plain = _with_progress(step, stream), settings.schedule == "striped"
             tensor = store.put(stored_shape(shape), pieces, dtype=admission.dtype, plain=plain)
         return StoredInput(tensor.root, shape, admission.reduced, admission.magnitude, tuple(stream.notes))
 
     return with_admission(settings.system, put, claim=claimed is not None)[0]
+
+
+def claim_shapes(stacking: Stacking) -> list[Shape]:
+    """A table may hold the rows of a stack, and a vector, a row and a column may stand for each other."""
+    shapes = [stacking.shape, stacking.stacked_shape, stacking.stored_shape]
+    return [*shapes, (prod(stacking.shape),)] if 1 in stacking.stacked_shape else shapes
 
 
 def _claimed_word(settings: Multiplying) -> ElementType:

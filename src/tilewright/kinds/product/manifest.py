@@ -10,7 +10,14 @@ from tilewright.formats.matrices.matrix import peek_shape
 from tilewright.formats.matrices.source import Shape, transposed
 from tilewright.formats.npy import shape_text
 from tilewright.kinds.manifest import file_entry, write_manifest
-from tilewright.kinds.product.ingest import ProductStep, copy_foreign, ingest, name_of, source_of
+from tilewright.kinds.product.ingest import (
+    ProductStep,
+    claim_shapes,
+    copy_foreign,
+    ingest,
+    name_of,
+    source_of,
+)
 from tilewright.kinds.product.record import StoredInput
 from tilewright.kinds.product.settings import ImageJob
 from tilewright.kinds.product.sources import PARAMETER_KEYS
@@ -83,8 +90,7 @@ def _check_claim(
     step: ProductStep, shape: Shape | None, stacking: Stacking, operands: str, inputs: dict[str, StoredInput]
 ) -> None:
     """A claim of the transposed shape passes here, so that the diagnosis can test it."""
-    fitting = (stacking.shape, transposed(stacking.shape), stacking.stacked_shape, stacking.stored_shape)
-    if shape is not None and shape not in fitting:
+    if shape is not None and shape not in (*claim_shapes(stacking), transposed(stacking.shape)):
         raise TilewrightError(
             f"{_described(step, 'claimed', shape, inputs)}, but {operands}, so their product is "
             f"{_worded(stacking.shape)}. Check that it is the right file."

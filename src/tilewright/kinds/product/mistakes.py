@@ -36,7 +36,7 @@ def _source_mistakes(keys: tuple[str, ...], source: dict[str, Any]) -> Iterator[
 
 
 def _system_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
-    if isinstance(config.get("modulus"), int | str):
+    if type(config.get("modulus")) in (int, str):
         from tilewright.arithmetic.systems import number_system
 
         try:

@@ -84,5 +84,4 @@ class Record:
         for key, stored in self.inputs.items():
             yield from (f"{key}: {note}" for note in stored.notes)
             if stored.reduced and self.system.wraps and key != "claimed":
-                values = "uint32 values" if self.system == INT32 else "values beyond int64"
-                yield f"{key}: {values} were taken {self.system.wording}"
+                yield f"{key}: u{self.system.name} values were taken {self.system.wording}"
