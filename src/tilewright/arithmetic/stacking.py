@@ -36,7 +36,7 @@ class Stacking:
     @classmethod
     def of(cls, left: Sequence[int], right: Sequence[int]) -> Self:
         """From the operands' NumPy shapes. A vector is a row on the left and a column on the right."""
-        shapes = f"The left matrix is {_worded(left)} and the right is {_worded(right)}"
+        shapes = f"The left matrix is {worded_shape(left)} and the right is {worded_shape(right)}"
         if not (left and right):
             raise TilewrightError(f"{shapes}. Give vectors, matrices or stacks of matrices.")
         rows, depth = (1, *left)[-2:]
@@ -83,5 +83,5 @@ class Stacking:
         return found
 
 
-def _worded(shape: Sequence[int]) -> str:
+def worded_shape(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape)) if len(shape) > 1 else f"a vector of {shape[0]}" if shape else "a number"

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import Self
 
-from tilewright.arithmetic.elements import I32, ElementType, value_range
+from tilewright.arithmetic.elements import I32, ElementType, narrowest_type, value_range
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import NumberSystem
-from tilewright.gemm.kernel.workspace import exact_sums_dtype
 from tilewright.store.tensors import Tensor
 
 
@@ -29,7 +28,7 @@ class Operands:
         left, right, stacking = expression.left, expression.right, expression.stacking
         sums = expression.system.dtype
         if sums is None:
-            sums = exact_sums_dtype(stacking.depth * prod(magnitudes or map(_magnitude, (left, right))))
+            sums = narrowest_type(0, stacking.depth * prod(magnitudes or map(_magnitude, (left, right))))
         # With one right matrix, a stack of products is one tall product.
         paired = Stacking.of(left.shape, right.shape) if prod(stacking.right_stack) == 1 else stacking
         return cls(left, right, expression.system, paired, sums, stacking.stored_shape)
