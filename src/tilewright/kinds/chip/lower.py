@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from tilewright.kinds.chip.stages import chip_settings
 from tilewright.kinds.product.matrices import product_shape, reason_not_lowered
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import program_bytes
@@ -15,7 +14,7 @@ def run(step: JobStep[Any]) -> None:
     if reason := reason_not_lowered(step):
         step.skipped = reason
         return
-    shape, cores = product_shape(step), chip_settings(step.settings).cores
+    shape, cores = product_shape(step), step.settings.chip.cores
     try:
         program = lower_product(*shape) if cores == 1 else lower_to_chip(*shape, cores)
     except TooLargeError as error:

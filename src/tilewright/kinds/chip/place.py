@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from tilewright.kinds.chip.stages import chip_settings
 from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import Program, load_any_program, place_any_program, program_bytes, require_serial
@@ -12,7 +11,7 @@ def run(step: JobStep[Any]) -> None:
     if step.skipped:
         return
     program = load_any_program(step.artifact("program.json.gz"))
-    if chip_settings(step.settings).optimize:
+    if step.settings.chip.optimize:
         _optimize(step, require_serial(program))
     placement = place_any_program(program)
     step.write("placed.json.gz", program_bytes(placement.program))

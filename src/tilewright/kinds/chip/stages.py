@@ -53,11 +53,6 @@ class ChipSettings:
         return {"lower": self.cores, "score": self.cores, "allocate": self.optimize}.get(stage)
 
 
-def chip_settings(settings: Any) -> ChipSettings:
-    chip: ChipSettings = getattr(settings, "chip", ChipSettings())
-    return chip
-
-
 def program_stages(score_step: str) -> tuple[Stage, ...]:
     """`score_step` reads or builds the program, and then scores it."""
     return (

@@ -59,7 +59,9 @@ def choose_chip_blocking(m: int, k: int, n: int, cores: int) -> ChipBlocking | N
     for words, reads, side, line in ((m * k, strips, rows, across), (k * n, bands, columns, up)):
         moves = stored & (reads > 1)
         links = np.where(moves, near, far)
-        cycles = cycles + passes * slices * -(-side * depth // line) * (2 * links + 8 * line)
+        # A phase waits for its slowest core, whose few words may all come from far ports.
+        unlucky = ~moves * PORTS / 4 * np.maximum(0, 1 - side * depth / PORTS)
+        cycles = cycles + passes * slices * -(-side * depth // line) * (2 * (links + unlucky) + 8 * line)
         cycles += moves * words * 2 * far / (across * up)
         energy += float(words) * HOP_FJ * (moves * far + reads * (links + 2 * line))
     cost = cycles * energy * (1 + _RAGGED_PENALTY * (k % depth != 0))

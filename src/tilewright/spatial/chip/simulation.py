@@ -49,6 +49,8 @@ class Script:
         self.cores[:, native.COUNTERS : native.COUNTERS + 2] = members.T
         self.cores[:, native.ROW], self.cores[:, native.COLUMN] = np.divmod(self.tiles, COLUMNS)
         self.cores[:, native.POSITION] = np.array(entries)[self.tasks]
+        turns = np.argsort(self.tiles)
+        self.cores, self.tiles, self.tasks = self.cores[turns], self.tiles[turns], self.tasks[turns]
 
     def set_round(self, starts: Integers) -> object:
         """Gives a key that two rounds, of any phases, share only if they take the same time."""
@@ -97,15 +99,18 @@ class Simulation:
     def _run(self, script: Script, effort: Effort, watched: Slot = _NO_SLOT) -> tuple[Integers, Integers]:
         self._runs += 1
         cores, state = script.cores.copy(), np.zeros(native.STATE_WORDS, np.int64)
-        state[native.ACTIVE], state[native.EFFORT] = len(cores), _SETUP_EFFORT
+        offsets = np.arange(len(cores)) * cores.shape[1]
+        groups = np.outer(
+            offsets[:: native.GROUP_CORES], np.arange(native.GROUP_WORDS) == native.FIRST_RECORD
+        )
+        state[native.ACTIVE], state[native.EFFORT] = len(groups), _SETUP_EFFORT
         state[native.WATCHED :] = watched
-        active = np.argsort(script.tiles) * cores.shape[1]
-        self._core_at[script.tiles] = np.arange(len(cores)) * cores.shape[1]
-        arrays = (script.table, state, cores, active, self._core_at, self._table, PLACES_BELOW)
-        addresses = [array.ctypes.data for array in arrays]
+        self._core_at[script.tiles] = offsets
+        arrays = (script.table, state, cores, groups, self._core_at, self._table, PLACES_BELOW)
+        arguments = [*(array.ctypes.data for array in arrays), cores.shape[1], cores.size, self._runs]
         try:
             while state[native.ACTIVE] and not state[native.FAILED]:
-                native.load_simulator()(*addresses, self._runs, self._reject, _SLICE_EFFORT)
+                native.load_simulator()(*arguments, self._reject, _SLICE_EFFORT)
                 if not state[native.FAILED]:
                     effort.spend(int(state[native.EFFORT]))
                 state[native.EFFORT] = 0

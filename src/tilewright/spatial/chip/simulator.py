@@ -25,34 +25,37 @@ from tilewright.spatial.machine import COLUMNS
 LOCAL, ACCESS, NEXT, HALT = range(4)
 # A core's record. LAST_BOOKED is its memory's latest booked cycle. The counters start with r and p.
 WAKE, POSITION, COLUMN, ROW, STARTED, STALLS, IN_RUN, LAST_BOOKED, COUNTERS = range(9)
+# Cores are taken in groups, so that one comparison passes over many that sleep.
+SOONEST, FIRST_RECORD, GROUP_WORDS = range(3)
+GROUP_CORES = 8
 # The state of a simulation. CONFLICT is the record of the core that failed, its access, and the claim.
 NOW, ACTIVE, EFFORT, FAILED, CONFLICT = range(5)
 WATCHED = CONFLICT + 2 + len(Claim._fields)
 STATE_WORDS = WATCHED + len(Slot._fields)
 
 # Effort is in the time that it takes to see that a core sleeps.
-STEP_EFFORT = 32
+_STEP_EFFORT = 32
 _NEVER = (1 << 63) - 1
 
 
 @cache
 def load_simulator() -> Callable[..., Any]:
-    """`simulate(script, state, cores, active, core_at, table, places_below, run, reject, pause)`.
+    """`simulate(script, state, cores, groups, core_at, table, places_below, record_words, end, run, ...)`.
 
-    `active` and `core_at` hold offsets of records in `cores`: of those that have not halted, in the order of
-    their turns, and by tile. It returns when all have halted, or one has failed, or effort has reached
-    `pause`.
+    The last two are `reject` and `pause`. `cores` has the records in the order of their turns, `end` words in
+    all, and `core_at` the offset of each tile's. The first ACTIVE `groups` have a core that has not halted.
+    It returns when all have halted, or one has failed, or effort has reached `pause`.
     """
     library = load_cached(module_text([_Simulator().code]))
-    return library.function("simulate", None, *[ctypes.c_void_p] * 7, *[ctypes.c_int64] * 3)
+    return library.function("simulate", None, *[ctypes.c_void_p] * 7, *[ctypes.c_int64] * 5)
 
 
 class _Simulator:
     def __init__(self) -> None:
         self.code = code = Code("simulate")
         self._script, self._state, self._cores = code.pointers("script state cores", I64)
-        active, self._core_at, entries, places_below = code.pointers("active core_at table below", I64)
-        run, reject, pause = code.integers("run reject pause")
+        groups, self._core_at, entries, places_below = code.pointers("groups core_at table below", I64)
+        record_words, self._end, run, reject, pause = code.integers("record_words end run reject pause")
         self._table, self._reject = (
             Table(code, entries, places_below, run, self._state + WATCHED),
             reject >= 1,
@@ -62,13 +65,12 @@ class _Simulator:
         with code.repeat_while(lambda: ((self._state + ACTIVE).load() >= 1) & (self._effort.value < pause)):
             self._now, count = (self._state + NOW).load(), (self._state + ACTIVE).load()
             kept, soonest = Variable(code.constant(0)), Variable(code.constant(_NEVER))
-            with code.loop(0, count) as turn:
-                self._offset = (active + turn).load()
-                self._core = self._cores + self._offset
-                with code.when(code.equal((self._core + WAKE).load(), self._now)):
-                    self._step()
-                with code.when(self._now < (wake := (self._core + WAKE).load())):
-                    (active + kept.value).store(self._offset)
+            with code.loop(0, count) as index:
+                group = groups + index * GROUP_WORDS
+                with code.when(code.equal((group + SOONEST).load(), self._now)):
+                    self._take_turns(group, record_words)
+                with code.when((wake := (group + SOONEST).load()) < _NEVER):
+                    (groups + kept.value * GROUP_WORDS).store(group.load(GROUP_WORDS))
                     kept.value += 1
                     soonest.value = soonest.value.min(wake)
             self._effort.value += count
@@ -76,6 +78,18 @@ class _Simulator:
             (self._state + NOW).store(soonest.value)
         code.emit("br label %leave\nleave:")
         (self._state + EFFORT).store(self._effort.value)
+
+    def _take_turns(self, group: Pointer, record_words: Value) -> None:
+        code, soonest = self.code, Variable(self.code.constant(_NEVER))
+        first = (group + FIRST_RECORD).load()
+        with code.loop(first, (first + record_words * GROUP_CORES).min(self._end), record_words) as offset:
+            self._offset, self._core = offset, self._cores + offset
+            with code.when(code.equal((self._core + WAKE).load(), self._now)):
+                self._step()
+            wake = (self._core + WAKE).load()
+            soonest.value = code.choose(self._now < wake, soonest.value.min(wake), soonest.value)
+        (group + SOONEST).store(soonest.value)
+        self._effort.value += GROUP_CORES
 
     def _fetch(self) -> Value:
         position = self._position.value
@@ -85,7 +99,7 @@ class _Simulator:
     def _step(self) -> None:
         """The core tries its next access. One that halts keeps the present cycle as its WAKE."""
         code, core = self.code, self._core
-        self._effort.value += STEP_EFFORT
+        self._effort.value += _STEP_EFFORT
         self._position.value = (core + POSITION).load()
         (core + IN_RUN).store(code.constant(0))
         with code.repeat_while(lambda: code.equal((self._script + self._position.value).load(), NEXT)):
