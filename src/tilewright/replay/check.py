@@ -1,6 +1,5 @@
 """The way in: check a product in shards and resumable legs, and say what was found."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 from tilewright.progress import Progress, no_progress
@@ -53,8 +52,10 @@ def check(
 def _explained(outcome: Outcome, budget: Budget, difference_store: Store | None) -> Outcome:
     """With all that follows from the true values."""
     subject, verdict, errors = outcome.subject, outcome.verdict, outcome.verdict.errors
-    product, claim = product_of(subject), Stored(subject.result, subject.shape)
-    with corrected(product, claim, errors, budget) if errors.total else nullcontext(claim) as expected:
+    product, given_sums = product_of(subject), Stored(subject.sums, subject.shape)
+    claim = Stored(subject.requantized, subject.shape) if subject.requantized else given_sums
+    with corrected(product, given_sums, verdict.sums, budget) as sums:
+        expected = sums.mapped(product.finish) if subject.requantized else sums
         if subject.has_transposed_shape:
             whole = Rectangle.whole(subject.shape)
             misplaced = replace(verdict, sums=Errors(), requantized=Errors(whole.size, (), (whole,)))
@@ -65,5 +66,4 @@ def _explained(outcome: Outcome, budget: Budget, difference_store: Store | None)
             shape = subject.expression.stacking.stored_shape
             difference = store_difference(expected, claim, product.system, shape, difference_store)
             outcome = replace(outcome, difference=difference)
-        sums = Stored(subject.sums, subject.shape) if subject.requantized else expected
         return replace(outcome, overflow=find_overflow(subject, product, verdict, sums, budget))

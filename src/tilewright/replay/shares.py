@@ -65,7 +65,7 @@ class _Checker:
 
     def count_legs(self, share: Rectangle) -> int:
         product = self._product
-        digit_products = max(1, product.limbs) ** 2 // 2 or 1
+        digit_products = product.left.dtype.itemsize * product.right.dtype.itemsize // 16  # Roughly.
         by_work = self.volume(share) * digit_products // (LEG_MULTIPLY_ADDS * self._budget.threads)
         if self._is_tested:
             return max(1, min(by_work, len(share.rows) // product.stacking.depth))

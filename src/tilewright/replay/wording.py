@@ -15,10 +15,14 @@ def wrap_warning(document: Mapping[str, Any]) -> str | None:
     if not document.get("wrapped"):
         return None
     first = document["first_wrapped"]
-    # An int64 sum wraps only from beyond int64, so a smaller one was taken in int32.
-    may_fit = -(1 << 63) <= first["true_value"] < 1 << 63
+    if "requantized_root" in document:
+        advice = "Only int32 sums are requantized. Without `requantize`, `arithmetic: exact` avoids it."
+    else:
+        advice = "Set `arithmetic: exact` (--arithmetic exact) for the true integers"
+        # A sum that wrapped from within int64 was taken in int32.
+        may_fit = -(1 << 63) <= first["true_value"] < 1 << 63
+        advice += ", or `arithmetic: int64` if 64 bits are enough." if may_fit else "."
     return (
         f"Sums wrapped: at row {first['row']}, column {first['column']} the true sum is "
-        f"{first['true_value']}, which became {first['value']}. Set `arithmetic: exact` (--arithmetic exact) "
-        "for the true integers" + (", or `arithmetic: int64` if 64 bits are enough." if may_fit else ".")
+        f"{first['true_value']}, which became {first['value']}. {advice}"
     )

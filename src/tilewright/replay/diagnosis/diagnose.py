@@ -39,7 +39,10 @@ _NO_CAUSE = "None of the usual causes explains them all."
 
 @contextmanager
 def corrected(product: Product, claim: Source, errors: Errors, budget: Budget) -> Iterator[Source]:
-    """The true values: the claim, with its wrong parts computed again."""
+    """The true sums: the claimed ones, with any wrong parts computed again."""
+    if not errors.total:
+        yield claim
+        return
     with scratch_sheet(budget.scratch, claim.shape, common_type(product.dtype, claim.dtype)) as sheet:
         for piece, values in claim.pieces(Rectangle.whole(claim.shape)):
             sheet.save(values, piece)
@@ -61,8 +64,8 @@ def diagnose(
         cause.sentence if cause else _NO_CAUSE,
         f"The wrong elements lie in {worded_lines('row', rows, box.row_stop, height)}, "
         f"and in {worded_lines('column', columns, box.column_stop, width)}.",
-        *_stack_lines(product, box),
         f"They differ in {worded_bits(bits)}.",
+        *_stack_lines(product, box),
     ]
     fields = {"cause": cause.name, **cause.details} if cause else {"cause": None}
     return _document(claim.shape, box, rows, columns, bits, pattern.counts) | fields | {"lines": lines}
@@ -100,7 +103,7 @@ def _stack_lines(product: Product, box: Rectangle) -> list[str]:
         return []
     first, last = box.row_start // stacking.rows, (box.row_stop - 1) // stacking.rows
     which = f"matrix {first}" if first == last else f"matrices {first} to {last}"
-    return [f"Rows count on through the stack, {stacking.rows:,} to a matrix, so they are within {which}."]
+    return [f"Rows count on through the stack, {stacking.rows:,} to a matrix: these are in {which}."]
 
 
 def _document(

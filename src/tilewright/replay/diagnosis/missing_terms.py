@@ -119,7 +119,8 @@ def _by_trial(case: Case, samples: Samples) -> Iterator[range]:
     edges = [*range(0, depth, step), depth]
     parts = []
     for positions, sums in _running_sums(samples):
-        parts.append(sums[-positions.start % step :: step].copy())
+        if len(at_edges := sums[-positions.start % step :: step]):
+            parts.append(at_edges.copy())
     running = np.concatenate([*parts, sums[-1:]])[: len(edges)]
     without_earlier = running[-1] + samples.bias() - running
     for first, before in enumerate(running[:-1]):

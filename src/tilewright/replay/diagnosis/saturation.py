@@ -72,7 +72,7 @@ def _cause(stage: str, what: str, low: int | None, high: int | None) -> Cause:
 
 
 def _is_word_limit(value: int) -> bool:
-    return abs(value) >= 7 and any(each.bit_count() == 1 for each in (abs(value) + 1, max(0, -value)))
+    return abs(value) >= 127 and any(each.bit_count() == 1 for each in (abs(value) + 1, max(0, -value)))
 
 
 def _clipped(values: Elements, held: _Limits) -> Elements:
