@@ -6,6 +6,7 @@ from support.checks import checked, integers, subject_of
 from support.layers import true_sums
 from support.products import operands
 
+from tilewright.arithmetic.layer import Parameter, Requantization
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.replay import overflow
 from tilewright.replay.wording import wrap_warning
@@ -80,6 +81,13 @@ def test_reduced_inputs_count_as_they_were_given(store, system, given):
     assert fields([[given]], [[0]], "left") == ("possible", None)
     assert fields([[given, given - 1]], [[1], [-1]], "left") == ("possible", None)
     assert fields([[1]], [[1]], "bias", bias=given) == ("possible", given + 1)
+
+
+def test_the_sums_under_requantized_values_count(store):
+    how = Requantization(Parameter(np.array([0.5])), 0, "int8")
+    document = checked(subject_of(store, [[HIGH]], [[2]], how=how)).document()
+    assert document["first_wrapped"] == {"row": 0, "column": 0, "true_value": 2 * HIGH, "value": -2}
+    assert "Without `requantize`" in wrap_warning(document)
 
 
 @pytest.mark.parametrize("system", [EXACT, NumberSystem(2**32)])

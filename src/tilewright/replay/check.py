@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilewright.progress import Progress, no_progress
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.diagnose import corrected, diagnose, diagnose_shape, store_difference
-from tilewright.replay.notes import Notes
+from tilewright.replay.notes import Notes, done_note, progress_note
 from tilewright.replay.outcome import Outcome
 from tilewright.replay.overflow import find_overflow
 from tilewright.replay.shares import check_share, product_of
@@ -23,7 +23,8 @@ def check_shard(
 ) -> None:
     """Check one shard's share, and leave its verdict for `check` as replay.<shard>.done."""
     verdict = check_share(subject, Budget.of(subject, resources), notes, shard, progress)
-    notes.save(f"replay.{shard}.done", subject.identity, verdict)
+    notes.save(done_note(shard), subject.identity, verdict)
+    notes.remove(progress_note(shard))
 
 
 def check(
@@ -39,13 +40,16 @@ def check(
     """
     budget = Budget.of(subject, resources)
     verdicts = [
-        (notes and notes.load(f"replay.{shard}.done", subject.identity))
+        (notes and notes.load(done_note(shard), subject.identity))
         or check_share(subject, budget, notes, shard, progress)
         for shard in range(notes.shards if notes else 1)
     ]
     outcome = Outcome(subject, merge_verdicts(verdicts, subject.shape))
     if outcome.verified or outcome.blames_claim:
-        return _explained(outcome, budget, difference_store)
+        outcome = _explained(outcome, budget, difference_store)
+    if notes:
+        for shard in range(notes.shards):
+            notes.remove(progress_note(shard))
     return outcome
 
 

@@ -12,6 +12,14 @@ from blake3 import blake3
 from tilewright.replay.verdict import Verdict
 
 
+def progress_note(shard: int) -> str:
+    return f"replay.{shard}.progress"
+
+
+def done_note(shard: int) -> str:
+    return f"replay.{shard}.done"
+
+
 @dataclass(frozen=True)
 class Notes:
     """Where the notes go. `key` changes whenever the settings or the code do, and `write` saves JSON."""

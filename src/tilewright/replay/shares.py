@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from threading import Lock
 
 from tilewright.progress import Progress
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.notes import Notes
+from tilewright.replay.notes import Notes, progress_note
 from tilewright.replay.probabilistic import saves_work, suspect_bands, volume_of_test
 from tilewright.replay.product import Product
 from tilewright.replay.sources import Measured, Stored
@@ -29,22 +30,21 @@ def product_of(subject: Subject, source: type[Stored] = Stored) -> Product:
 def check_share(
     subject: Subject, budget: Budget, notes: Notes | None, shard: int, progress: Progress
 ) -> Verdict:
+    """The note of its progress stays, for the caller to remove once the verdict is safe."""
     checker = _Checker(subject, budget)
     share = checker.divide(Rectangle.whole(subject.shape), notes.shards if notes else 1)[shard]
     legs = [leg for leg in checker.divide(share, checker.count_legs(share) if notes else 1) if leg.size]
-    name, about = f"replay.{shard}.progress", [*subject.identity, len(legs)]
-    done, verdict = 0, Verdict()
-    if notes and (noted := notes.load(name, about)):
-        verdict = noted
-        done = sum(part.size for part in verdict.checked)
-    remaining = [leg for leg in legs if (done := done - leg.size) < 0]
+    name, about = progress_note(shard), [*subject.identity, len(legs)]
+    verdict = (notes and notes.load(name, about)) or Verdict()
+    done = sum(part.size for part in verdict.checked)
+    remaining = [
+        leg for leg, end in zip(legs, accumulate(leg.size for leg in legs), strict=True) if end > done
+    ]
     advance = _counter(progress, sum(map(checker.volume, remaining)))
     for leg in remaining:
         verdict = merge_verdicts([verdict, checker.check(leg, advance)], subject.shape)
-        if notes and leg is not remaining[-1]:
+        if notes and len(legs) > 1:
             notes.save(name, about, verdict)
-    if notes:
-        notes.remove(name)
     return verdict
 
 
