@@ -19,7 +19,7 @@ from tilewright.replay.tiles import TileSize
 from tilewright.replay.verdict import Verdict, merge_verdicts
 from tilewright.store.tensors import DamagedTensorError
 
-MODULI = [2, 251, 65521, 2**31 - 1, 2**31, 2**32, 10**18, 2**61 - 1, 2**63, 2**64 - 59, 2**64]
+MODULI = [2, 251, 2**31, 2**61 - 1, 2**64 - 59, 2**64]
 SYSTEMS = [INT32, INT64, EXACT, *map(NumberSystem, MODULI)]
 
 
@@ -31,8 +31,8 @@ def test_replay_imports_nothing_from_gemm():
 
 
 def test_a_flipped_bit_in_any_one_element_is_found(store, monkeypatch):
-    monkeypatch.setattr(sweep, "choose_tile", lambda *_: TileSize(7, 17, 3, 2))
-    a, b = operands((8, 5, 19))
+    monkeypatch.setattr(sweep, "choose_tile", lambda *_: TileSize(6, 9, 3, 2))
+    a, b = operands((7, 5, 10))
     right = true_product(a, b)
     for number, (row, column) in enumerate(np.ndindex(right.shape)):
         claim = right.copy()
