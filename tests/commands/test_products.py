@@ -10,9 +10,8 @@ import scipy.sparse
 from support.layers import true_requantized, true_sums
 from typer.testing import CliRunner
 
+from tilewright import TilewrightError, multiply, verify
 from tilewright.commands.app import app
-from tilewright.errors import TilewrightError
-from tilewright.kinds.product.api import multiply, verify
 
 GENERATOR = np.random.default_rng(5)
 LEFT, RIGHT = GENERATOR.integers(0, 256, (6, 9), np.uint8), GENERATOR.integers(-128, 128, (9, 4), np.int8)

@@ -58,7 +58,7 @@ def test_a_claimed_product():
     claimed[4, 7] = claimed[29, 9] = 5
     np.save("c.npy", claimed)
     with pytest.raises(
-        VerificationError, match=f"c.npy .* 2 of 300 .* row 4, column 7: expected {expected}, found 5"
+        VerificationError, match=f"(?s)c.npy .* 2 of 300 .* row 4, column 7: expected {expected}, found 5"
     ):
         run_job(JOB | {"claimed": "c.npy"})
     assert not Path("results/job/product.npy").exists()

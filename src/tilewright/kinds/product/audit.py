@@ -29,10 +29,9 @@ def check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
     except (TilewrightError, LookupError):
         yield f"{folder / 'manifest.json'}: does not describe a product."
         return
-    claim, computed = record.inputs.get("claimed"), documents.get("gemm.json", {})
-    made = [computed.get("output_root"), computed.get("requantized_root"), claim and claim.root]
+    made = record.result_roots(documents.get("gemm.json", {}))
     sums, requantized = (documents["replay.json"].get(name) for name in ("output_root", "requantized_root"))
-    if any(made) and [*filter(None, made)] != [*filter(None, (sums, requantized))]:
+    if made and made != [*filter(None, (sums, requantized))]:
         yield f"{folder / 'replay.json'}: verifies another product than the job's."
 
     product = MatrixSource(str(folder / "product.npy"))

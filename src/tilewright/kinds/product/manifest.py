@@ -4,11 +4,10 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from tilewright.arithmetic.stacking import Stacking
+from tilewright.arithmetic.stacking import Stacking, worded_shape
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import peek_shape
 from tilewright.formats.matrices.source import Shape, transposed
-from tilewright.formats.npy import shape_text
 from tilewright.kinds.manifest import file_entry, write_manifest
 from tilewright.kinds.product.ingest import (
     ProductStep,
@@ -65,11 +64,7 @@ def _store_inputs(step: ProductStep) -> dict[str, StoredInput]:
 def _described(step: ProductStep, key: str, shape: Shape, inputs: dict[str, StoredInput]) -> str:
     """With what was skipped in reading, which may be why a shape is wrong."""
     notes = f" ({'; '.join(inputs[key].notes)})" if key in inputs and inputs[key].notes else ""
-    return f"{name_of(step, key)} is {_worded(shape)}{notes}"
-
-
-def _worded(shape: Shape) -> str:
-    return shape_text(shape) if len(shape) > 1 else f"a vector of {shape[0]}" if shape else "a number"
+    return f"{name_of(step, key)} is {worded_shape(shape)}{notes}"
 
 
 def _stacking(left: Shape, right: Shape, operands: str) -> Stacking:
@@ -93,7 +88,7 @@ def _check_claim(
     if shape is not None and shape not in (*claim_shapes(stacking), transposed(stacking.shape)):
         raise TilewrightError(
             f"{_described(step, 'claimed', shape, inputs)}, but {operands}, so their product is "
-            f"{_worded(stacking.shape)}. Check that it is the right file."
+            f"{worded_shape(stacking.shape)}. Check that it is the right file."
         )
 
 

@@ -80,6 +80,12 @@ class Record:
     def has_offsets(self) -> bool:
         return any(key in self.inputs for key in OFFSET_KEYS)
 
+    def result_roots(self, computed: dict[str, Any]) -> list[str]:
+        """Those of the sums and of any requantized values, given gemm.json. A claim stands for the last."""
+        claim = self.inputs.get("claimed")
+        roots = (computed.get("output_root"), computed.get("requantized_root"), claim and claim.root)
+        return [root for root in roots if root]
+
     def warnings(self) -> Iterator[str]:
         for key, stored in self.inputs.items():
             yield from (f"{key}: {note}" for note in stored.notes)

@@ -6,12 +6,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from tilewright.arithmetic.elements import I32, I64
 from tilewright.gemm.checkpoints import discard_checkpoints
 from tilewright.kinds.product.gemm import compute, plan_of
 from tilewright.kinds.product.ingest import ProductStep, name_of, store_of
 from tilewright.kinds.product.matrices import expression_of, layer_of, with_repairs
 from tilewright.kinds.product.record import Record
-from tilewright.kinds.product.results import Values, published_word
+from tilewright.kinds.product.results import Values
 from tilewright.pipeline.layout import LOGS, receipt_name
 from tilewright.pipeline.meter import MULTIPLY_ADDS, meter
 from tilewright.replay.check import Notes, Outcome, Resources, Subject, check, check_shard
@@ -53,7 +54,8 @@ def results_of(outcome: Outcome) -> dict[str, Values]:
     shape, is_exact = subject.expression.stacking.shape, subject.expression.system.modulus is None
 
     def values(tensor: Tensor) -> Values:
-        return Values(tensor, shape, published_word(tensor, is_exact))
+        # True integers are stored as narrow as they are, but published in at least 64 bits.
+        return Values(tensor, shape, I64 if is_exact and tensor.dtype == I32 else tensor.dtype)
 
     results = {"diff": values(outcome.difference)} if outcome.difference else {}
     if outcome.verified:
@@ -88,17 +90,14 @@ def _run_check(step: ProductStep, check_with: Callable[..., Result]) -> Result:
 def _subject(step: ProductStep) -> Subject:
     record = Record.of(step)
     computed = step.read_json("gemm.json") if "gemm" in step.earlier else {}
-    claim = record.inputs.get("claimed")
-    # The sums, and then any requantized values. A claim stands for the last of them.
-    roots = [computed.get("output_root"), computed.get("requantized_root"), claim and claim.root]
-    sums, *requantized = (store_of(step).open(root) for root in roots if root)
+    sums, *requantized = map(store_of(step).open, record.result_roots(computed))
     reduced = (key for key, stored in record.inputs.items() if stored.reduced and key != "claimed")
     return Subject(
         expression_of(step, layer_of(step)),
         sums,
         requantized[0] if requantized else None,
         method=step.settings.method,
-        claim_name=name_of(step, "claimed") if claim else None,
+        claim_name=name_of(step, "claimed") if "claimed" in record.inputs else None,
         reduced=frozenset(_INPUT_NAMES.get(key, key) for key in reduced),
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright.arithmetic.elements import I64, OBJECT, Elements, ElementType, convert, is_wide
+from tilewright.arithmetic.elements import OBJECT, Elements, ElementType, convert, is_wide
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.npy import gather
 from tilewright.store.tensors import Tensor
@@ -31,8 +31,3 @@ class Values:
     def array(self) -> Elements:
         dtype = self.dtype if self.fits_npy else OBJECT
         return gather(self.shape, (convert(piece, dtype) for piece in self.tensor.pieces()), dtype)
-
-
-def published_word(tensor: Tensor, is_exact: bool) -> ElementType:
-    """True integers are stored as narrow as they are, but published in at least 64 bits."""
-    return I64 if is_exact and not is_wide(tensor.dtype) else tensor.dtype
