@@ -131,11 +131,20 @@ def test_trials_cut_only_rounds_and_say_so():
         update = loop("i", 64, op("add", word("m", i=1), word("m", i=1), last))
         return small(loop("epoch", 10**9, update), loop("n", 64, send(word("m", n=1))), words=64)
 
-    result = run_trials(training(A), training(A), no_progress, most_instructions=1)
+    result = run_trials(training(A), training(A), no_progress, most_instructions=100)
     assert result.shortened == [Cut("epoch", 10**9, 2)]
     assert result.instructions == 3 + 64 + 2 * 64 + 64
     with pytest.raises(VerificationError):
-        run_trials(training(A), training(B), no_progress, most_instructions=1)
+        run_trials(training(A), training(B), no_progress, most_instructions=100)
+
+
+def test_trials_leave_a_namesake_of_a_round_whole():
+    rounds = loop("i", 1100, loop("j", 1000, op("add", A, A, B)))
+    step = op("add", word("m", i=1), word("m", i=1), A)
+    out = loop("n", 1100, send(word("m", n=1)))
+    original = small(rounds, loop("j", 2, loop("i", 1100, step)), out, words=1100)
+    swapped = small(rounds, loop("i", 1100, loop("j", 2, step)), out, words=1100)
+    assert run_trials(original, swapped, no_progress, most_instructions=2000).shortened == [Cut("i", 1100, 2)]
 
 
 @pytest.mark.parametrize("name", ["loop-shapes", "many-tiles", "tiny-sgd", "sgd-w32-e300"])

@@ -1,6 +1,7 @@
 """The passes in their order, each priced exactly."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tilewright.errors import TilewrightError
@@ -17,7 +18,8 @@ from tilewright.spatial.optimize.passes.peel import peel_first_steps
 from tilewright.spatial.optimize.passes.split import split_arrays
 from tilewright.spatial.optimize.passes.stage import stage_reused_data
 from tilewright.spatial.program.model import Program, make_program
-from tilewright.spatial.program.nodes import Region
+from tilewright.spatial.program.nodes import Loop, Region, measure
+from tilewright.spatial.program.parse import MAX_LOOP_DEPTH, MAX_NODES
 
 PASSES = ("order", "split", "dead_stores", "share", "copies", "stage", "distribute", "peel")
 # The search for an order pays only where a few large regions straddle tiles.
@@ -75,6 +77,10 @@ def _lay_out(body: Draft, old: Layout) -> Layout:
     return old if body == old.body else share(drop_dead_stores(body))
 
 
+def _depth(body: Draft) -> int:
+    return max((1 + _depth(node.body) for node in body if isinstance(node, Loop)), default=0)
+
+
 class _Record:
     """The cheapest program so far. Its tables stay rolled up until the end, which prices them the same."""
 
@@ -85,12 +91,14 @@ class _Record:
         self._energy = price_program(original).energy_fj
 
     def offer(self, name: str, layout: Layout) -> float:
+        """The energy of the layout's program, which is infinite if it is not a valid one."""
         regions, body = layout.regions_and_body()
-        try:
-            return self._consider(name, self._make(regions, clear_late_words(regions, body)))
-        except TilewrightError:
-            # Buffers and new loops can take a program past a limit of the chip or of the scorer.
-            return float("inf")
+        body = clear_late_words(regions, body)
+        # Buffers and new loops can take a program past a limit of the format, the chip or the scorer.
+        if measure(body).nodes <= MAX_NODES and _depth(body) <= MAX_LOOP_DEPTH:
+            with suppress(TilewrightError):
+                return self._consider(name, self._make(regions, body))
+        return float("inf")
 
     def reorder(self) -> None:
         best = self._best

@@ -24,7 +24,7 @@ from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 MOST_EXPANDED = 48_000_000
 _FEWEST_FOR_INDUCTION = 1 << 22
 _MOST_WORDS = 1 << 26
-_MOST_STEPS = 1 << 30
+_MOST_STEPS = 1 << 29
 _STEPS_PER_NODE = 200
 
 Terms = NDArray[np.int32]

@@ -4,6 +4,7 @@ Programs that would run for long are shortened first: the same rounds are cut to
 Every other loop, and so every tile, edge and buffer, still runs in full.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,17 +13,16 @@ from numpy.typing import NDArray
 
 from tilewright.progress import Progress
 from tilewright.spatial.optimize.equivalence.fault import fault
-from tilewright.spatial.optimize.equivalence.rounds import is_round
+from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
 from tilewright.spatial.program.model import BINARY32, Program, make_program
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.run.execute import execute
 
 MOST_INSTRUCTIONS = 1 << 29
 TAPES = ("mixed", "fractions", "bits")
-_FEWEST_ITERATIONS = 2
 _MOST_OVERRUN = 16
 # Tapes take memory as well as time.
-_INSTRUCTIONS_PER_TAPE_WORD = 32
+_INSTRUCTIONS_PER_TAPE_WORD = 64
 _SEED = 0x7113
 # Zeros of both signs, the least subnormal, the greatest number, infinities and NaNs.
 _EDGES = [0, 1 << 31, 1, 0x7F7FFFFF, 0x7F800000, 0xFF800000, 0x7FC00000, 0xFFC12345]
@@ -59,7 +59,7 @@ class Trials:
 def run_trials(
     original: Program, optimized: Program, progress: Progress, most_instructions: int = MOST_INSTRUCTIONS
 ) -> Trials:
-    counts = _choose_cuts(original.body, most_instructions)
+    counts = _choose_cuts(original.body, optimized.body, most_instructions)
     pair = [_shorten(program, counts) for program in (original, optimized)]
     if len({(program.input_words, program.output_words) for program in pair}) > 1:
         raise fault(original, "reads or sends another number of words")
@@ -80,9 +80,13 @@ def run_trials(
             done += program.instruction_count
         if len(wrong := np.flatnonzero(outputs[0] != outputs[1])):
             raise fault(original, f"sends other bits as word {wrong[0]:,} on the tape of {kind}")
-        trials.append(Trial(kind, len(outputs[0]), len(np.unique(outputs[0]))))
+        trials.append(Trial(kind, len(outputs[0]), _count_distinct(outputs[0])))
     cuts = [Cut(" / ".join(name for name, _ in path), path[-1][1], count) for path, count in counts.items()]
     return Trials(pair[0].instruction_count, cuts, trials)
+
+
+def _count_distinct(words: NDArray[np.uint32]) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(words)))) + (len(words) > 0)
 
 
 def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
@@ -99,45 +103,55 @@ def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
     return tape
 
 
-def _choose_cuts(body: Sequence[Node], most_instructions: int) -> dict[Path, int]:
-    """Halve the outermost round of the longest part of the program, until it is short enough."""
-    loops = list(_loops_in_rounds(body, ()))
-    # Loops that share a path are cut together, so each of them must allow it.
-    barred = {path for path, loop in loops if not is_round(loop)}
+def _choose_cuts(body: Sequence[Node], other: Sequence[Node], most_instructions: int) -> dict[Path, int]:
+    """The rounds of a body share its allowance equally. An outer round gives way before an inner one."""
+    # Loops in place that share a path are cut together, so each must be a round and the other have no more.
+    found = list(_loops_in_place(body, ()))
+    extra = Counter(path for path, _ in _loops_in_place(other, ())) - Counter(path for path, _ in found)
+    barred = {path for path, loop in found if not is_round(loop)} | set(extra)
     counts: dict[Path, int] = {}
-    outline = tuple(node for node in body if isinstance(node, Loop))
 
-    def halve(path: Path) -> dict[Path, int]:
-        return counts | {path: max(counts.get(path, path[-1][1]) // 2, _FEWEST_ITERATIONS)}
+    def fit(nodes: Sequence[Node], path: Path, allowance: int) -> int:
+        """Cut the nodes, and give their new length."""
+        length = _length(nodes)
+        if length <= allowance:
+            return length
+        loops = [(_path_of(node, path), node) for node in nodes if isinstance(node, Loop) and is_round(node)]
+        rounds = [(own, loop) for own, loop in loops if own not in barred]
+        for own, loop in rounds:
+            share = allowance // len(rounds)
+            iteration = fit(loop.body, own, share // min(loop.count, 2))
+            # Two iterations show that one hands its state to the next, so one is the last resort.
+            count = min(loop.count, max(share // iteration, 2 if iteration <= most_instructions else 1))
+            if count < loop.count:
+                counts[own] = min(count, counts.get(own, count))
+            length += count * iteration - _length([loop])
+        return length
 
-    def length(cuts: Mapping[Path, int]) -> int:
-        work = measure(_cut(outline, (), cuts))
-        return work.instructions + _INSTRUCTIONS_PER_TAPE_WORD * (work.input_words + work.output_words)
-
-    while (now := length(counts)) > most_instructions:
-        options = [halve(path) for path, _ in loops if path not in barred]
-        savings = [now - length(option) for option in options]
-        if max(savings, default=0) <= 0:
-            break
-        counts = next(
-            each for each, saving in zip(options, savings, strict=True) if 2 * saving > max(savings)
-        )
-    return counts
+    fit(body, (), most_instructions)
+    return dict(sorted(counts.items()))
 
 
-def _loops_in_rounds(body: Sequence[Node], path: Path) -> Iterator[tuple[Path, Loop]]:
+def _length(body: Sequence[Node]) -> int:
+    work = measure(body)
+    return work.instructions + _INSTRUCTIONS_PER_TAPE_WORD * (work.input_words + work.output_words)
+
+
+def _path_of(loop: Loop, parent: Path) -> Path:
+    return (*parent, (loop.variable, loop.count))
+
+
+def _loops_in_place(body: Sequence[Node], path: Path) -> Iterator[tuple[Path, Loop]]:
     for node in body:
-        if isinstance(node, Loop):
-            own = (*path, (node.variable, node.count))
-            yield own, node
-            if is_round(node):
-                yield from _loops_in_rounds(node.body, own)
+        if isinstance(node, Loop) and writes_in_place(node):
+            yield _path_of(node, path), node
+            yield from _loops_in_place(node.body, _path_of(node, path))
 
 
 def _cut(body: Sequence[Node], path: Path, counts: Mapping[Path, int]) -> tuple[Node, ...]:
     def cut(loop: Loop) -> Loop:
-        own = (*path, (loop.variable, loop.count))
-        if not any(key[: len(own)] == own for key in counts):
+        own = _path_of(loop, path)
+        if not any(key[: len(own)] == own for key in counts) or not writes_in_place(loop):
             return loop
         return replace(loop, count=counts.get(own, loop.count), body=_cut(loop.body, own, counts))
 
