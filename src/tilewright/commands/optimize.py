@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.commands.output import AsJson, check_output, show
+from tilewright.commands.output import AsJson, show
 from tilewright.commands.programs import ProgramFile
+from tilewright.files import check_output
 from tilewright.formats.units import format_energy
 from tilewright.pipeline.meter import INSTRUCTIONS, meter
 
