@@ -4,10 +4,11 @@ Memory is a stack of slots, hottest first. A buffer makes its own accesses cheap
 outwards. Buffers of different bands take turns in the same cells, so they push only once.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from math import fsum
+from operator import sub, truediv
 from typing import NamedTuple
 
 import numpy as np
@@ -25,35 +26,42 @@ class Buffer(NamedTuple):
     relief: int
 
 
+@dataclass(frozen=True)
 class Heat:
-    def __init__(self, layout: Layout) -> None:
-        cells = {name: (layout.positions[name], array.words) for name, array in layout.arrays.items()}
-        slots = {place: index for index, place in enumerate(dict.fromkeys(cells.values()))}
-        self._slot_of = {name: slots[place] for name, place in cells.items()}
-        self._words = np.array([words for _, words in slots], np.int64)
-        self._accesses = np.zeros(len(slots))
-        for name, array in layout.arrays.items():
-            self._accesses[self._slot_of[name]] += array.accesses
+    """A slot is the cells of some arrays. `rises` has the steps in accesses per word along the buffers."""
 
-    def energy(self, bands: Iterable[Sequence[Buffer]]) -> float:
-        """With these buffers in each band."""
-        accesses = self._accesses.copy()
-        rises: Counter[int] = Counter()
-        for buffers in bands:
-            end = 0
-            for buffer in sorted(buffers, key=lambda buffer: -buffer.accesses / buffer.words):
-                accesses[self._slot_of[buffer.array]] -= buffer.relief
-                rises[end] += buffer.accesses // buffer.words
-                end += buffer.words
-                rises[end] -= buffer.accesses // buffer.words
-        level = 0
-        shared_words, shared_levels = [], []
-        for start, end in pairwise(sorted(rises)):
-            level += rises[start]
-            shared_words.append(end - start)
-            shared_levels.append(level)
-        levels = np.concatenate([accesses / self._words, np.array(shared_levels, np.float64)])
-        words = np.concatenate([[0], self._words, np.array(shared_words, np.int64)])
+    slots: Mapping[str, int]
+    words: list[int]
+    accesses: list[int]
+    rises: Mapping[int, int]
+
+    @staticmethod
+    def of(layout: Layout) -> "Heat":
+        cells = {name: (layout.positions[name], array.words) for name, array in layout.arrays.items()}
+        numbers = {place: index for index, place in enumerate(dict.fromkeys(cells.values()))}
+        slots = {name: numbers[place] for name, place in cells.items()}
+        accesses = [0] * len(numbers)
+        for name, array in layout.arrays.items():
+            accesses[slots[name]] += array.accesses
+        return Heat(slots, [words for _, words in numbers], accesses, {})
+
+    def with_band(self, buffers: Sequence[Buffer]) -> "Heat":
+        accesses, rises = self.accesses.copy(), dict(self.rises)
+        end = 0
+        for buffer in sorted(buffers, key=lambda buffer: -buffer.accesses // buffer.words):
+            accesses[self.slots[buffer.array]] -= buffer.relief
+            level = buffer.accesses // buffer.words
+            rises[end] = rises.get(end, 0) + level
+            end += buffer.words
+            rises[end] = rises.get(end, 0) - level
+        return Heat(self.slots, self.words, accesses, rises)
+
+    def energy(self) -> float:
+        edges = sorted(self.rises)
+        words = np.array([*self.words, *map(sub, edges[1:], edges)])
+        shared = accumulate(map(self.rises.__getitem__, edges[:-1]))
+        levels = np.array([*map(truediv, self.accesses, self.words), *shared], np.float64)
         order = np.argsort(-levels, kind="stable")
-        below = energy_below(np.minimum(words[np.append(0, order + 1)].cumsum(), CAPACITY_WORDS))
-        return fsum((levels[order] * (below[1:] - below[:-1])).tolist())
+        below = energy_below(np.minimum(words[order].cumsum(), CAPACITY_WORDS))
+        below[1:] -= below[:-1]
+        return fsum((levels[order] * below).tolist())

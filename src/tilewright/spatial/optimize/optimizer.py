@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.files import write_bytes
 from tilewright.progress import Progress, no_progress
-from tilewright.spatial.api import Source, load_program, program_bytes
+from tilewright.spatial.api import Source, load_program, program_bytes, without_garbage_collection
 from tilewright.spatial.cost.score import Score, score_program
 from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, prove
@@ -69,7 +69,8 @@ def optimize_program(original: Program, progress: Progress = no_progress) -> Opt
     within_limit = count_visits(original) is not None
     # The check handles a long program by its rounds, so it must find them where they were.
     pin_rounds = original.instruction_count > MOST_EXPANDED
-    optimized, savings = find_cheapest(original, within_limit=within_limit, pin_rounds=pin_rounds)
+    with without_garbage_collection():
+        optimized, savings = find_cheapest(original, within_limit=within_limit, pin_rounds=pin_rounds)
     before, after = score_program(original), score_program(optimized)
     visits = count_visits(optimized)
     saving = before.energy_fj - after.energy_fj

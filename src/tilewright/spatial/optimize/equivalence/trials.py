@@ -71,6 +71,7 @@ def run_trials(
     def advance(now: int, _: int) -> None:
         progress(done + now, total)
 
+    advance(0, total)
     trials = []
     for kind in tapes:
         tape = _make_tape(kind, pair[0].input_words, original.arithmetic)

@@ -4,8 +4,8 @@ Bands are taken from the inside out, so a copy into one buffer can be fed from a
 climbs from the nesting as written, one loop at a time. It counts its estimates, never seconds.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, reduce
 from math import prod
 from typing import NamedTuple
 
@@ -42,12 +42,12 @@ def stage_reused_data(layout: Layout, pin_rounds: bool) -> Layout:
 
 def _stage_bands(layout: Layout, bands: dict[Path, Band]) -> Layout:
     """Each band's best choice depends on the cells that the others take, so they choose in turns."""
-    heat = Heat(layout)
+    heat = Heat.of(layout)
     choices = {path: _Choice(band.as_written, {}, ()) for path, band in bands.items()}
-    for _ in range(_SWEEPS):
+    for _ in range(min(_SWEEPS, len(bands))):
         for path, band in bands.items():
             others = [choice.buffers for other, choice in choices.items() if other != path]
-            choices[path] = _Search(band, heat, others).climb(choices[path].nesting)
+            choices[path] = _Search(band, reduce(Heat.with_band, others, heat)).climb(choices[path].nesting)
     body, names = layout.body, Names(layout.body)
     # From the end, so that new nodes do not shift the paths still to come.
     for path in sorted(bands, reverse=True):
@@ -82,27 +82,19 @@ def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[Path, Band]:
 
 
 class _Search:
-    def __init__(self, band: Band, heat: Heat, others: list[tuple[Buffer, ...]]) -> None:
+    def __init__(self, band: Band, heat: Heat) -> None:
         self._band = band
-        self._estimates = 0
-        self._energy: Callable[[tuple[Buffer, ...]], float] = cache(
-            lambda own: self._estimate(heat, others, own)
-        )
-        self._buffer: Callable[[Stream, frozenset[tuple[str, int]]], Buffer | None] = cache(self._make_buffer)
-        streams = sorted(find_streams(band), key=lambda stream: -self._accesses(stream))
-        self._streams = streams[:_MOST_STREAMS]
-        self._least_gain = _LEAST_GAIN * self._energy(())
-
-    def _estimate(self, heat: Heat, others: list[tuple[Buffer, ...]], own: tuple[Buffer, ...]) -> float:
-        self._estimates += 1
-        return heat.energy([*others, own])
+        self._energy = cache(lambda buffers: heat.with_band(buffers).energy())
+        self._buffer = cache(self._make_buffer)
+        self._streams = sorted(find_streams(band), key=self._accesses, reverse=True)[:_MOST_STREAMS]
+        self._least_gain = _LEAST_GAIN * heat.energy()
 
     def climb(self, nesting: Nesting) -> _Choice:
         best = self._choose_depths(nesting)
         while True:
             for variable in self._band.counts:
                 for neighbour in self._band.neighbours(best.nesting, variable):
-                    if self._estimates < _MOST_ESTIMATES:
+                    if self._energy.cache_info().misses < _MOST_ESTIMATES:
                         best = self._cheaper(best, self._choose_depths(neighbour))
             if best.nesting == nesting:
                 return best
@@ -112,9 +104,7 @@ class _Search:
         return new if self._energy(new.buffers) < self._energy(old.buffers) - self._least_gain else old
 
     def _choose_depths(self, nesting: Nesting) -> _Choice:
-        extents = [
-            frozenset(self._band.extents(nesting[:depth]).items()) for depth in range(len(nesting) + 1)
-        ]
+        extents = [tuple(self._band.extents(nesting[:depth]).items()) for depth in range(len(nesting) + 1)]
         best = _Choice(nesting, {}, ())
         for stream in self._streams:
             earlier = best
@@ -129,7 +119,7 @@ class _Search:
         each_iteration = sum(band.uses[index].executions for index in stream.members)
         return band.executions * prod(band.counts.values()) * each_iteration
 
-    def _make_buffer(self, stream: Stream, extent: frozenset[tuple[str, int]]) -> Buffer | None:
+    def _make_buffer(self, stream: Stream, extent: tuple[tuple[str, int], ...]) -> Buffer | None:
         """None where copying would take as many accesses to the array as it saves."""
         band, extents = self._band, dict(extent)
         use = band.uses[stream.members[0]]
