@@ -8,11 +8,11 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from tilewright.formats.matrices.source import is_zarr_folder
 from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.kind import Kind, Kinds, Mistake
 from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_FILES, STORE, artifact_names
 
-_ARRAY_FOLDER_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 class LinkError(Exception):
@@ -35,7 +35,7 @@ def sources_in(config: dict[str, Any], kind: type[Kind], field: str) -> dict[str
 def absence_of(path: Path) -> str | None:
     """Why there is nothing to read at a path."""
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
-        if any((path / mark).exists() for mark in _ARRAY_FOLDER_MARKS):
+        if is_zarr_folder(path):
             return None
         return f"{path} is a folder, and not a zarr array. Give the path of a file."
     if os.path.isfile(path):  # noqa: PTH113

@@ -48,7 +48,8 @@ def complete(value: Any, schema: dict[str, Any]) -> Any:
             number = read_number(value)
             # A size may be text, and is then rounded down to whole bytes.
             value = value if "string" in types and "number" not in types and number % 1 else number
-    if isinstance(value, float) and not math.isfinite(value):
+    # A larger float may have been rounded, so it is no whole number to rely on.
+    if isinstance(value, float) and not (abs(value) <= 2**53 or ("number" in types and math.isfinite(value))):
         return str(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
