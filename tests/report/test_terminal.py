@@ -15,7 +15,9 @@ def row(name, **changes):
 def test_jobs_that_need_attention_come_first_and_results_are_named(capsys):
     rows = [row(f"tile-{number}") for number in range(100)]
     rows.append(row("full", attention=True, allocation="infeasible"))
-    rows.append(row("last", status="failed", reason="[red]\x1b[2J", result=None))
+    rows.append(
+        row("last", status="failed", verdict="failed at allocate", reason="[red]\x1b[2J", result=None)
+    )
     print_summary(rows, Path("results"))
     printed = capsys.readouterr().err
     assert printed.startswith("102 jobs: 1 failed, 1 infeasible, 100 ok")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import yaml
 CHECKOUT = Path(__file__).resolve().parents[2]
 EXAMPLES = CHECKOUT / "config/examples"
 TIMEOUT = 400
+MEASURED = re.compile(rb"<!--measured-->.*?<!--/measured-->", re.DOTALL)
 
 
 def random_matrix(seed, rows, columns):
@@ -35,7 +37,7 @@ def artifacts_under(results):
     files = (path for path in results.rglob("*") if path.is_file())
     named = {str(path.relative_to(results)): path for path in files}
     return {
-        name: sha256(path.read_bytes()).hexdigest()
+        name: sha256(MEASURED.sub(b"", path.read_bytes())).hexdigest()
         for name, path in named.items()
         if not {"logs", "store"} & {*name.split("/")}
     }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from tilewright.files import write_bytes
 from tilewright.formats.compression import open_input
 from tilewright.formats.units import KIB, MIB
 
+_MEASURED = re.compile(rb"<!--measured-->.*?<!--/measured-->", re.DOTALL)
 _SECOND_NS = 10**9
 # Smaller files are hashed sooner than their digests are looked up.
 _LEAST_REMEMBERED_BYTES = 64 * KIB
@@ -21,6 +23,11 @@ _LEAST_REMEMBERED_BYTES = 64 * KIB
 
 def digest_value(value: Any) -> str:
     return blake3(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def digest_content(name: str, data: bytes) -> str:
+    """The digest of an artifact that is about to be written. That of a page leaves out what was measured."""
+    return blake3(_MEASURED.sub(b"", data) if name.endswith(".html") else data).hexdigest()
 
 
 def digest_file(path: Path, *, decompress: bool = False, limit: int | None = None) -> str:
@@ -63,6 +70,8 @@ class Digests:
     def of_artifact(self, path: Path) -> str | None:
         """None for a missing or unreadable file. The digest of a .gz file covers its uncompressed bytes."""
         try:
+            if path.suffix == ".html":
+                return digest_content(path.name, path.read_bytes())
             return self._digest(path, decompress=path.suffix == ".gz") if path.is_file() else None
         except (OSError, TilewrightError):
             return None

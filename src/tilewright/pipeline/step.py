@@ -13,7 +13,7 @@ from blake3 import blake3
 
 from tilewright.files import atomic_write, write_bytes
 from tilewright.pipeline.clearing import clear_job, clear_leftovers, clear_report, note_extra
-from tilewright.pipeline.digests import signature
+from tilewright.pipeline.digests import digest_content, signature
 from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_inputs
 from tilewright.pipeline.jobs import Job, Settings
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, Workspace, receipt_name
@@ -112,7 +112,7 @@ class Step:
     def _write(self, name: str, data: bytes) -> None:
         self._before_writing(name)
         write_bytes(self.folder / name, data)
-        self.wrote[name] = blake3(data).hexdigest()
+        self.wrote[name] = digest_content(name, data)
 
     def _before_writing(self, name: str) -> None:
         if name not in self.schemas:

@@ -1,84 +1,103 @@
-"""Shapes on scaled axes, which the page's template turns into SVG."""
+"""The parts of a report section. Pictures keep their text apart from their shapes, so it never shrinks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 Box = tuple[float, float, float, float]
 Ticks = Iterable[tuple[float, str]]
 
-_LEFT, _TOP, _RIGHT, _BOTTOM = 84, 12, 28, 42
+# How far apart two ticks must be to be read on a phone: in pixels upwards, and in percent across.
+_TICK_HEIGHT = 15
+_PERCENT_PER_CHARACTER = 3
 
 
-class Shape(NamedTuple):
-    """An SVG element. `text` is the content of a text element, and any other's tooltip."""
+class Mark(NamedTuple):
+    """An element at `place`: its left and top edges and perhaps its width and height, in percent."""
 
-    tag: str
     style: str
-    attributes: dict[str, object]
+    place: tuple[float, ...]
     text: str = ""
+    tooltip: str = ""
 
 
 @dataclass
 class Picture:
-    """A plot of the area `x` by `y`, each given from its start to its end. Boxes are (x0, x1, y0, y1)."""
+    """A plot of the area `x` by `y`, each given from its start to its end. Boxes are (x0, x1, y0, y1).
+
+    It is at most `plot_width` pixels wide. One that has `items` can be searched and zoomed.
+    """
 
     title: str
     x: tuple[float, float]
     y: tuple[float, float]
     plot_width: float = 800
     plot_height: float = 320
-    shapes: list[Shape] = field(default_factory=list)
     legend: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return round(_LEFT + self.plot_width + _RIGHT), round(_TOP + self.plot_height + _BOTTOM)
+    paths: list[tuple[str, str]] = field(default_factory=list)
+    items: list[Mark] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    x_axis: tuple[str, Sequence[Mark]] = ("", ())
+    y_axis: tuple[str, Sequence[Mark]] = ("", ())
 
     def at(self, x: float, y: float) -> tuple[float, float]:
         across = (x - self.x[0]) / ((self.x[1] - self.x[0]) or 1)
         up = (y - self.y[0]) / ((self.y[1] - self.y[0]) or 1)
-        return round(_LEFT + across * self.plot_width, 1), round(_TOP + (1 - up) * self.plot_height, 1)
+        return round(100 * across, 4), round(100 * (1 - up), 4)
 
-    def boxes(self, style: str, boxes: Iterable[Box], tooltip: str = "") -> None:
+    def boxes(self, style: str, boxes: Iterable[Box]) -> None:
         """Any number of boxes as one element, which keeps large pictures quick."""
         if outlines := dict.fromkeys(map(self._outline, boxes)):
-            self.shapes.append(Shape("path", style, {"d": "".join(outlines)}, tooltip))
+            self.paths.append((style, "".join(outlines)))
+
+    def item(self, style: str, box: Box, name: str, tooltip: str) -> None:
+        """One box that shows its name where that fits, and is never too thin to see."""
+        (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
+        self.items.append(
+            Mark(style, (left, top, round(right - left, 4), round(bottom - top, 4)), name, tooltip)
+        )
+
+    def callout(self, box: Box, name: str) -> None:
+        """Name a box from beside it, if it is too small to show its own name and no other callout is there."""
+        (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
+        if right - left > 15 and (bottom - top) * self.plot_height > 100 * _TICK_HEIGHT:
+            return
+        across, down = right if right < 70 else left, round((top + bottom) / 2, 4)
+        taken = (mark.place[1] for mark in self.marks if mark.style.startswith("callout"))
+        if all(abs(down - other) * self.plot_height > 100 * _TICK_HEIGHT for other in taken):
+            self.marks.append(Mark(f"callout {'early' if right < 70 else 'late'}", (across, down), name))
 
     def level(self, style: str, y: float, label: str) -> None:
-        (left, height), (right, _) = self.at(self.x[0], y), self.at(self.x[1], y)
-        self.shapes.append(Shape("path", style, {"d": f"M{left:g} {height:g}H{right:g}"}))
-        self._text("note", right - 4, height + 13, label)
+        self.marks.append(Mark(f"level {style}", (0, self.at(0, y)[1]), label))
+
+    def upright(self, x: float, label: str) -> None:
+        across = self.at(x, 0)[0]
+        self.marks.append(Mark(f"upright {'late' if across > 50 else 'early'}", (across, 0), label))
 
     def dot(self, x: float, y: float, tooltip: str, label: str) -> None:
-        across, down = self.at(x, y)
-        self.shapes.append(Shape("circle", "dot", {"cx": across, "cy": down, "r": 5}, tooltip))
-        if label:
-            self._text("middle", across, down - 9, label)
+        self.marks.append(Mark("dot", self.at(x, y), label, tooltip))
 
     def axes(self, x_name: str, x_ticks: Ticks, y_name: str, y_ticks: Ticks) -> None:
-        self.boxes("frame", [(*self.x, *self.y)])
-        bottom = _TOP + self.plot_height
+        """A tick that would touch an earlier one is left out."""
+        across: list[Mark] = []
         for x, label in x_ticks:
-            self._text("middle", self.at(x, 0)[0], bottom + 16, label)
-        taken: list[float] = []
+            at = self.at(x, 0)[0]
+            if all(abs(at - other.place[0]) > _room(label, other.text) for other in across):
+                across.append(Mark("first" if at < 4 else "last" if at > 96 else "", (at, 0), label))
+        up: list[Mark] = []
         for y, label in y_ticks:
-            height = self.at(0, y)[1]
-            if all(abs(height - other) > 13 for other in taken):
-                taken.append(height)
-                self._text("end", _LEFT - 6, height + 4, label)
-        self._text("middle", _LEFT + self.plot_width / 2, bottom + 35, x_name)
-        turned: dict[str, object] = {
-            "transform": f"translate(11 {_TOP + self.plot_height / 2:g}) rotate(-90)"
-        }
-        self.shapes.append(Shape("text", "middle", turned, y_name))
-
-    def _text(self, style: str, x: float, y: float, text: str) -> None:
-        self.shapes.append(Shape("text", style, {"x": round(x, 1), "y": round(y, 1)}, text))
+            at = self.at(0, y)[1]
+            if all(abs(at - other.place[1]) * self.plot_height > 100 * _TICK_HEIGHT for other in up):
+                up.append(Mark("", (0, at), label))
+        self.x_axis, self.y_axis = (x_name, across), (y_name, up)
 
     def _outline(self, box: Box) -> str:
-        (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
+        left, bottom, right, top = (round(at, 2) for at in (*self.at(*box[::2]), *self.at(*box[1::2])))
         return f"M{left:g} {top:g}H{right:g}V{bottom:g}H{left:g}z"
+
+
+def _room(label: str, other: str) -> float:
+    return _PERCENT_PER_CHARACTER * (max(len(label), len(other)) + min(len(label), len(other)) / 2)
 
 
 @dataclass(frozen=True)
@@ -92,6 +111,13 @@ class Bars:
     @property
     def longest(self) -> int:
         return max((value for _, bars in self.rows for _, value, _ in bars), default=0) or 1
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 def spread(start: float, end: float, count: int = 5) -> list[float]:

@@ -1,13 +1,20 @@
 """What the report is told about a job."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tilewright.report.drawing import Bars, Picture
+from tilewright.report.drawing import Bars, Picture, Table
 
-# A sentence or a figure.
-Part = str | Picture | Bars
+
+@dataclass(frozen=True)
+class Measured:
+    """Parts that can differ between two runs. The page's digest leaves them out."""
+
+    parts: Sequence["Part"]
+
+
+Part = str | Picture | Bars | Table | Measured
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Verdict:
     """What a kind makes of a job's artifacts.
 
     `figures` are columns of the summary, and `result` is the main file in the job's folder. `attention` marks
-    an answer that is not the one hoped for.
+    an answer that is not the one hoped for. `stage_titles` replace stages' names where those would mislead.
     """
 
     findings: list[str] = field(default_factory=list)
@@ -32,11 +39,12 @@ class Verdict:
     figures: dict[str, Any] = field(default_factory=dict)
     result: str | None = None
     attention: bool = False
+    stage_titles: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
 class Detail:
-    """How many more elements the page can hold before a browser slows down."""
+    """How many more items the page's pictures can hold before a browser slows down."""
 
     elements: int
 

@@ -1,25 +1,34 @@
-"""`report.html`: one self-contained page, with no scripts."""
+"""`report.html`: one self-contained page. Its script only adds sorting, searching and zooming."""
 
-from collections import defaultdict
+import base64
+import hashlib
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tilewright.report.drawing import Bars, Picture
-from tilewright.report.entry import Detail, Entry
-from tilewright.report.summary import Row
-from tilewright.report.sweeps import sweep_picture
+from tilewright.report.entry import Detail, Entry, Part
+from tilewright.report.summary import Row, label_of, urgency
+from tilewright.report.sweeps import sweep_parts
 
-# A tooltip takes an element for each buffer, and a browser slows down beyond some ten thousand.
-_MAX_TOOLTIPS = 8000
+# Beyond these a browser is slow to open the page. Jobs that need attention are served first.
+MAX_ILLUSTRATED_JOBS = 100
+_MAX_ITEMS = 8000
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_FIGURES = {"energy_fj": "Energy, fJ", "height": "Height"}
 
 
 @dataclass(frozen=True)
-class Section:
+class _Section:
     row: Row
-    sentences: list[str]
-    figures: list[Picture | Bars]
+    label: str
+    parts: list[Part]
+
+    @property
+    def is_shown(self) -> bool:
+        return bool(self.parts or self.row["reason"] or self.row["warnings"])
 
 
 def render_page(entries: list[Entry], rows: list[Row]) -> str:
@@ -27,26 +36,38 @@ def render_page(entries: list[Entry], rows: list[Row]) -> str:
     for row in rows:
         if row["sweep"] is not None:
             sweeps[row["sweep"]].append(row)
-    detail = Detail(_MAX_TOOLTIPS)
-    sections = [_section(entry, row, detail) for entry, row in zip(entries, rows, strict=True)]
+    detail = Detail(_MAX_ITEMS)
+    ordered = sorted(zip(entries, rows, strict=True), key=lambda pair: urgency(pair[1]))
+    sections = [
+        _Section(row, label_of(row), _parts(entry, detail) if rank < MAX_ILLUSTRATED_JOBS else [])
+        for rank, (entry, row) in enumerate(ordered)
+    ]
     templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["kind"] = lambda part: type(part).__name__
+    script = (_TEMPLATES / "page.js").read_text()
     return templates.get_template("page.html").render(
         sections=sections,
+        counts=Counter(section.label for section in sections),
+        most_illustrated=MAX_ILLUSTRATED_JOBS,
         swept=sorted({key for row in rows for key in row["swept"]}),
-        sweeps=[picture for name, members in sweeps.items() if (picture := sweep_picture(name, members))],
+        figures={key: name for key, name in _FIGURES.items() if all(row[key] is not None for row in rows)},
+        sweeps=[parts for name, members in sweeps.items() if (parts := list(sweep_parts(name, members)))],
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
-def _section(entry: Entry, row: Row, detail: Detail) -> Section:
-    skips = [
-        f"Skipped {', '.join(entry.skipped)}. {reason}" for reason in dict.fromkeys(entry.skipped.values())
+def _parts(entry: Entry, detail: Detail) -> list[Part]:
+    stages: dict[str, list[str]] = defaultdict(list)
+    for stage, reason in entry.skipped.items():
+        stages[reason].append(stage)
+    return [
+        *(f"Skipped {', '.join(names)}. {reason}" for reason, names in stages.items()),
+        *entry.illustrate(detail),
     ]
-    parts = [*skips, *entry.illustrate(detail)]
-    sentences = [part for part in parts if isinstance(part, str)]
-    return Section(row, sentences, [part for part in parts if not isinstance(part, str)])

@@ -49,10 +49,11 @@ def urgency(row: Row) -> tuple[bool, ...]:
 
 def _findings(entry: Entry) -> Iterator[str]:
     standing = entry.standing
+    stage = entry.verdict.stage_titles.get(standing.stage, standing.stage)
     if standing.status == "failed":
-        yield f"failed at {standing.stage}"
+        yield f"failed at {stage}"
     elif standing.status == "pending":
-        yield "not run" if standing.reason else f"{standing.stage} has not run"
+        yield "not run" if standing.reason else f"{stage} has not run"
     else:
         yield from entry.verdict.findings
         if entry.skipped:

@@ -84,8 +84,7 @@ def _reasons(rows: list[Row]) -> Iterator[str]:
     jobs: dict[tuple[str, str], list[str]] = defaultdict(list)
     for row in rows:
         if row["reason"]:
-            fate = f"failed at {row['stage']}" if row["status"] == "failed" else "not run"
-            jobs[fate, row["reason"]].append(row["job"])
+            jobs[row["verdict"], row["reason"]].append(row["job"])
     room = MAX_REASON_LINES
     for shown, ((fate, reason), names) in enumerate(jobs.items()):
         lines = f"{_some(names)} {fate}: {reason}".splitlines()[:MAX_REASON_LINES]

@@ -1,17 +1,19 @@
 """Buffers over time and address."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from tilewright.allocator.formats.sources import BufferFile
 from tilewright.allocator.problem import Buffer, Memory, Problem
 from tilewright.allocator.result import Allocation
 from tilewright.formats.units import format_bytes
+from tilewright.kinds.buffers.tables import FOREVER, label, tooltip
 from tilewright.report.drawing import Box, Picture, spread
 
 _COLOURS = 5
-_FOREVER = 1 << 32
 
 
 class _Layout(NamedTuple):
@@ -20,8 +22,9 @@ class _Layout(NamedTuple):
     memories: Sequence[str | None] | None = None
 
 
-def memory_pictures(problem: Problem, allocation: Allocation, tooltips: bool) -> Iterator[Picture]:
-    """One for each memory that holds something."""
+def memory_pictures(file: BufferFile, allocation: Allocation, one_by_one: bool) -> Iterator[Picture]:
+    """One for each memory that holds something. Only buffers drawn `one_by_one` have labels and can be found."""
+    problem = file.problem
     title, addresses, homes = _layout(problem, allocation)
     guilty = set(allocation.proof.buffers if allocation.proof else ())
     several = len(problem.memories) > 1
@@ -36,17 +39,21 @@ def memory_pictures(problem: Problem, allocation: Allocation, tooltips: bool) ->
         }
         if inside:
             name = f"{title}: {memory.name}" if memory and several else title
-            yield _picture(name, problem, memory, inside, guilty & inside.keys(), tooltips)
+            yield _picture(
+                name, file, memory, inside, guilty & inside.keys(), _moment(allocation), one_by_one
+            )
 
 
 def _picture(
     title: str,
-    problem: Problem,
+    file: BufferFile,
     memory: Memory | None,
     addresses: dict[int, int],
     guilty: set[int],
-    tooltips: bool,
+    moment: tuple[int, str] | None,
+    one_by_one: bool,
 ) -> Picture:
+    problem = file.problem
     ranges, capacity = (memory.ranges, memory.capacity) if memory else (problem.ranges, problem.capacity)
     pieces = {
         index: list(_pieces(problem.buffers[index], at, problem.size_at(index, at)))
@@ -61,34 +68,41 @@ def _picture(
     height = max(at + problem.size_at(index, at) for index, at in addresses.items())
     # A nearly empty memory would flatten its buffers to nothing.
     ceiling = max(height, capacity) if capacity and capacity - floor <= 8 * (height - floor) else height
-    picture = Picture(title, (0, len(steps) - 1), (floor, ceiling))
+    picture = Picture(title, (0, len(steps) - 1), (floor, ceiling), 880, 420 if len(addresses) > 8 else 240)
     reserved = [(below[1], min(above[0], ceiling)) for below, above in pairwise(ranges) if below[1] < ceiling]
     _draw_memory(picture, problem, reserved)
 
     roots = {index: root for root in problem.roots for index, _ in problem.family(root)}
     by_style: dict[str, list[Box]] = defaultdict(list)
-    for index in sorted(pieces, key=lambda index: (index in guilty, roots[index] != index)):
+    for index in sorted(
+        pieces, key=lambda index: (index in guilty, roots[index] != index, -problem.buffers[index].size)
+    ):
         style = "guilty" if index in guilty else "other" if guilty else f"buffer{roots[index] % _COLOURS}"
         boxes = [(rank[lower], rank[upper], start, end) for lower, upper, start, end in pieces[index]]
-        if tooltips:
-            picture.boxes(f"{style} outlined", boxes, _describe(problem, index, addresses[index]))
-        else:
-            by_style[style] += boxes
+        for box in boxes if one_by_one else ():
+            picture.item(style, box, label(file, index), tooltip(file, index, addresses[index]))
+        if boxes and index in guilty:
+            picture.callout(boxes[0], problem.name(index))
+        by_style[style] += [] if one_by_one else boxes
     for style, merged in by_style.items():
-        picture.boxes(style, merged)
+        picture.boxes(f"{style} many", merged)
+    if moment:
+        picture.upright(min(bisect_right(steps, moment[0]) - 0.5, len(steps) - 1), moment[1])
     if guilty:
         picture.legend["guilty"] = "cannot all fit"
 
     if problem.tile and floor < problem.tile.region_boundary < ceiling:
-        picture.level("boundary", problem.tile.region_boundary, "region 0 below, region 1 above")
+        picture.level(
+            "boundary", problem.tile.region_boundary, f"region 1 starts at {problem.tile.region_boundary:,}"
+        )
     if capacity is not None and capacity <= ceiling:
         picture.level("limit", capacity, f"capacity {capacity:,}")
     positions = sorted({round(position) for position in spread(0, len(steps) - 1, 7)})
     marks = [edge for span in ranges for edge in span] if problem.tile else spread(floor, ceiling)
     picture.axes(
-        "step (evenly spaced by event)",
+        "steps, evenly spaced by event",
         [
-            (position, "end" if steps[position] == _FOREVER else f"{steps[position]:,}")
+            (position, "end" if steps[position] == FOREVER else f"{steps[position]:,}")
             for position in positions
         ],
         "address",
@@ -140,9 +154,10 @@ def _draw_memory(picture: Picture, problem: Problem, reserved: list[tuple[int, i
         picture.legend["reserved"] = "reserved"
 
 
-def _describe(problem: Problem, index: int, address: int) -> str:
-    buffer = problem.buffers[index]
-    size = problem.size_at(index, address)
-    steps = f"steps {buffer.lower} to {buffer.upper - 1}"
-    inside = f", inside {problem.name(buffer.alias.host)}" if buffer.alias else ""
-    return f"buffer {problem.name(index)}: {size:,} bytes at {address:,}, {steps}{inside}"
+def _moment(allocation: Allocation) -> tuple[int, str] | None:
+    """The step to mark, and why."""
+    count = allocation.proof.count if allocation.proof else None
+    if count and count.step is not None:
+        return count.step, f"too full at step {count.step:,}"
+    peak = allocation.peak
+    return (peak.step, f"peak at step {peak.step:,}") if peak else None

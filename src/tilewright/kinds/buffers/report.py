@@ -7,6 +7,7 @@ from tilewright.allocator.result import Allocation
 from tilewright.kinds.buffers.picture import memory_pictures
 from tilewright.kinds.buffers.reading import reader
 from tilewright.kinds.buffers.settings import BuffersJob
+from tilewright.kinds.buffers.tables import tables
 from tilewright.pipeline.outcome import Outcome
 from tilewright.report.entry import Detail, Part, Verdict
 
@@ -29,7 +30,11 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
     if outcome.has("allocation.json") and (file := outcome.read_input("buffers", reader(outcome.settings))):
         allocation = Allocation.from_document(outcome.document("allocation.json"), file.problem)
         yield from allocation.describe()
-        yield from memory_pictures(file.problem, allocation, detail.spend(len(file.problem.buffers)))
+        one_by_one = detail.spend(len(file.problem.buffers))
+        yield from memory_pictures(file, allocation, one_by_one)
+        if not one_by_one:
+            yield "The page has too many buffers for these to be labelled and searched."
+        yield from tables(file, allocation)
 
 
 def _finding(allocation: dict[str, Any]) -> str:

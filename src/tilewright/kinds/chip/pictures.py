@@ -26,6 +26,7 @@ def breakdown(
     series: dict[str, Sequence[tuple[str, str, int]]],
     legend: dict[str, str],
     show: Callable[[float], str] = format_energy,
+    shares: bool = False,
 ) -> Bars:
     """For each style, (key, label, value). Equal keys add up, and the first style's values set the order."""
     sums: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(series, 0))
@@ -40,8 +41,14 @@ def breakdown(
         rows.append(
             (f"{len(rest):,} more", {style: sum(sums[key][style] for key in rest) for style in series})
         )
+    totals = {style: sum(values[style] for _, values in rows) or 1 for style in series}
+
+    def text(style: str, value: int) -> str:
+        return show(value) + (f" ({value / totals[style]:.1%})" if shares else "")
+
     bars = [
-        (label, [(style, value, show(value)) for style, value in values.items()]) for label, values in rows
+        (label, [(style, value, text(style, value)) for style, value in values.items()])
+        for label, values in rows
     ]
     return Bars(title, bars, legend)
 

@@ -59,14 +59,22 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
             for style, profile in profiles.items()
         }
 
-    yield _totals(summarize(outcome).figures)
+    figures = summarize(outcome).figures
+    yield _describe_placement(figures)
+    yield _totals(figures)
     if "phases" in last:
         yield from _describe_cores(outcome.document("score.json"), last["links"])
         yield from many_core_pictures(last)
     else:
         yield tile_energy_map(last["tiles"], "after" in profiles)
         yield breakdown("Energy by loop nest", energies("nests", "path", "label"), legend)
-    yield breakdown("Energy by region", energies("regions", "name", "name"), legend)
+    regions = energies("regions", "name", "name")
+    for style, entries in regions.items():
+        # No region has an empty name.
+        entries.append(("", "the tape", profiles[style]["tape_energy_fj"]))
+    yield breakdown(
+        f"Energy by region, {format_energy(last['energy_fj'])} in all", regions, legend, shares=True
+    )
     if passes := outcome.document("optimization.json").get("passes"):
         savings = [(each["name"], each["name"], each["saving_fj"]) for each in passes]
         yield breakdown("Energy saved by each pass of the optimizer", {"after": savings}, {})
@@ -89,6 +97,20 @@ def _findings(figures: dict[str, Any]) -> Iterator[str]:
         yield "execution matched"
     if figures["total"]:
         yield f"{figures['correct']:,} of {figures['total']:,} correct"
+
+
+def _describe_placement(figures: dict[str, Any]) -> str:
+    def cost(prefix: str) -> str:
+        cycles = figures[f"{prefix}cycles"]
+        return f"{figures[f'{prefix}energy_fj']:,} fJ" + ("" if cycles is None else f" and {cycles:,} cycles")
+
+    before, after = figures["energy_fj"], figures["placed_energy_fj"]
+    if after is None:
+        return f"The program takes {cost('')}."
+    if after == before:
+        return f"The program takes {cost('')}. Placement saves nothing."
+    saving = f"{format_energy(before - after)}, or {100 * (before - after) / before:.3g}%"
+    return f"The program takes {cost('')} as written, and {cost('placed_')} once placed. That saves {saving}."
 
 
 def _describe_cores(score: dict[str, Any], links: list[dict[str, Any]]) -> Iterator[str]:

@@ -12,10 +12,11 @@ from tilewright.kinds.chip import report as chip
 from tilewright.kinds.product.record import Record
 from tilewright.pipeline.outcome import Outcome
 from tilewright.replay.wording import assurance, wrap_warning
-from tilewright.report.drawing import Bars, Box, Picture
-from tilewright.report.entry import Detail, Part, Verdict
+from tilewright.report.drawing import Bars, Box, Picture, Table
+from tilewright.report.entry import Detail, Measured, Part, Verdict
 
 _MAX_DRAWN_PER_SIDE = 64
+_WRAPPING = {None: "", False: " Nothing wrapped: these are the true integers.", True: " It wrapped."}
 _REPLAY_FIGURES = ("output_root", "verified", "overflow", "wrapped", "method")
 # A cell's style and its legend, by the least share of its elements that are wrong.
 _SHADES = {1: ("heat0", "all wrong"), 0.25: ("heat2", "a quarter or more"), 0: ("heat3", "fewer")}
@@ -33,7 +34,12 @@ def summarize(outcome: Outcome[Any]) -> Verdict:
         figures=figures | {name: replay.get(name) for name in _REPLAY_FIGURES} | on_chip.figures,
         result=outcome.first_of(*outcome.settings.matrix_results),
         attention=on_chip.attention,
+        stage_titles=_stage_titles(outcome),
     )
+
+
+def _stage_titles(outcome: Outcome[Any]) -> dict[str, str]:
+    return {"replay": "the check"} if outcome.settings.check == "probabilistic" else {}
 
 
 def warnings_of(record: Record, replay: dict[str, Any]) -> list[str]:
@@ -52,15 +58,17 @@ def _findings(record: Record, replay: dict[str, Any]) -> Iterator[str]:
 
 def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     replay = outcome.document("replay.json")
-    if replay.get("verified") or replay.get("diagnosis"):
+    if outcome.has("manifest.json"):
         record = Record.from_document(outcome.document("manifest.json"))
-        if replay["verified"]:
-            yield f"Taken {record.system.wording}; {assurance(replay)}."
+        if replay.get("verified"):
+            yield f"Taken {record.system.wording}; {assurance(replay)}.{_WRAPPING[replay.get('wrapped')]}"
             yield f"Output root: {replay['output_root']}"
-        elif cells := replay["diagnosis"].get("map"):
+        elif cells := (replay.get("diagnosis") or {}).get("map"):
             yield _wrong_elements(cells, record.stacking.stacked_shape)
+        yield Measured([_inputs(outcome, record)])
     if plan := outcome.document("plan.json"):
-        yield from _plan_pictures(plan)
+        yield _blocks(plan)
+    yield Measured(list(_memory(outcome)))
     yield from chip.illustrate(outcome, detail)
 
 
@@ -90,16 +98,43 @@ def _with_axes(picture: Picture, rows: int, columns: int) -> Picture:
     return picture
 
 
-def _plan_pictures(plan: dict[str, Any]) -> list[Picture | Bars]:
-    peak, budget = plan["certified_peak_bytes"], plan["memory"]
-    memory = Bars(
-        f"Memory against the budget (threads: up to {plan['max_lanes']})",
-        [
-            ("certified peak", [("after", peak, format_bytes(peak))]),
-            ("budget", [("before", budget, format_bytes(budget))]),
-        ],
-    )
-    return [_blocks(plan), memory]
+def _inputs(outcome: Outcome[Any], record: Record) -> Table:
+    """Renaming a file changes no result, so its name is among what may differ between runs."""
+    job = outcome.job
+    origins = {key: str(path) for key, path in job.paths.items()}
+    origins |= {key: f"job {edge.job}" for key, edge in job.edges.items()}
+    rows = [
+        (
+            key,
+            origins.get(key) or origins.get("image", "the config"),
+            shape_text(stored.shape),
+            stored.root[:12],
+        )
+        for key, stored in record.inputs.items()
+    ]
+    return Table("Inputs", ("Input", "Read from", "Shape", "Digest"), rows)
+
+
+def _memory(outcome: Outcome[Any]) -> Iterator[Part]:
+    plan = outcome.document("plan.json")
+    sizes = [("budget", "before", plan.get("memory", outcome.settings.memory))]
+    if plan:
+        sizes.append(("planned for gemm, at most", "bound", plan["certified_peak_bytes"]))
+    times = []
+    for stage in ("manifest", "gemm", "replay"):
+        if runs := outcome.metrics(stage):
+            stage = _stage_titles(outcome).get(stage, stage)
+            sizes.append(
+                (f"{stage}, measured with its base", "after", max(run["peak_rss_bytes"] for run in runs))
+            )
+            times.append(f"{stage} {sum(run['seconds'] for run in runs):,.1f} s")
+    if times:
+        yield Bars("Memory", [(label, [(style, size, format_bytes(size))]) for label, style, size in sizes])
+        yield (
+            "The budget covers a stage's data. Its measured memory also includes a base, for Python, its libraries "
+            "and the compiled code: what the same stage takes on a 1×1×1 job, which is about 100 MiB for one that "
+            f"multiplies. Measured times: {', '.join(times)}."
+        )
 
 
 def _blocks(plan: dict[str, Any]) -> Picture:

@@ -14,7 +14,6 @@ from tilewright.pipeline.kind import Kind, Kinds, Mistake
 from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_FILES, STORE, artifact_names
 
 
-
 class LinkError(Exception):
     """An input cannot be what the config says."""
 

@@ -1,0 +1,191 @@
+"""The page in a real Chromium."""
+
+import json
+import os
+import random
+import re
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support.projects import CHECKOUT, EXAMPLES
+from support.stages import read, run_all
+
+from tilewright.kinds.table import KINDS
+from tilewright.pipeline.audit import audit
+from tilewright.report.page import MAX_ILLUSTRATED_JOBS
+
+MARKUP = "<img src=x onerror=alert(1)><!--measured-->"
+PHONE = {"width": 390, "height": 800}
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# Each visible piece of text, with its size and box.
+TEXTS = """() => [...document.querySelectorAll("body *:not(script)")]
+    .filter(e => [...e.childNodes].some(n => n.nodeType == 3 && n.data.trim()) && e.getClientRects().length)
+    .map(e => ({text: e.textContent, size: parseFloat(getComputedStyle(e).fontSize), ...e.getBoundingClientRect().toJSON()}))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    generator = random.Random(1)
+    with chdir(tmp_path_factory.mktemp("page")):
+        rows = [f"op{n},{n},{n + 3},{generator.choice([4, 64, 1 << 20])}" for n in range(1000)]
+        Path("many.csv").write_text("\n".join(["id,lower,upper,size", f"{MARKUP},500,501,{1 << 22}", *rows]))
+        program = (EXAMPLES / "sum-of-squares.json").read_text()
+        Path("marked.json").write_text(program.replace('"square"', json.dumps(MARKUP)))
+        Path(f"{MARKUP}.csv").write_text("not buffers")
+        run_all(
+            product={"left": str(EXAMPLES / "left.csv"), "right": str(EXAMPLES / "right.csv")},
+            program={"program": "marked.json"},
+            net={
+                "mlp": {"optimizer": "sgd", "epochs": 1},
+                "until": "score",
+                "sweep": {"mlp.seed": [2, 3, 4]},
+            },
+            tile={"buffers": str(CHECKOUT / "config/tile-92.json")},
+            many={"buffers": "many.csv", "capacity": "16MiB"},
+            broken={"buffers": f"{MARKUP}.csv"},
+        )
+        return Path("results").resolve()
+
+
+@pytest.fixture
+def visit(browser, results):
+    pages, surprises = [], []
+
+    def visit(folder=results, **options):
+        pages.append(page := browser.new_page(**options))
+        page.on("pageerror", lambda error: surprises.append(error))
+        page.on("console", lambda message: surprises.append(message.text))
+        page.on(
+            "request", lambda request: request.url.endswith("report.html") or surprises.append(request.url)
+        )
+        page.goto((folder / "report.html").as_uri())
+        return page
+
+    yield visit
+    for page in pages:
+        page.close()
+    assert surprises == []
+
+
+def section(page, job):
+    page.get_by_role("link", name=job, exact=True).click()
+    return page.locator("section:target")
+
+
+def jobs_shown(page):
+    return page.locator("#jobs tbody tr:visible td:first-child").all_inner_texts()
+
+
+def test_without_scripts_it_answers_the_first_questions(visit, results):
+    page = visit(java_script_enabled=False)
+    assert page.locator("#counts").inner_text() == "8 jobs: 1 failed 1 infeasible 6 ok"
+    assert jobs_shown(page)[:2] == ["broken", "tile"]
+    assert page.locator("section").count() == page.get_by_role("link", name="Back to all jobs").count()
+    assert page.locator("img").count() == 0
+    assert page.content().count("&lt;img src=x") >= 3
+
+    tile = section(page, "tile")
+    assert tile.locator(".area b.guilty").count() == 5
+    assert sorted(tile.locator(".callout").all_inner_texts()) == ["0", "2"]
+    assert tile.locator(".list tr", has_text="Ipu21").count() == 5
+    assert tile.locator(".upright").count() == tile.locator(".boundary").count() == 1
+    assert not re.search("4,?294,?967,?29", tile.inner_html())
+
+    product = section(page, "product").text_content()
+    for expected in (
+        "product/product.npy",
+        "left.csv",
+        "Nothing wrapped",
+        "gemm, measured",
+        "1×1×1",
+        "cycles",
+    ):
+        assert expected in product
+    regions = section(page, "product").locator("figure", has_text="Energy by region").text_content()
+    assert "the tape" in regions
+    assert sum(map(float, re.findall(r"([\d.]+)%", regions))) == pytest.approx(200, abs=1)
+
+
+def test_a_buffer_can_be_found_and_zoomed_to(visit):
+    many = section(visit(), "many")
+    assert many.locator(".upright").inner_text() == "peak at step 500"
+    assert MARKUP in many.locator(".list td").first.inner_text()
+    assert (
+        min(many.locator(".area b").evaluate_all("all => all.map(e => e.getBoundingClientRect().height)"))
+        >= 2
+    )
+    many.get_by_label("Find a buffer by id").fill("op77")
+    assert many.locator("output").inner_text().startswith("op77: ")
+    label = many.locator(".area b[title*='1,048,576'] span").first
+    assert not label.is_visible()
+    for _ in range(5):
+        many.get_by_role("button", name="Zoom in").click()
+    assert label.is_visible()
+    found, view = many.locator(".found").bounding_box(), many.locator(".view").bounding_box()
+    assert view["x"] < found["x"] < view["x"] + view["width"]
+
+
+def test_the_table_sorts_and_filters(visit):
+    page = visit()
+    page.get_by_role("button", name="Job").click()
+    assert jobs_shown(page) == sorted(jobs_shown(page))
+    page.get_by_role("button", name="Job").click()
+    assert jobs_shown(page)[0] == "tile"
+    page.get_by_label("Filter the jobs").fill("buffers ok")
+    assert "many" in jobs_shown(page)
+    assert "product" not in jobs_shown(page)
+
+
+def test_on_a_phone_nothing_is_tiny_or_clipped_and_equal_costs_share_a_label(visit):
+    page = visit(viewport=PHONE)
+    page.add_style_tag(content="section { content-visibility: visible }")
+    texts = page.evaluate(TEXTS)
+    assert [text for text in texts if text["size"] < 12 or text["left"] < 0 or text["right"] > 390] == []
+    assert page.locator(".dot").all_inner_texts() == ["A", "", ""]
+
+
+def test_it_has_a_dark_theme_and_prints_in_colour_on_white(visit):
+    page = visit(color_scheme="dark")
+
+    def style(selector, name):
+        return page.locator(selector).first.evaluate(f"e => getComputedStyle(e).{name}")
+
+    def lightness(colour):
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    assert lightness(style("body", "backgroundColor")) < 50 < 200 < lightness(style("body", "color"))
+    page.emulate_media(media="print")
+    assert lightness(style("body", "backgroundColor")) == 255
+    assert style(".bars i", "printColorAdjust") == "exact"
+    assert style("section", "contentVisibility") == "visible"
+
+
+def test_only_what_was_measured_is_left_out_of_the_pages_digest(results, tmp_path):
+    copy = Path(shutil.copytree(results, tmp_path / "results"))
+    html = (copy / "report.html").read_text()
+    for old, sound in (("Measured times", True), ("8,272", False)):
+        assert old in html
+        (copy / "report.html").write_text(html.replace(old, "0"))
+        assert (audit(copy, KINDS).problems == []) == sound
+
+
+def test_many_jobs_and_buffers_keep_the_page_small(here):
+    lines = (f"{index},{index},{index + 3},{1 + index % 7}" for index in range(9000))
+    Path("big.csv").write_text("\n".join(["id,lower,upper,size", *lines]))
+    small = {"buffers": str(EXAMPLES / "buffers.csv"), "sweep": {"capacity": list(range(20_000, 20_120))}}
+    run_all(big={"buffers": "big.csv", "capacity": 100}, small=small)
+    assert len(read("summary.json")["jobs"]) == 121
+    html = Path("results/report.html").read_text()
+    assert html.count("<section") == MAX_ILLUSTRATED_JOBS
+    assert html.count("<b ") == 6 * (MAX_ILLUSTRATED_JOBS - 1)
