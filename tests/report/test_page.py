@@ -23,7 +23,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 # Each visible piece of text, with its size and box.
 TEXTS = """() => [...document.querySelectorAll("body *:not(script)")]
     .filter(e => [...e.childNodes].some(n => n.nodeType == 3 && n.data.trim()) && e.getClientRects().length)
-    .map(e => ({text: e.textContent, size: parseFloat(getComputedStyle(e).fontSize), ...e.getBoundingClientRect().toJSON()}))"""
+    .map(e => ({text: e.textContent, size: parseFloat(getComputedStyle(e).fontSize),
+                ...e.getBoundingClientRect().toJSON()}))"""
 
 
 @pytest.fixture(scope="module")

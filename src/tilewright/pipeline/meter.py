@@ -37,13 +37,15 @@ def meter(
     """
     redraw = say is None and sys.stderr.isatty()
     interval = _REDRAW_SECONDS if redraw else seconds
-    started = shown = monotonic()
+    opened = started = shown = monotonic()
     showing = threading.Lock()
 
     def advance(done: int, total: int) -> None:
-        nonlocal shown
+        nonlocal shown, started
         with showing:
             now = monotonic()
+            if done == 0:  # What went before does not count toward the rate.
+                started = now
             if now - shown < interval or not 0 < done < total:
                 return
             shown = now
@@ -56,7 +58,7 @@ def meter(
     try:
         yield advance
     finally:
-        if redraw and shown > started:
+        if redraw and shown > opened:
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 

@@ -58,7 +58,7 @@ class Picture:
         )
 
     def callout(self, box: Box, name: str) -> None:
-        """Name a box from beside it, if it is too small to show its own name and no other callout is there."""
+        """Name a box from beside it, if it is too small to show its name and no other callout is there."""
         (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
         if right - left > 15 and (bottom - top) * self.plot_height > 100 * _TICK_HEIGHT:
             return

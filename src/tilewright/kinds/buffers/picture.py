@@ -23,7 +23,7 @@ class _Layout(NamedTuple):
 
 
 def memory_pictures(file: BufferFile, allocation: Allocation, one_by_one: bool) -> Iterator[Picture]:
-    """One for each memory that holds something. Only buffers drawn `one_by_one` have labels and can be found."""
+    """One for each memory that holds something. Only buffers drawn `one_by_one` have labels."""
     problem = file.problem
     title, addresses, homes = _layout(problem, allocation)
     guilty = set(allocation.proof.buffers if allocation.proof else ())

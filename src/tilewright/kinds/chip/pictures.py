@@ -10,6 +10,9 @@ from tilewright.report.drawing import Bars, Box, Picture
 
 Entry = dict[str, Any]
 
+# The key of a bar that is always shown. No region has an empty name.
+TAPE = ""
+
 _MAX_BARS = 10
 _SHADES = 6
 # From the corner of the tile that it leaves: a link runs from that tile's middle to the next one's.
@@ -36,8 +39,9 @@ def breakdown(
             sums[key][style] += value
             labels[key] = label
     keys = sorted(sums, key=lambda key: -next(iter(sums[key].values())))
-    rows = [(labels[key], sums[key]) for key in keys[:_MAX_BARS]]
-    if rest := keys[_MAX_BARS:]:
+    rest = [key for key in keys[_MAX_BARS:] if key != TAPE]
+    rows = [(labels[key], sums[key]) for key in (*keys[:_MAX_BARS], *{TAPE} & {*keys[_MAX_BARS:]})]
+    if rest:
         rows.append(
             (f"{len(rest):,} more", {style: sum(sums[key][style] for key in rest) for style in series})
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.formats.units import format_count, format_energy
-from tilewright.kinds.chip.pictures import breakdown, many_core_pictures, tile_energy_map
+from tilewright.kinds.chip.pictures import TAPE, breakdown, many_core_pictures, tile_energy_map
 from tilewright.pipeline.outcome import Outcome
 from tilewright.report.drawing import Bars
 from tilewright.report.entry import Detail, Part, Verdict
@@ -70,8 +70,7 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
         yield breakdown("Energy by loop nest", energies("nests", "path", "label"), legend)
     regions = energies("regions", "name", "name")
     for style, entries in regions.items():
-        # No region has an empty name.
-        entries.append(("", "the tape", profiles[style]["tape_energy_fj"]))
+        entries.append((TAPE, "the tape", profiles[style]["tape_energy_fj"]))
     yield breakdown(
         f"Energy by region, {format_energy(last['energy_fj'])} in all", regions, legend, shares=True
     )

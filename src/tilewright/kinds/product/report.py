@@ -39,7 +39,7 @@ def summarize(outcome: Outcome[Any]) -> Verdict:
 
 
 def _stage_titles(outcome: Outcome[Any]) -> dict[str, str]:
-    return {"replay": "the check"} if outcome.settings.check == "probabilistic" else {}
+    return {"replay": "the check"} if outcome.settings.method == "probabilistic" else {}
 
 
 def warnings_of(record: Record, replay: dict[str, Any]) -> list[str]:
@@ -124,16 +124,14 @@ def _memory(outcome: Outcome[Any]) -> Iterator[Part]:
     for stage in ("manifest", "gemm", "replay"):
         if runs := outcome.metrics(stage):
             stage = _stage_titles(outcome).get(stage, stage)
-            sizes.append(
-                (f"{stage}, measured with its base", "after", max(run["peak_rss_bytes"] for run in runs))
-            )
+            sizes.append((f"{stage}, measured", "after", max(run["peak_rss_bytes"] for run in runs)))
             times.append(f"{stage} {sum(run['seconds'] for run in runs):,.1f} s")
     if times:
         yield Bars("Memory", [(label, [(style, size, format_bytes(size))]) for label, style, size in sizes])
         yield (
-            "The budget covers a stage's data. Its measured memory also includes a base, for Python, its libraries "
-            "and the compiled code: what the same stage takes on a 1×1×1 job, which is about 100 MiB for one that "
-            f"multiplies. Measured times: {', '.join(times)}."
+            "The budget covers a stage's data. Measured memory also includes a base, for Python, its "
+            "libraries and the compiled code. That is what the same stage takes on a 1×1×1 job: roughly "
+            f"100 MiB for one that multiplies. Measured times: {', '.join(times)}."
         )
 
 
