@@ -214,10 +214,23 @@ def test_what_never_executes_breaks_no_rule_of_execution():
 def test_a_check_that_runs_out_of_work_accepts_nothing(monkeypatch, limit, problem):
     document = chip_program([X], fill(X), phase(task(PAIR, op("copy", OWN, word("x", 1)))))
     assert refusal(document) is None
-    monkeypatch.setattr(model, limit, 3)
+    monkeypatch.setattr(model, limit, 1)
     assert problem in refusal(document)
 
 
 def test_only_serial_programs_are_loaded_for_optimizing():
     with pytest.raises(TilewrightError, match="is a many-core program"):
         load_program(chip_program([X]))
+
+
+@pytest.mark.parametrize(("start", "racing"), [(99_999, True), (100_000, False)])
+def test_a_race_in_one_round_of_very_many_is_found(start, racing):
+    x = region("x", 200_000, grid(0, 0, 250), 64)
+    writer = task(grid(0, 0), put(word("x", t=2)))
+    reader = task(grid(1, 0), op("copy", word("own"), word("x", start, t=1)))
+    regions = [x, region("own", 1, grid(1, 0))]
+    document = chip_program(regions, fill(x), loop("t", 100_000, phase(writer, reader)))
+    if racing:
+        assert "core (0, 0) at t=99999, p=0, r=0 writes word 199998" in refusal(document)
+    else:
+        assert load_any_program(document).instruction_count == 400_000

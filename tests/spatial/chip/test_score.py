@@ -16,7 +16,18 @@ from support.chip_programs import (
     task,
     translate,
 )
-from support.spatial_programs import SOURCES, clear, loop, op, program, put, random_body, reference, word
+from support.spatial_programs import (
+    SOURCES,
+    clear,
+    loop,
+    op,
+    program,
+    put,
+    random_body,
+    reference,
+    send,
+    word,
+)
 
 import tilewright
 from tilewright import schemas
@@ -63,7 +74,7 @@ def test_upstreams_two_core_check():
     document = chip_program(
         [region("nearer", 2 * nearer, both), region("x", 2, both)],
         phase(task(grid(0, 0), op("recv", a), op("copy", b, a))),
-        phase(task(grid(0, 1), {"op": "send", "src": [b]})),
+        phase(task(grid(0, 1), send(b))),
         tape=(1, 1),
     )
     score = tilewright.score(document)
@@ -190,3 +201,24 @@ def test_allocation_gives_hot_regions_the_cheap_cells():
         == oracle.simulate(json.loads(program_bytes(placement.program)))[0]
     )
     schemas.validate("program-allocation", placement.document(), "allocation")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_routes_across_a_crowded_chip_match_a_plain_simulator(seed):
+    random = Random(seed)
+    corners = grid(0, 0, 2, 2, 249, 124)
+    regions = [region("read", 8, corners), region("written", 48, corners, random.choice([1, 7]))]
+    regions.append(region("tape", 2, grid(0, 124 * (seed % 2), 2)))
+    places = {(random.choice([0, 1, 3, 247, 249]), random.choice([1, 2, 123])) for _ in range(20)}
+    tasks = [
+        task(
+            grid(*place),
+            loop("i", 3, op("copy", word("written", 3 * index, i=1), word("read", index % 5, i=1))),
+        )
+        for index, place in enumerate(sorted(places))
+    ]
+    cell = word("tape", p=1)
+    wait = loop("i", random.randrange(120, 260), put(cell))
+    tasks.append(task(regions[-1]["tiles"], wait, op("recv", cell), send(cell)))
+    document = chip_program(regions, fill(regions[0]), phase(*tasks), tape=(2, 2))
+    assert assert_matches_plain_simulator(document).stall_cycles > 0

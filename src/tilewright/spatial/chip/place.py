@@ -1,39 +1,26 @@
 """Allocation for a many-core program. Its tiles are given, so what is left is the order of cells in each."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Any
 
 from tilewright.spatial.chip.cells import hand_out
 from tilewright.spatial.chip.model import ChipProgram
 from tilewright.spatial.chip.score import ChipScore, cell_energy, make_score
 from tilewright.spatial.chip.timing import time_program
+from tilewright.spatial.placement import PlacementFigures
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChipPlacement:
-    """The fields of allocation.json, then the placed program and its score.
+class ChipPlacement(PlacementFigures):
+    """With the placed program and its score.
 
-    `addresses` follow the original's regions: each is the cell of word 0 in its tile, counted from 1. Regions
-    lie end to end in every tile, so `height`, just past the last cell of the fullest, always meets its bound.
+    `addresses` follow the original's regions: each is the cell of word 0 in its tile, counted from 1.
+    `height` is just past the last cell of the fullest tile.
     """
 
-    status: str = "placed"
-    addresses: list[int]
-    height: int
-    lower_bound: int
-    timed_out: bool = False
-    energy_before_fj: int
-    energy_after_fj: int
-    saving_fj: int
-    energy_bound_fj: int
     program: ChipProgram = field(repr=False)
     score: ChipScore = field(repr=False)
-
-    def document(self) -> dict[str, Any]:
-        members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
-        return {"format": "tilewright.program-allocation/1", **members}
 
 
 def hottest_first(program: ChipProgram) -> ChipProgram:

@@ -50,7 +50,7 @@ class _Reach(NamedTuple):
         """Batches of cores' tiles, as a column, and a row of words for each."""
         motion, shape = self.use.motion, self.footprint.shape
         cores = motion.site.task.cores
-        effort.spend(_USE_EFFORT + cores.size * count_listed(shape))
+        effort.spend(cores.size * count_listed(shape))
         for sums, _ in list_sums(shape):
             for first in range(0, cores.size, batch := BATCH // len(sums)):
                 members = np.arange(first, min(first + batch, cores.size))[:, None]
@@ -103,6 +103,7 @@ def _telling_rounds(phase: PhaseSite, uses: Sequence[Use], effort: Effort) -> It
     lows, highs = shifts + [each.min() for each in bounds], shifts + [each.max() for each in bounds]
     meet = (np.sort(lows, axis=1)[:, 1:] < np.sort(highs, axis=1)[:, :-1]).sum(axis=1) > 0
     for index in rounds.firsts[1:][meet[1:]].tolist():
+        effort.spend(_USE_EFFORT * len(uses))
         yield counters_of(index, lengths)
 
 

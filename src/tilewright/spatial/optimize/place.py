@@ -1,38 +1,21 @@
 """Placement: the order of a program's regions, which is the only control that the format gives."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from tilewright.spatial.cost.pricing import price_program
 from tilewright.spatial.cost.score import Score, score_ledger
 from tilewright.spatial.optimize.ordering import find_order
 from tilewright.spatial.optimize.placement_check import check_placement
+from tilewright.spatial.placement import PlacementFigures
 from tilewright.spatial.program.model import Program
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegionOrder:
-    """The fields of allocation.json, then the placed program and its score.
+class RegionOrder(PlacementFigures):
+    """With the placed program and its score. `addresses` follow the original's regions, and count from 1."""
 
-    `addresses` follow the original's regions and count words from 1. Regions lie end to end, so the height
-    always meets its bound.
-    """
-
-    status: str = "placed"
-    addresses: list[int]
-    height: int
-    lower_bound: int
-    timed_out: bool = False
-    energy_before_fj: int
-    energy_after_fj: int
-    saving_fj: int
-    energy_bound_fj: int
     program: Program = field(repr=False)
     score: Score = field(repr=False)
-
-    def document(self) -> dict[str, Any]:
-        members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
-        return {"format": "tilewright.program-allocation/1", **members}
 
 
 def place(program: Program) -> RegionOrder:
