@@ -120,7 +120,7 @@ def test_an_optimized_program_is_written_run_and_reported_until_the_key_goes():
     ("job", "message"),
     [
         ({"mlp": {}, "chip_cores": 2, "optimize": True}, "serial programs only"),
-        ({"mlp": {}, "chip_cores": 0}, "from 1 to 31250"),
+        ({"mlp": {}, "chip_cores": 0}, "chip_cores.*from 1"),
         ({"mlp": {"width": 100_000}}, "literals"),
         ({"mlp": {"optimizer": "sgd", "features": 1000, "train": 200_000}, "chip_cores": 8}, "no room"),
     ],

@@ -34,7 +34,7 @@ def assert_multiplies(program, m, k, n):
     [
         ((1, 1, 1), 2),
         ((1, 700, 1), 9),
-        ((2, 3, 5), 31_250),
+        ((2, 3, 5), 10**30),
         ((37, 41, 43), 7),
         ((3, 5, 2011), 4),
         ((211, 13, 199), 2),
@@ -56,6 +56,12 @@ def test_every_ragged_edge_at_once_and_images_of_several_rows(monkeypatch, store
     program = lower_to_chip_with(ChipBlocking(3, 2, 3, 7, 4, stored), *shape)
     assert next(region for region in program.regions if region.name == "input").tiles.shape[1] > 1
     assert_multiplies(program, *shape)
+
+
+def test_a_long_move_to_the_store_is_made_in_laps():
+    program = lower_to_chip_with(ChipBlocking(2, 1, 3, 7, 4, True), 30, 111, 9)
+    assert [loop.length for phase in program.phases for loop in phase.loops if loop.variable == "lap"] == [3]
+    assert_multiplies(program, 30, 111, 9)
 
 
 def test_written_programs_cost_what_a_plain_simulator_says():
@@ -134,7 +140,7 @@ def test_a_learner_that_cannot_fit_is_refused_by_its_plan():
         pytest.param(
             lambda: build_chip_mlp(MlpSettings("sgd", 81, 512, 200, 25, 10_000, 10_000, 0.1), 64),
             1.0e14,
-            2.8e10,
+            2.9e10,
             64,
             marks=pytest.mark.slow,
         ),

@@ -41,7 +41,7 @@ class ChipSettings:
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(config.get("chip_cores", 1), config["optimize"])
+        return cls(int(config.get("chip_cores", 1)), config["optimize"])
 
     @staticmethod
     def mistakes(config: dict[str, Any]) -> Iterator[Mistake]:

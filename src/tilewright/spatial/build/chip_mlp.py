@@ -27,6 +27,7 @@ from tilewright.spatial.program.nodes import Loop, Node, Operand, assign, at, co
 
 _HUB = range(1)
 _OUTPUTS = at("d2", b=CLASSES, c=1)
+_ANSWER = at("y", b=1)
 _CLASS = moved(CLASS[0], c=1)
 _UP, _DOWN = 1, -1
 
@@ -79,7 +80,7 @@ class _Schedule:
                 yield PhaseLoop("queries", first, rounds, tuple(self._prediction(examples)))
         yield from self._plan.images.send()
 
-    def _set_up(self) -> Iterator[Phase]:
+    def _set_up(self) -> Iterator[ChipNode]:
         settings, team, values = self._settings, self._team, nests.first_values(self._settings)
         yield team.all_do(*team.clear(team.private), *nests.literals("k", values["k"]))
         yield team.phase(
@@ -92,24 +93,36 @@ class _Schedule:
         )
         if settings.is_adam:
             yield team.phase([(team.columns, _HUB, nests.literals("corrections", values["bc"]))])
-        pixels = settings.train * settings.features
+        pixels, period = settings.train * settings.features, self._plan.images.period_with(self._plan.store)
         for name, start, words in (
             ("train", 0, pixels),
             ("test", pixels + settings.train, settings.test * settings.features),
         ):
-            yield from team.share("w", words, *nests.normalize(at(INPUT, start, w=1), PRODUCT, at(name, w=1)))
-        yield from team.share("w", settings.train, compute("copy", at("labels", w=1), at(INPUT, pixels, w=1)))
+            yield from team.share(
+                words, period, *nests.normalize(at(INPUT, start, w=1), PRODUCT, at(name, w=1))
+            )
+        yield from team.share(
+            settings.train, period, compute("copy", at("labels", w=1), at(INPUT, pixels, w=1))
+        )
+
+    def _hub_copies(self, words: int, destination: Operand, source: Operand) -> Phase:
+        """These routes differ from round to round. In a phase of one core, that needs no simulation."""
+        copy = compute("copy", moved(destination, w=1), moved(source, w=1))
+        return self._team.phase([(self._team.columns, _HUB, [repeat("w", words, copy)])])
+
+    def _pass_up(self, region: str, examples: int, words: int) -> Iterator[ChipNode]:
+        """Every core gets the hub's copy of a region that has so many words for each example."""
+        word = at(region, b=words, w=1)
+        passing = repeat("w", words, compute("copy", word, self._team.of_neighbour(word, 0, _DOWN)))
+        return self._wave(range(1, self._cores), _UP, examples, lambda _: [passing])
 
     def _training_step(self) -> Iterator[ChipNode]:
         settings, batch = self._settings, self._settings.batch
-        error = [*nests.one_hot(LABEL, _CLASS, PRODUCT), compute("sub", _OUTPUTS, _OUTPUTS, PRODUCT)]
-        errors: list[Node] = [
-            compute("copy", LABEL, at("labels", batch=batch, b=1)),
-            repeat("c", CLASSES, *error),
-        ]
-        yield from self._forward(at("train", batch=batch * settings.features), batch, errors)
-        passing = repeat("c", CLASSES, compute("copy", _OUTPUTS, self._team.of_neighbour(_OUTPUTS, 0, _DOWN)))
-        yield from self._wave(range(1, self._cores), _UP, batch, lambda _: [passing])
+        error = [*nests.one_hot(_ANSWER, _CLASS, PRODUCT), compute("sub", _OUTPUTS, _OUTPUTS, PRODUCT)]
+        yield self._hub_copies(batch, at("y"), at("labels", batch=batch))
+        pixels = at("train", batch=batch * settings.features)
+        yield from self._forward(pixels, batch, [repeat("c", CLASSES, *error)])
+        yield from self._pass_up("d2", batch, CLASSES)
         if settings.is_adam:
             step = at("corrections", epoch=2 * settings.batches, batch=2, w=1)
             yield self._team.all_do(repeat("w", 2, compute("copy", at("bc", w=1), step)))
@@ -125,19 +138,14 @@ class _Schedule:
         choice: list[Node] = [
             *nests.keep_best(at("d2", b=CLASSES), CLASS[0]),
             Loop("c", 1, CLASSES - 1, tuple(nests.keep_best(_OUTPUTS, _CLASS))),
-            compute("copy", at(OUTPUT, queries=settings.batch, b=1), LABEL),
+            compute("copy", _ANSWER, LABEL),
         ]
-        return self._forward(at("test", queries=settings.batch * settings.features), examples, choice)
+        yield from self._forward(at("test", queries=settings.batch * settings.features), examples, choice)
+        yield self._hub_copies(examples, at(OUTPUT, queries=settings.batch), at("y"))
 
     def _forward(self, pixels: Operand, examples: int, finish: Sequence[Node]) -> Iterator[ChipNode]:
         """The hub does `finish` for each example, once it has the outputs."""
         features, team = self._settings.features, self._team
-
-        def take_pixels(rows: range) -> list[Node]:
-            source = (
-                moved(pixels, b=features, f=1) if rows == _HUB else team.of_neighbour(self._pixel, 0, _DOWN)
-            )
-            return [repeat("f", features, compute("copy", self._pixel, source))]
 
         def activate(rows: range) -> list[Node]:
             share = self._share_of(rows)
@@ -156,7 +164,8 @@ class _Schedule:
                 return [repeat("c", CLASSES, *total)]
             return [repeat("c", CLASSES, *total, compute("add", _OUTPUTS, SUM, at("b2", c=1))), *finish]
 
-        yield from self._wave(team.rows, _UP, examples, take_pixels)
+        yield self._hub_copies(examples * features, at("x"), pixels)
+        yield from self._pass_up("x", examples, features)
         yield self._at_once(activate)
         yield from self._wave(team.rows, _DOWN, examples, add_units)
 

@@ -15,6 +15,7 @@ class Plan:
     """`shares` has the hidden units of each core, from the bottom up. None has more than `units`."""
 
     images: Images
+    store: Grid
     team: Team
     regions: list[ChipRegion]
     units: int
@@ -44,7 +45,7 @@ def plan_learner(settings: MlpSettings, cores: int) -> Plan:
         *(ChipRegion(name, words, store, 1) for name, words in stored.items()),
         *images.regions,
     ]
-    return Plan(images, team, regions, units, shares)
+    return Plan(images, store, team, regions, units, shares)
 
 
 def _step_cycles(settings: MlpSettings, units: int) -> int:
@@ -57,7 +58,11 @@ def _step_cycles(settings: MlpSettings, units: int) -> int:
 
 def _lay_out(share: MlpSettings, column: Grid) -> list[ChipRegion]:
     """The hottest regions lie on a core's own tile, and the others beside it, where only its routes run."""
-    sizes = working_sizes(share) | {"x": share.batch * share.features} | ({"bc": 2} if share.is_adam else {})
+    sizes = (
+        working_sizes(share)
+        | {"x": share.batch * share.features, "y": share.batch}
+        | ({"bc": 2} if share.is_adam else {})
+    )
     reads = {"x": 2 * share.width, "d2": 2 * share.width, "h": 2 * CLASSES, "d1": share.features}
     reads |= {"w1": share.batch, "w2": 2 * share.batch}
     (middle, bottom), cores = column.origin, column.size

@@ -145,7 +145,7 @@ class _Schedule:
             private[operand.name] = divide_up(operand.side * depth, operand.sharers) * operand.sharers
         self.regions, bottom = images.regions, images.rows
         if self._stored:
-            store = store_tiles(images, [words for _, words in self._stored.values()])
+            self._store = store = store_tiles(images, [words for _, words in self._stored.values()])
             self.regions += [ChipRegion(name, words, store, 1) for name, (_, words) in self._stored.items()]
             bottom += store.shape[1]
         self._team = Team(centred(images.middle, bottom, across, up), private)
@@ -155,7 +155,8 @@ class _Schedule:
         yield from self._images.receive()
         yield self._team.all_do(*self._team.clear(["scratch", "left", "right"]))
         for name, (start, words) in self._stored.items():
-            yield from self._team.share("w", words, compute("copy", at(name, w=1), at(INPUT, start, w=1)))
+            move = compute("copy", at(name, w=1), at(INPUT, start, w=1))
+            yield from self._team.share(words, self._images.period_with(self._store), move)
         yield from self._left.passes(
             lambda rows: self._right.passes(lambda columns: self._pass(rows, columns))
         )

@@ -6,7 +6,7 @@ read again and again; and the *team* of cores. In a team's bodies, `p` and `r` a
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import isqrt
+from math import lcm
 
 from tilewright.spatial.build.loops import map_operands, moved, substitute
 from tilewright.spatial.chip.nodes import ChipNode, ChipRegion, Grid, Phase, PhaseLoop, Task
@@ -14,6 +14,8 @@ from tilewright.spatial.machine import COLUMNS, PORTS, TILE_CELLS
 from tilewright.spatial.program.nodes import Instruction, Node, Operand, assign, at, receive, repeat, send
 
 INPUT, OUTPUT = "input", "output"
+# With fewer turns between barriers, cores wait long for the one with the farthest words.
+_LEAST_TURNS = 500
 
 
 def divide_up(whole: int, parts: int) -> int:
@@ -46,6 +48,10 @@ class Images:
             ChipRegion(INPUT, self.input_words, tiles, 1),
             ChipRegion(OUTPUT, self.output_words, tiles, 1),
         ]
+
+    def period_with(self, store: Grid) -> int:
+        """After so many words, both an image and the store are back at the same tile."""
+        return lcm(PORTS * self.rows, store.size)
 
     def receive(self) -> Iterator[ChipNode]:
         return self._pass_ports(at(INPUT, p=1), self.input_words, receive)
@@ -83,10 +89,14 @@ def centred(middle: int, bottom: int, width: int, height: int) -> Grid:
 
 
 def store_tiles(images: Images, sizes: Sequence[int]) -> Grid:
-    """Twice as wide as high, which brings the tiles nearest to a core above the middle."""
+    """Wider than high, to be near a core above its middle.
+
+    A width that divides the number of ports makes the routes between the image and the store repeat soon.
+    """
     tiles = _tiles_for(sizes)
-    height = max(1, isqrt(tiles // 2), divide_up(tiles, COLUMNS))
-    return centred(images.middle, images.rows, divide_up(tiles, height), height)
+    widths = (width for width in range(1, PORTS) if PORTS % width == 0 and 2 * width**2 >= 3 * tiles)
+    width = min(tiles, next(widths, PORTS))
+    return centred(images.middle, images.rows, width, divide_up(tiles, width))
 
 
 @dataclass(frozen=True)
@@ -120,17 +130,26 @@ class Team:
     def clear(self, names: Iterable[str]) -> list[Node]:
         return [repeat("init", self.private[name], assign(at(name, init=1), 0)) for name in names]
 
-    def share(self, variable: str, count: int, *body: Node) -> Iterator[Phase]:
-        """A loop whose iterations are dealt to the cores in turn."""
+    def share(self, count: int, period: int, *body: Node) -> Iterator[ChipNode]:
+        """A loop over `w` whose iterations are dealt to the cores in turn.
+
+        Its routes repeat after `period` iterations. Laps of whole periods take the same time, so one is
+        timed.
+        """
+        lap = period * divide_up(_LEAST_TURNS * self.cores.size, period)
+        laps, rest = divmod(count, lap)
+        if laps:
+            yield PhaseLoop("lap", 0, laps, tuple(self._deal(lap, substitute(body, "w", 0, lap=lap, w=1))))
+        yield from self._deal(rest, substitute(body, "w", laps * lap, w=1))
+
+    def _deal(self, count: int, body: Sequence[Node]) -> Iterator[Phase]:
         width, size = len(self.columns), self.cores.size
         whole, rest = divmod(count, size)
         if whole:
-            yield self.all_do(repeat("turn", whole, *substitute(body, variable, 0, turn=size, r=width, p=1)))
+            yield self.all_do(repeat("turn", whole, *substitute(body, "w", 0, turn=size, r=width, p=1)))
         if rest:
-            last, (rows, columns) = (
-                substitute(body, variable, whole * size, r=width, p=1),
-                divmod(rest, width),
-            )
+            last = substitute(body, "w", whole * size, r=width, p=1)
+            rows, columns = divmod(rest, width)
             yield self.phase(
                 [(self.columns, range(rows), last), (range(columns), range(rows, rows + 1), last)]
             )
