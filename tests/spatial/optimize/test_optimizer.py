@@ -9,6 +9,7 @@ from support.spatial_programs import copy_of, loop, op, program, put, random_wor
 from tilewright.errors import VerificationError
 from tilewright.schemas import validate
 from tilewright.spatial.api import load_program, program_bytes, score
+from tilewright.spatial.build.lower import naive_product
 from tilewright.spatial.build.mlp import MlpSettings, build_mlp
 from tilewright.spatial.optimize import search
 from tilewright.spatial.optimize.optimizer import optimize, optimize_program
@@ -54,6 +55,13 @@ def test_a_learner_gains_the_same_under_other_names_and_another_order():
     energies = [score(json.loads(program_bytes(each))).energy_fj for each in (plain, disguised)]
     assert energies[0] == pytest.approx(energies[1], rel=1e-3)
     assert energies[0] < 0.8 * place(learner).energy_after_fj
+
+
+def test_a_product_that_sends_each_sum_is_tiled_once_distributed():
+    result = optimize_program(naive_product(100, 200, 100))
+    savings = {each.name: each.saving_fj for each in result.passes}
+    assert savings["distribute"] > 0.02 * result.energy_before_fj
+    assert (result.proof.proved, result.submittable) == (True, False)
 
 
 def test_a_program_that_sends_nothing_keeps_only_its_input():

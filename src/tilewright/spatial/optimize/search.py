@@ -44,7 +44,7 @@ def find_cheapest(original: Program, *, within_limit: bool, pin_rounds: bool) ->
         record.reorder()
     body = draft_of(original)
     record.offer("order", stack(body))
-    # These three open the way for later passes, so they stay even where they gain nothing yet.
+    # Splitting and dropping open the way for later passes, so they stay even where they gain nothing yet.
     body = split_arrays(body)
     record.offer("split", stack(body))
     body = drop_dead_stores(body)

@@ -18,8 +18,8 @@ from tilewright.spatial.program.model import BINARY32, Program, make_program
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.run.execute import execute
 
-MOST_INSTRUCTIONS = 1 << 29
-TAPES = ("mixed", "fractions", "bits")
+_MOST_INSTRUCTIONS = 1 << 29
+_TAPES = ("mixed", "fractions", "bits")
 _MOST_OVERRUN = 16
 # Tapes take memory as well as time.
 _INSTRUCTIONS_PER_TAPE_WORD = 64
@@ -57,14 +57,14 @@ class Trials:
 
 
 def run_trials(
-    original: Program, optimized: Program, progress: Progress, most_instructions: int = MOST_INSTRUCTIONS
+    original: Program, optimized: Program, progress: Progress, most_instructions: int = _MOST_INSTRUCTIONS
 ) -> Trials:
     counts = _choose_cuts(original.body, optimized.body, most_instructions)
     pair = [_shorten(program, counts) for program in (original, optimized)]
     if len({(program.input_words, program.output_words) for program in pair}) > 1:
         raise fault(original, "reads or sends another number of words")
     # What cannot be shortened runs in full, but only once.
-    tapes = TAPES if pair[0].instruction_count <= _MOST_OVERRUN * most_instructions else TAPES[:1]
+    tapes = _TAPES if pair[0].instruction_count <= _MOST_OVERRUN * most_instructions else _TAPES[:1]
     total = len(tapes) * sum(program.instruction_count for program in pair)
     done = 0
 
@@ -92,7 +92,7 @@ def _count_distinct(words: NDArray[np.uint32]) -> int:
 
 def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
     """Fractions keep a learner finite, small integers among them act as labels, and bits try the edges."""
-    random = np.random.Generator(np.random.PCG64([_SEED, TAPES.index(kind)]))
+    random = np.random.Generator(np.random.PCG64([_SEED, _TAPES.index(kind)]))
     if kind != "bits" and arithmetic == BINARY32:
         tape = random.random(words, np.float32).view(np.uint32)
     else:

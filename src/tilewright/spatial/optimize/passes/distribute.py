@@ -17,26 +17,28 @@ from tilewright.spatial.program.nodes import Instruction, Loop, Operand, measure
 # A shorter sum fits near the core whole.
 _LONG_SUM = 64
 _LEAST_SHARE = 0.02
+_MOST_NESTS = 6
 _MOST_NODES = 500
 _MOST_WORDS = 1 << 24
 
 
-def distribute_nests(body: Draft, pin_rounds: bool) -> Iterator[tuple[Path, Draft]]:
-    """Each large nest that may gain, with what would replace it, from the end of the text."""
+def distribute_nests(body: Draft, pin_rounds: bool) -> list[tuple[Path, Draft]]:
+    """The largest nests that may gain, with what would replace each, from the end of the text."""
     least = _LEAST_SHARE * measure(body).instructions
     mentions = Counter(use.operand.region for use in uses(body))
 
-    def visit(nodes: Draft, path: Path, executions: int, pinning: bool) -> Iterator[tuple[Path, Draft]]:
-        for index, node in reversed(list(enumerate(nodes))):
+    def visit(nodes: Draft, path: Path, executions: int, pinning: bool) -> Iterator[tuple[int, Path, Draft]]:
+        for index, node in enumerate(nodes):
             if isinstance(node, Loop) and executions * node.instructions >= least:
                 pinned = pinning and count_rounds([node]) > 0
                 parts = None if pinned or node.iteration.nodes > _MOST_NODES else distribute(node, mentions)
                 if parts is None:
                     yield from visit(node.body, (*path, index), executions * node.count, pinned)
                 elif len(parts) > 1 and _may_gain(node):
-                    yield (*path, index), parts
+                    yield executions * node.instructions, (*path, index), parts
 
-    return visit(body, (), 1, pin_rounds)
+    largest = sorted(visit(body, (), 1, pin_rounds), reverse=True)[:_MOST_NESTS]
+    return sorted(((path, parts) for _, path, parts in largest), reverse=True)
 
 
 def _may_gain(nest: Loop) -> bool:
