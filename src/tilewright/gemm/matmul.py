@@ -8,16 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.arithmetic.admission import SystemAdmission
-from tilewright.arithmetic.elements import I64, OBJECT, convert, is_wide, words_of
+from tilewright.arithmetic.elements import I64, OBJECT, convert, is_wide, narrowest_type, words_of
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
-from tilewright.errors import TilewrightError
 from tilewright.formats.words import integer_array
 from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_product
 from tilewright.gemm.kernel.operands import Matrix, Operand
-from tilewright.gemm.kernel.workspace import exact_sums_dtype
-from tilewright.gemm.matmul_inputs import admitted, as_array
-from tilewright.native.threads import available_cores
+from tilewright.gemm.matmul_inputs import admitted, as_array, thread_count
 
 _stacking = lru_cache(64)(Stacking.of)
 
@@ -38,15 +35,12 @@ def matmul(
     process may use.
     """
     system = number_system(arithmetic, modulus)
-    if threads is not None and (
-        isinstance(threads, bool) or not isinstance(threads, (int, np.integer)) or threads < 1
-    ):
-        raise TilewrightError(f"threads is {threads!r}. Give a whole number from 1, or None for all cores.")
+    lanes = thread_count(threads)
     a, b = as_array(a, "a"), as_array(b, "b")
     are_dense = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
     if are_dense and system is INT32 and are_small_int32(a, b):
         return small_product(a, b)
-    stacking, lanes = _stacking(a.shape, b.shape), int(threads or available_cores())
+    stacking = _stacking(a.shape, b.shape)
     if are_dense:
         sums = _dense_product(admitted(a, "a", system), admitted(b, "b", system), stacking, system, lanes)
     else:
@@ -76,7 +70,7 @@ def _dense_product(
         left = left.holding(left.values.reshape(*left_stack, rows, stacking.depth))
         right = right.holding(right.values.reshape(*right_stack, stacking.depth, stacking.columns))
     if (dtype := system.dtype) is None:
-        dtype = exact_sums_dtype(stacking.depth * left.magnitude * right.magnitude)
+        dtype = narrowest_type(0, stacking.depth * left.magnitude * right.magnitude)
     return new_product(left, right, dtype, None if system.wraps else system.modulus, threads)
 
 

@@ -11,8 +11,17 @@ from tilewright.arithmetic.systems import NumberSystem
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.source import element_place
 from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.native.threads import available_cores
 
 _MAX_DIMENSIONS = 64
+
+
+def thread_count(threads: object) -> int:
+    if threads is None:
+        return available_cores()
+    if isinstance(threads, bool) or not isinstance(threads, (int, np.integer)) or threads < 1:
+        raise TilewrightError(f"threads is {threads!r}. Give a whole number from 1, or None for all cores.")
+    return int(threads)
 
 
 def as_array(given: Any, name: str) -> Any:

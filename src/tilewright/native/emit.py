@@ -110,10 +110,10 @@ class Value:
         count = self.elements * int(self.element[1:]) // int(element[1:])
         return self.bitcast(vector_type(count, element))
 
-    def shuffle(self, indices: Sequence[int]) -> "Value":
+    def shuffle(self, indices: Sequence[int], second: "Value | None" = None) -> "Value":
         chosen = self.function.constants(indices)
         result = vector_type(len(indices), self.element)
-        return self.function.value(result, f"shufflevector {self}, {self.type} poison, {chosen}")
+        return self.function.value(result, f"shufflevector {self}, {second or self}, {chosen}")
 
     def broadcast(self, elements: int) -> "Value":
         single = vector_type(1, self.type)

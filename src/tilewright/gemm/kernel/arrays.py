@@ -57,17 +57,11 @@ def new_product(
         left, right = left.holding(_with_contiguous_rows(a)), right.holding(_with_contiguous_rows(b))
     sums = aligned_empty(size, dtype).reshape(shape)
     # A small product would spend longer on getting a large workspace than on its arithmetic.
-    workspace_bytes = min(
-        useful_workspace_bytes(dtype, modulus), (a.size + b.size + size) * dtype.itemsize * 2
-    )
+    room = min(useful_workspace_bytes(dtype, modulus), 4 * (a.size + b.size + size) * dtype.itemsize)
     with Team(useful_lanes(size * a.shape[-1], dtype.itemsize, threads)) as team:
-        is_least = workspace_bytes <= 2 * LEAST_WORKSPACE_BYTES
-        workspaces = [
-            _least_workspace()
-            if is_least and not lane
-            else np.empty(max(workspace_bytes, LEAST_WORKSPACE_BYTES) // 4, I32)
-            for lane in range(team.size)
-        ]
+        workspaces = [_least_workspace()]
+        if room > LEAST_WORKSPACE_BYTES or team.size > 1:
+            workspaces = [aligned_empty(max(room, LEAST_WORKSPACE_BYTES) // 4) for _ in range(team.size)]
         multiplier = Multiplier(team, workspaces, modulus=modulus)
         if stack:
             _multiply_stacks(multiplier, left, right, sums)
@@ -79,7 +73,7 @@ def new_product(
 def _least_workspace() -> Matrix:
     """Each thread keeps one, since fresh memory is slow the first time that it is touched."""
     if not hasattr(_kept, "workspace"):
-        _kept.workspace = np.empty(LEAST_WORKSPACE_BYTES // 4, I32)
+        _kept.workspace = aligned_empty(LEAST_WORKSPACE_BYTES // 4)
     workspace: Matrix = _kept.workspace
     return workspace
 

@@ -15,15 +15,17 @@ from math import gcd, isqrt, prod
 
 from tilewright.arithmetic.elements import ElementType
 from tilewright.gemm.kernel.combining import Combination
+from tilewright.gemm.kernel.residues import Moduli
 
 _INT32_MAX = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class Round:
-    """Some moduli, each with the left operand's factor, and what to do with r's plane and theirs."""
+    """Some moduli, as each operand is reduced by them, and what to do with r's plane and theirs."""
 
-    moduli: tuple[tuple[int, int], ...]
+    left: Moduli
+    right: Moduli
     combination: Combination
 
 
@@ -53,6 +55,7 @@ def rounds(moduli: tuple[int, ...], at_once: int, dtype: ElementType, modulus: i
         cofactors = [product // each for each in chosen]
         scale = pow(product, -1, 2**32) if is_last else 1
         mix = [scale, *(-scale * cofactor for cofactor in cofactors)]
-        factors = tuple((each, pow(product // each, -1, each)) for each in chosen)
-        found.append(Round(factors, Combination.of(mix, [product * is_last, *cofactors], dtype, modulus)))
+        left = tuple((each, pow(product // each, -1, each)) for each in chosen)
+        right = tuple((each, 1) for each in chosen)
+        found.append(Round(left, right, Combination.of(mix, [product * is_last, *cofactors], dtype, modulus)))
     return found

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.arithmetic.elements import I32
 from tilewright.gemm.kernel.kernels import Kernels, host_kernels
 from tilewright.gemm.kernel.operands import Matrix, Operand
-from tilewright.gemm.kernel.wide import add_wide
+from tilewright.gemm.kernel.wide import WideProducts
 from tilewright.gemm.kernel.workspace import LINE_WORDS
 from tilewright.gemm.kernel.wrapping import add_wrapping
 from tilewright.native.threads import Team
@@ -106,7 +106,7 @@ class Multiplier:
         if self._wraps(sums):
             add_wrapping(self._kernels, left, right, sums, workspace, overwrite)
         else:
-            add_wide(self._kernels, left, right, sums, workspace, self._modulus, overwrite)
+            WideProducts(self._kernels, workspace, self._modulus).add(left, right, sums, overwrite)
 
     def _wraps(self, sums: Matrix) -> bool:
         return self._modulus is None and sums.dtype == I32

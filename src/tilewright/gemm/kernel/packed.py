@@ -6,6 +6,8 @@ while packing, so Strassen's method needs no memory of its own.
 Right panels fill most of the workspace. A block of left rows stays in the level-2 cache while they pass by.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tilewright.arithmetic.elements import limits
@@ -22,10 +24,10 @@ from tilewright.native.emit import I8, I64, Function, Pointer, Value, Variable
 from tilewright.native.vectors import VectorUnit
 
 _LEFT_BLOCK_BYTES = 256 * KIB  # Half of a small level-2 cache.
-_SLAB_BYTES = 16 * KIB  # Half of a small level-1 cache.
+_SLAB_BYTES = 12 * KIB  # Under half of a small level-1 cache.
 _STRIP_BYTES = 576  # Of a row. Every tile's width divides it, and it is no power of two.
-_MAX_BLOCK_ROWS = 96
-_PREFETCHED_ROWS = 6
+_MAX_BLOCK_ROWS = 48
+_PREFETCHED_ROWS = 2
 
 
 def add_packed(
@@ -76,10 +78,8 @@ class _Product:
         self.strip_columns = _STRIP_BYTES // layout.word_bytes
         self.strip = code.allocate(_MAX_BLOCK_ROWS * self.strip_columns, layout.word)
 
-        block_rows, block_depth, block_columns = self._blocks(
-            rows, depth, columns, workspace_bytes - LINE_BYTES
-        )
-        left_words = _on_line(workspace).of(layout.word)
+        block_rows, block_depth, block_columns = self._blocks(rows, depth, columns, workspace_bytes)
+        left_words = workspace.of(layout.word)
         panels = _on_line(left_words + block_rows * (block_depth // layout.method.values_per_word))
         with (
             code.loop(0, count) as matrix,
@@ -109,11 +109,27 @@ class _Product:
         code, layout = self.code, self.layout
         panel_words = layout.panel_words(depth.groups)
         with code.loop(0, columns, self.strip_columns) as first:
-            width = (columns - first).min(self.strip_columns)
+            width, corner = (columns - first).min(self.strip_columns), target + first * layout.word_bytes
+            prefetch = self._prefetcher(corner, block.rows)
             with code.loop(0, width, layout.tile_columns) as column:
                 panel = panels + (first + column) // layout.tile_columns * panel_words
-                multiply_panel(layout, block, panel, depth, self.strip + column, self.strip_columns)
-            self._add_strip(block.rows, width, target + first * layout.word_bytes, has_sums)
+                multiply_panel(layout, block, panel, depth, self.strip + column, self.strip_columns, prefetch)
+            self._add_strip(block.rows, width, corner, has_sums)
+
+    def _prefetcher(self, corner: Pointer, rows: Value) -> Callable[[], None]:
+        """Each use asks for one more row of the sums under a strip, to arrive while it is computed."""
+        code = self.code
+        part, row = (Variable(code.constant(0)) for _ in range(2))
+
+        def prefetch() -> None:
+            with code.when(part.value < self.sum_parts.count):
+                place = corner + (self.sum_parts.shift(part.value) + row.value * self.sums.pitch)
+                for line in range(0, _STRIP_BYTES, LINE_BYTES):
+                    (place + line).prefetch(2)
+                row.value = (row.value + 1 < rows).select(row.value + 1, 0)
+                part.value += (row.value < 1).convert("zext", I64)
+
+        return prefetch
 
     def _add_strip(self, rows: Value, columns: Value, target: Pointer, has_sums: Value) -> None:
         code, layout, run = self.code, self.layout, LINE_BYTES // self.layout.word_bytes
@@ -122,7 +138,7 @@ class _Product:
             start = (target + (shift + row * self.sums.pitch)).of(layout.word)
             later_row = (start.of(I8) + self.sums.pitch * _PREFETCHED_ROWS).of(layout.word)
             for column, mask in code.spans(columns, run):
-                (later_row + column).prefetch(2)
+                (later_row + column).prefetch()
                 total = Variable(((self.strip + (row * self.strip_columns + column)).load(run) ^ sign) - sign)
                 with code.when(has_sums | (keep < 0)):
                     total.value += (start + column).load(run, mask)

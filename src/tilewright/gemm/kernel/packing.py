@@ -20,7 +20,7 @@ from tilewright.gemm.kernel.reading import Location, Source
 from tilewright.native.emit import Function, Pointer, Value, Variable
 
 MAX_DEPTH_BYTES = 4096  # Of a packed row or column.
-_STAGED_BYTES = 16384
+_STAGED_BYTES = 2 * MAX_DEPTH_BYTES
 _ONE_IN_EACH_BYTE = 0x01010101
 
 
@@ -29,13 +29,22 @@ class Parts:
 
     def __init__(self, matrix: Location, table: Pointer, rows: Value, row_bytes: Value) -> None:
         self._matrix, self._table, self._rows, self._row_bytes = matrix, table, rows, row_bytes
+        self.count = table.load()
+
+    def shift(self, index: Value) -> Value:
+        """The bytes from the matrix's corner to a part's."""
+        return (
+            self._field(index, 0) * self._rows * self._matrix.pitch + self._field(index, 1) * self._row_bytes
+        )
 
     @contextmanager
     def each(self) -> Iterator[tuple[Value, Value, Value]]:
-        """A loop over (bytes from the matrix's corner, negate, keep)."""
-        with self._matrix.code.loop(0, self._table.load()) as index:
-            row, column, negate, keep = ((self._table + (index * 4 + field)).load() for field in range(1, 5))
-            yield row * self._rows * self._matrix.pitch + column * self._row_bytes, negate, keep
+        """A loop over (shift, negate, keep)."""
+        with self._matrix.code.loop(0, self.count) as index:
+            yield self.shift(index), self._field(index, 2), self._field(index, 3)
+
+    def _field(self, index: Value, field: int) -> Value:
+        return (self._table + (index * 4 + (1 + field))).load()
 
 
 @dataclass(frozen=True)

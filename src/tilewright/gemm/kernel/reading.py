@@ -5,6 +5,7 @@ then needs no variant for each type, and no masks for ragged edges.
 """
 
 import struct
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -111,7 +112,7 @@ def reader(element: str) -> Function:
         total = Variable(
             values.convert(("sext" if is_signed else "zext") if is_narrower else "trunc", element)
         )
-        with code.when(is_altered):
+        with code.when(is_altered) if values.elements else nullcontext():
             is_negative = values.compare("icmp ugt", uniform(last_positive, values.element))
             centred = total.value - is_negative.select(uniform(modulus), 0)
             kept = target.load(values.elements) & uniform(keep)

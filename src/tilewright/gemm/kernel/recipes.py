@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 from tilewright.gemm.kernel.combining import MAX_PLANES
 from tilewright.gemm.kernel.methods import LONG_WORDS, SMALL_PAIRS, WORDS
@@ -16,16 +17,16 @@ from tilewright.gemm.kernel.schoolbook import DIGITS
 from tilewright.gemm.kernel.workspace import LINE_BYTES
 
 _WORD_PRODUCT, _SCHOOLBOOK_PRODUCT = 0.07, 2.2
-_PACKING, _REDUCING_A_WORD = 0.7, 0.7  # For each value of an operand.
-_PLANE, _WEIGHING_A_WORD, _ADDING_A_WORD = 2.0, 0.7, 3.0  # For each sum.
+_PACKING, _READING_A_WORD, _REDUCING, _WEIGHING_DIGITS = 0.5, 0.7, 0.6, 0.15  # For each value of an operand.
+_PLANE, _WEIGHING_A_PLANE, _ADDING_A_WORD = 1.5, 0.7, 3.0  # For each sum.
 _MATRIX, _CALL = 600, 30_000
 _DEPTHS = [1 << power for power in range(14, 6, -1)]
+_AT_ONCE = [1, 2, 3, 4, 6, 10, MAX_PLANES - 1]  # Moduli in a round.
 
 Shape = tuple[int, int, int, int]  # The matrices in a stack, rows, depth and columns.
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(NamedTuple):
     """`greatest_term` bounds the product of two values, or is 0 if sums modulo 2^32 tell all."""
 
     shape: Shape
@@ -57,44 +58,46 @@ def cheapest_recipe(demand: Demand) -> Recipe | None:
 
 
 def _recipes(demand: Demand) -> Iterator[Recipe]:
-    count, rows, all_depth, columns = demand.shape
-    if (
-        demand.operand_bits <= 64
-        and demand.greatest_term
-        and (piece := _piece(demand, all_depth, 2 * DIGITS, 0))
-    ):
-        each = prod(piece) * _SCHOOLBOOK_PRODUCT + _combining(demand, piece, DIGITS, 1) + 2 * _CALL
-        yield Recipe(piece, DIGITS, None, each * _pieces(demand, piece))
+    all_depth = demand.shape[2]
+    if demand.operand_bits <= 64 and (piece := _piece(demand, all_depth, 2 * DIGITS, 0)):
+        cost = prod(piece) * _SCHOOLBOOK_PRODUCT + _combining_cost(demand, piece, DIGITS, 1) + 2 * _CALL
+        yield Recipe(piece, DIGITS, None, cost * _pieces(demand, piece))
     for depth in dict.fromkeys(_even_share(all_depth, most) for most in [all_depth, *_DEPTHS]):
         moduli = choose_moduli(demand.greatest_term, depth, greatest_modulus(demand.operand_bits))
-        if moduli is None:
-            continue
-        for planes in {min(most, len(moduli) + 1) for most in (2, 3, 5, 9, MAX_PLANES)}:
-            if piece := _piece(demand, depth, planes, 2 * bool(moduli)):
-                count, rows, _, columns = piece
-                operands, products = count * depth * (rows + columns), len(moduli) + 1
-                each = prod(piece) * _WORD_PRODUCT * (WORDS.cost + len(moduli) * SMALL_PAIRS.cost)
-                each += operands * (
-                    products * _PACKING + len(moduli) * _REDUCING_A_WORD * -(-demand.operand_bits // 32)
-                )
-                each += _combining(demand, piece, products, -(-len(moduli) // max(1, planes - 1)) or 1)
-                each += products * (count * _MATRIX + 3 * _CALL)
-                yield Recipe(piece, planes, moduli, each * _pieces(demand, piece))
+        if moduli is not None:
+            for at_once in {_even_share(len(moduli), most) for most in _AT_ONCE} if moduli else [0]:
+                if piece := _piece(demand, depth, 1 + at_once, at_once):
+                    cost = _residues_cost(demand, piece, len(moduli), -(-len(moduli) // (at_once or 1)))
+                    yield Recipe(piece, 1 + at_once, moduli, cost * _pieces(demand, piece))
 
 
-def _combining(demand: Demand, piece: Shape, planes: int, rounds: int) -> float:
-    each = planes * _PLANE + demand.sum_words * (
-        (planes + rounds) * _WEIGHING_A_WORD + rounds * _ADDING_A_WORD
+def _residues_cost(demand: Demand, piece: Shape, moduli: int, rounds: int) -> float:
+    count, rows, depth, columns = piece
+    words = -(-demand.operand_bits // 32)
+    preparing = (
+        _PACKING
+        + rounds * words * _READING_A_WORD
+        + moduli * (_PACKING + _REDUCING + words * _WEIGHING_DIGITS)
     )
-    return each * prod(piece) / piece[2]
+    return (
+        prod(piece) * _WORD_PRODUCT * (WORDS.cost + moduli * SMALL_PAIRS.cost)
+        + count * (depth * (rows + columns) * preparing + (1 + moduli) * _MATRIX)
+        + _combining_cost(demand, piece, 1 + moduli, max(1, rounds))
+        + (2 + 4 * rounds) * _CALL
+    )
 
 
-def _piece(demand: Demand, depth: int, planes: int, residue_bytes: int) -> Shape | None:
-    """The largest and squarest whose planes and residues fit."""
+def _combining_cost(demand: Demand, piece: Shape, planes: int, rounds: int) -> float:
+    each_word = (planes + rounds) * _WEIGHING_A_PLANE + rounds * _ADDING_A_WORD
+    return (planes * _PLANE + demand.sum_words * each_word) * prod(piece) / piece[2]
+
+
+def _piece(demand: Demand, depth: int, planes: int, moduli: int) -> Shape | None:
+    """The largest and squarest with room for planes of its sums and residues of its values."""
     count, all_rows, _, all_columns = demand.shape
     rows, columns = all_rows, all_columns
-    room = demand.room - (planes + 2) * 3 * LINE_BYTES
-    while (size := 4 * planes * rows * columns + residue_bytes * depth * (rows + columns)) > room:
+    room = demand.room - (planes + 1) * 2 * LINE_BYTES
+    while (size := 4 * planes * rows * columns + 2 * moduli * depth * (rows + columns)) > room:
         if rows == columns == 1:
             return None
         if rows > columns:

@@ -24,7 +24,7 @@ def schoolbook_planes(call: Call, left: Operand, right: Operand, scratch: Matrix
     half = np.int32(-(2**31))
     scratch.fill(half)  # Each digit starts from 2^31, and is signed once that is taken away again.
     call(*(1, *left.values.shape)[-3:], right.values.shape[-1], *source(left), *source(right), scratch)
-    np.bitwise_xor(scratch.reshape(-1, DIGITS).T, half, out=planes[:, : scratch.size // DIGITS])
+    np.bitwise_xor(scratch.reshape(-1, DIGITS).T, half, out=planes)
 
 
 def _generate(_: VectorUnit) -> Function:

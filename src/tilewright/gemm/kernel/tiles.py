@@ -1,5 +1,7 @@
 """Generates the inner loops: the product of the left block and one right panel, a register tile at a time."""
 
+from collections.abc import Callable
+
 from tilewright.gemm.kernel.methods import Layout
 from tilewright.gemm.kernel.packing import Depth, LeftBlock
 from tilewright.gemm.kernel.workspace import LINE_BYTES
@@ -10,7 +12,13 @@ _Tile = list[list[list[Variable]]]
 
 
 def multiply_panel(
-    layout: Layout, left: LeftBlock, panel: Pointer, depth: Depth, sums: Pointer, pitch: int
+    layout: Layout,
+    left: LeftBlock,
+    panel: Pointer,
+    depth: Depth,
+    sums: Pointer,
+    pitch: int,
+    before_tile: Callable[[], None],
 ) -> None:
     """One slab of the panel stays in the level-1 cache while all tiles of rows pass by."""
     code, elements = panel.address.function, layout.elements
@@ -37,6 +45,7 @@ def multiply_panel(
                 terms = [[row + (panel + offset).load(elements) for offset in offsets] for row in rows]
             _start(layout, tile, terms)
 
+        before_tile()
         slab = panel + (first * right_words + layout.tile_columns)
         slab_bytes, group_bytes = groups * (right_words * layout.word_bytes), right_words * layout.word_bytes
         # Each tile asks for another cache line of each group in the next slab.

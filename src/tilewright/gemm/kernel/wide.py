@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 from itertools import product
-from math import prod
 
 import numpy as np
 
@@ -21,88 +20,64 @@ from tilewright.gemm.kernel.wrapping import add_wrapping
 _WRAPS_ANYWAY = 1 << 48
 
 
-def add_wide(
-    kernels: Kernels,
-    left: Operand,
-    right: Operand,
-    sums: Matrix,
-    workspace: Matrix,
-    modulus: int | None,
-    overwrite: bool,
-) -> None:
-    shape = (1, *left.values.shape)[-3:]
-    base = modulus or 1 << 8 * sums.itemsize
-    may_wrap_in_int64 = sums.itemsize == 8 and 2**64 % base == 0
-    if modulus and left.magnitude * right.magnitude * shape[2] >= 2**31:
-        left, right = left.centred(modulus), right.centred(modulus)
-    elif not modulus:
-        left, right = (each.measured(_WRAPS_ANYWAY if may_wrap_in_int64 else None) for each in (left, right))
-    packing_words = min(USEFUL_WORKSPACE_BYTES, workspace.nbytes // 4) // 4
-    demand = Demand(
-        (shape[0], shape[1], shape[2], sums.shape[-1]),
-        greatest_term=_rounded_up(left.magnitude * right.magnitude) if 2**32 % base else 0,
-        operand_bits=max(left.bits, right.bits),
-        sum_words=-(-sums.itemsize // 8),
-        may_wrap_in_int64=may_wrap_in_int64,
-        room=workspace.nbytes - 4 * packing_words,
-    )
-    if recipe := cheapest_recipe(demand):
+class WideProducts:
+    """Adds products in one lane's workspace, of which the first part is for packing."""
+
+    def __init__(self, kernels: Kernels, workspace: Matrix, modulus: int | None) -> None:
+        self._kernels, self._workspace, self._modulus = kernels, workspace, modulus
+        words = min(USEFUL_WORKSPACE_BYTES, workspace.nbytes // 4) // LINE_BYTES * LINE_WORDS
+        self._packing, self._room = workspace[:words], workspace[words:]
+
+    def add(self, left: Operand, right: Operand, sums: Matrix, overwrite: bool) -> None:
+        count, rows, depth = (1, *left.values.shape)[-3:]
+        shape, base = (count, rows, depth, sums.shape[-1]), self._modulus or 1 << 8 * sums.itemsize
+        may_wrap_in_int64 = sums.itemsize == 8 and 2**64 % base == 0
+        if not self._modulus:
+            enough = _WRAPS_ANYWAY if may_wrap_in_int64 else None
+            left, right = left.measured(enough), right.measured(enough)
+        elif left.magnitude * right.magnitude * depth >= 2**31:
+            left, right = left.centred(base), right.centred(base)
+        greatest_term = _rounded_up(left.magnitude * right.magnitude) if 2**32 % base else 0
+        bits, words = max(left.bits, right.bits), -(-sums.itemsize // 8)
+        recipe = cheapest_recipe(
+            Demand(shape, greatest_term, bits, words, may_wrap_in_int64, self._room.nbytes)
+        )
+        if recipe is None:
+            add_wrapping(self._kernels, left, right, sums.view(np.int64), self._workspace, overwrite)
+            if base < 2**64:
+                sums &= base - 1
+            return
         if overwrite:
             sums.view(np.uint8).fill(0)
-        _Pieces(kernels, recipe, workspace[packing_words:], workspace[:packing_words], modulus).add(
-            left, right, sums, demand
-        )
-        return
-    add_wrapping(kernels, left, right, sums.view(np.int64), workspace, overwrite)
-    if base < 2**64:
-        sums &= base - 1
-
-
-class _Pieces:
-    """Follows a recipe."""
-
-    def __init__(
-        self, kernels: Kernels, recipe: Recipe, room: Matrix, packing: Matrix, modulus: int | None
-    ) -> None:
-        self._kernels, self._recipe, self._packing, self._modulus = kernels, recipe, packing, modulus
-        count, rows, _, columns = recipe.piece
-        # An odd number of cache lines apart, so that the planes do not compete for the same few.
-        pitch = (count * rows * columns // LINE_WORDS + 2 | 1) * LINE_WORDS
-        room = room[-room.ctypes.data % LINE_BYTES // 4 :]
-        self._planes = room[: recipe.planes * pitch].reshape(recipe.planes, pitch)
-        self._rest = room[self._planes.size :]
-
-    def add(self, left: Operand, right: Operand, sums: Matrix, demand: Demand) -> None:
-        add_piece = self._add_by_schoolbook if self._recipe.moduli is None else self._add_by_residues
-        cuts = (
-            [slice(start, start + step) for start in range(0, size, step)]
-            for size, step in zip(demand.shape, self._recipe.piece, strict=True)
-        )
-        for matrices, rows, k, columns in product(*cuts):
+        for matrices, band, k, strip in product(*map(_cut, shape, recipe.piece)):
             stack = (matrices,) if sums.ndim == 3 else ()
-            add_piece(left.part(*stack, rows, k), right.part(*stack, k, columns), sums[*stack, rows, columns])
+            self._add_piece(
+                recipe, left.part(*stack, band, k), right.part(*stack, k, strip), sums[*stack, band, strip]
+            )
 
-    def _add_by_schoolbook(self, left: Operand, right: Operand, sums: Matrix) -> None:
-        scratch = self._rest[: DIGITS * sums.size]
-        schoolbook_planes(self._kernels.get(SCHOOLBOOK), left, right, scratch, self._planes)
-        _digits(sums.dtype, self._modulus).add(self._kernels.get(COMBINE), self._planes, sums)
-
-    def _add_by_residues(self, left: Operand, right: Operand, sums: Matrix) -> None:
-        kernels, recipe, halves = self._kernels, self._recipe, self._rest.view(np.int16)
-        self._fill_plane(0, left, right, sums.shape)
+    def _add_piece(self, recipe: Recipe, left: Operand, right: Operand, sums: Matrix) -> None:
+        kernels, size = self._kernels, sums.size
+        # Planes an odd number of cache lines apart do not compete for the same few. Those of a stack must
+        # adjoin, to be one longer stack.
+        pitch = size if sums.ndim == 3 else (size // LINE_WORDS + 1 | 1) * LINE_WORDS
+        planes = self._room[: recipe.planes * pitch].reshape(-1, pitch)[:, :size]
+        rest, combine = self._room[recipe.planes * pitch :], kernels.get(COMBINE)
+        if recipe.moduli is None:
+            schoolbook_planes(kernels.get(SCHOOLBOOK), left, right, rest[: planes.size], planes)
+            _digits(sums.dtype, self._modulus).add(combine, planes, sums)
+            return
+        add_wrapping(kernels, left, right, planes[0].reshape(sums.shape), self._packing, overwrite=True)
         for each in rounds(recipe.moduli, max(1, recipe.planes - 1), sums.dtype, self._modulus):
-            for plane, (modulus, factor) in enumerate(each.moduli, 1):
-                # The left residues come first, since they overrun into the place of the right ones.
-                a = reduce(
-                    kernels, left, modulus, factor, halves[: left.values.size].reshape(left.values.shape)
-                )
-                place = halves[left.values.size :][: right.values.size].reshape(right.values.shape)
-                self._fill_plane(plane, a, reduce(kernels, right, modulus, 1, place), sums.shape)
-            each.combination.add(kernels.get(COMBINE), self._planes, sums)
+            if each.left:
+                a = reduce(kernels, left, each.left, rest.view(np.int16))
+                b = reduce(kernels, right, each.right, rest.view(np.int16)[a.values.size :])
+                stack = planes[1 : 1 + len(each.left)].reshape(-1, *sums.shape[-2:])
+                add_wrapping(kernels, a, b, stack, self._packing, overwrite=True)
+            each.combination.add(combine, planes, sums)
 
-    def _fill_plane(self, index: int, left: Operand, right: Operand, shape: tuple[int, ...]) -> None:
-        plane = self._planes[index, : prod(shape)].reshape(shape)
-        add_wrapping(self._kernels, left, right, plane, self._packing, overwrite=True)
+
+def _cut(size: int, step: int) -> list[slice]:
+    return [slice(start, start + step) for start in range(0, size, step)]
 
 
 @lru_cache(4)

@@ -18,12 +18,6 @@ def useful_workspace_bytes(sums: np.dtype[Any], modulus: int | None = None) -> i
     return USEFUL_WORKSPACE_BYTES if sums == np.int32 and modulus is None else 64 * MIB
 
 
-def exact_sums_dtype(bound: int) -> np.dtype[Any]:
-    """The narrowest sums that do not wrap while their magnitude is at most `bound`."""
-    bits = bound.bit_length() + 1
-    return np.dtype("<i4" if bits <= 32 else "<i8" if bits <= 64 else f"V{-(-bits // 64) * 8}")
-
-
 def aligned_empty(count: int, dtype: DTypeLike = np.int32) -> NDArray[Any]:
     """A flat array that starts on a cache line, which NumPy's own do not."""
     size = count * np.dtype(dtype).itemsize
