@@ -120,6 +120,10 @@ def test_python_answers_for_a_wrong_claim_and_raises_for_bad_input():
     assert verify(LEFT[:1], RIGHT, PRODUCT[0]).diagnosis is None
     with pytest.raises(TilewrightError, match="Give the product to check"):
         verify(LEFT, RIGHT, None)
+    with pytest.raises(TilewrightError, match="modulus"):
+        multiply(LEFT, RIGHT, modulus=2.0**61 - 1)
+    with pytest.raises(TilewrightError, match="threads is 0"):
+        multiply(LEFT, RIGHT, threads=0)
     for left, message in [
         (np.ma.masked_equal(LEFT, LEFT[0, 0]), "^left: has masked values"),
         (LEFT + 0.5, "^left, row 0, column 0"),

@@ -51,8 +51,8 @@ def multiply(
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
     config |= {"bias": bias, "requantize": requantize, "memory": memory}
     if output is None:
-        return _call(config, lambda saved: multiply_in_memory(saved, _threads(threads)))
-    return _call(config, lambda saved: multiply_to_file(saved, Path(output), _threads(threads)))
+        return _call(config, lambda saved: multiply_in_memory(saved, threads))
+    return _call(config, lambda saved: multiply_to_file(saved, Path(output), threads))
 
 
 def verify(
@@ -76,15 +76,7 @@ def verify(
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
     config |= {"claimed": claimed, "bias": bias, "requantize": requantize, "memory": memory}
     path = None if diff is None else Path(diff)
-    return _call(config, lambda saved: verify_claim(saved, path, _threads(threads)))
-
-
-def _threads(threads: int | None) -> int | None:
-    if threads is None:
-        return None
-    if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
-        raise TilewrightError(f"threads is {threads!r}. Give a whole number from 1, or None for all cores.")
-    return int(threads)
+    return _call(config, lambda saved: verify_claim(saved, path, threads))
 
 
 def _call(config: dict[str, Any], run: Callable[[dict[str, Any]], CheckedProduct]) -> CheckedProduct:

@@ -12,13 +12,13 @@ from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output
 from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
+from tilewright.gemm.matmul_inputs import thread_count
 from tilewright.kinds.product.ingest import ProductStep
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.replay import checked, repaired, results_of
 from tilewright.kinds.product.report import warnings_of
 from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.settings import ProductJob
-from tilewright.native.threads import available_cores
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
 from tilewright.pipeline.graph import Graph
 from tilewright.pipeline.jobs import Job
@@ -130,7 +130,7 @@ def _run(
 ) -> tuple[CheckedProduct, Delivered]:
     """`deliver` takes the place of publishing, so that a result is written once and where it is wanted."""
     workspace, task = Workspace(work, work, _KINDS), Graph([job]).task(job.name)
-    threads = threads or available_cores()
+    threads = thread_count(threads)
     for stage in job.stages_before("replay"):
         run_stage(workspace, task, stage, threads, interactive=True)
     step: ProductStep = ProductStep(
