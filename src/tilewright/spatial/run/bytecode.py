@@ -30,7 +30,7 @@ NEXT, CALL, HALT = range(len(VARIANTS), len(VARIANTS) + 3)
 NEXT_RECORD, EXECUTED, RECEIVED, SENT, COUNTERS = range(5)
 
 # The most instructions in one call of compiled code, which cannot wait for its tape or be interrupted.
-SLICE_INSTRUCTIONS = 1 << 22
+SLICE_INSTRUCTIONS = 1 << 20
 HOT_EXECUTIONS = 100_000
 _MOST_KERNEL_NODES = 200
 _OPCODES = {variant: index for index, variant in enumerate(VARIANTS)}
