@@ -149,3 +149,7 @@ def test_a_learner_that_cannot_fit_is_refused_by_its_plan():
 def test_the_scores_of_the_manual(build, energy_fj, cycles, cores):
     score = score_any_program(build())
     assert (score.energy_fj < energy_fj, score.cycles < cycles, score.cores) == (True, True, cores)
+
+
+def test_the_text_of_a_large_ragged_product_stays_small():
+    assert len(program_bytes(lower_to_chip(1001, 997, 1003, 50))) < 100_000
