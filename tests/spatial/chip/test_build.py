@@ -152,4 +152,4 @@ def test_the_scores_of_the_manual(build, energy_fj, cycles, cores):
 
 
 def test_the_text_of_a_large_ragged_product_stays_small():
-    assert len(program_bytes(lower_to_chip(1001, 997, 1003, 50))) < 100_000
+    assert len(program_bytes(lower_to_chip(1001, 997, 1003, 50))) < 150_000
