@@ -169,6 +169,15 @@ def test_padding_is_counted():
     assert result.repairs.least_capacity == 29 * 64 + 10
 
 
+def test_windows_are_decided_however_fine_the_sizes():
+    boxes = [(1, 3, 3145729), (2, 6, 6291456), (1, 3, 4194304), (1, 5, 3145728), (0, 5, 1048576)]
+    gaps = ["1-2@0:1048576 2-3@2097152:3145728", "3-6@0:2097152", "2-3@1048576:3145728", "", "2-5@0:1048576"]
+    result = allocate(
+        [row | {"gaps": each} for row, each in zip(as_rows(boxes), gaps, strict=True)], 14_680_063
+    )
+    assert (result.status, result.shortfall_bytes, result.timed_out) == ("infeasible", 1, False)
+
+
 def test_out_of_time_is_unknown_and_never_infeasible():
     result = allocate(hard_rows(), 1024, time_limit=0.2)
     validate("allocation", result.document(), "allocation")

@@ -83,7 +83,11 @@ def _solve(flat: Flat, clock: Clock) -> Allocation:
     else:
         # The verdict itself may take all the time there is.
         best = improve(unbounded, best, capacity, Quota(clock))
-        verdict = best if problem.height(best) <= capacity else lower(unbounded, best, capacity, Quota(clock))
+        verdict = (
+            best
+            if problem.height(best) <= capacity
+            else lower(unbounded, best, capacity, Quota(clock), None if several else bound)
+        )
     if verdict is None:
         return _undecided(flat, best, bound, clock)
     if isinstance(verdict, Impossible):

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
@@ -14,9 +15,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 from blake3 import blake3
 
-from tilewright.files import write_bytes
-from tilewright.native.cache import cache_directory
-from tilewright.native.llvm import Library, Target, _sealed, _unsealed
+from tilewright.native.llvm import Target, load_or_compile
 
 Parameters = ParamSpec("Parameters")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -55,19 +54,10 @@ class Compiled(Generic[Parameters]):
         types = _types(arguments)
         if types not in self._entries:
             pointer = ctypes.c_void_p
-            library = self._library(f"{types} {Target.host()} {_sources(self._function)}", arguments)
+            recipe = f"{types} {Target.host()} {_sources(self._function)}"
+            library = load_or_compile(recipe, partial(self._compile, arguments))
             self._entries[types] = library.function(_ENTRY, ctypes.c_int32, pointer, pointer, pointer)
         return self._entries[types]
-
-    def _library(self, recipe: str, arguments: tuple[Any, ...]) -> Library:
-        name = Path("llvm", blake3(recipe.encode()).hexdigest())
-        with suppress(OSError):
-            if object_code := _unsealed((cache_directory() / name).read_bytes()):
-                return Library(object_code)
-        object_code = self._compile(arguments)
-        with suppress(OSError):
-            write_bytes(cache_directory() / name, _sealed(object_code))
-        return Library(object_code)
 
     def _compile(self, arguments: tuple[Any, ...]) -> bytes:
         with _announced(self._function.__name__.strip("_").replace("_", " ")):

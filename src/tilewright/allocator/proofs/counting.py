@@ -9,10 +9,13 @@ from tilewright.allocator.problem import Span, merged
 from tilewright.allocator.proofs.pigeonholes import too_few_elements, too_few_slots
 from tilewright.allocator.result import Count
 from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.quota import MILLISECOND, Quota
+from tilewright.allocator.solvers.verdict import Impossible
 
 # Each memory and each alignment tried costs a sweep over the buffers.
 _MAX_MEMORIES = 12
 _MAX_ALIGNMENTS = 3
+_WORK_PER_BUFFER = 25_000
 
 _Memory = tuple[Span, ...]
 
@@ -59,6 +62,13 @@ def find_count(model: Model) -> Count | None:
             counts += too_few_elements(model, crowd.confined, crowd.memory)
     simplest = min(counts, key=lambda count: (len(count.buffers), count.unit, count.alignment), default=None)
     return _colliding_pins(model) or simplest
+
+
+def counted_out(model: Model, quota: Quota) -> Impossible | None:
+    """`find_count` as a verdict, with its work counted."""
+    quota.spend(MILLISECOND // 2 + _WORK_PER_BUFFER * len(model))
+    count = find_count(model)
+    return Impossible(count.buffers, count) if count else None
 
 
 def large_enough_to_drop(model: Model, suspects: list[int]) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.allocator.problem import Problem
-from tilewright.allocator.proofs.counting import find_count
+from tilewright.allocator.proofs.counting import counted_out
 from tilewright.allocator.solvers.base import split_on_base
 from tilewright.allocator.solvers.greedy import first_pass, improve
 from tilewright.allocator.solvers.model import Model, round_down, round_up
@@ -13,36 +13,36 @@ from tilewright.allocator.solvers.verdict import Impossible, Verdict
 
 # A step of the search costs time in proportion to the buffers, so larger parts are searched by their core.
 _MAX_WITHOUT_CORE = 1500
-_MAX_SEARCHED = 4000
-# Beside a search that covers every rule, CP-SAT pays its way only on small problems.
-_MAX_SHARED_WITH_CPSAT = 64
-_FIRST_EFFORT = 300 * MILLISECOND
+_FIRST_EFFORT = 30 * MILLISECOND
 _SETUP_PER_BUFFER = 15_000
 _MISSES_PER_ROUND = 4
 
 
 def decide(problem: Problem, quota: Quota, near: list[int] | None = None) -> Verdict:
     """Whether the buffers fit their memory. `near` is a placement that almost does."""
-    quota.spend(_SETUP_PER_BUFFER * len(problem.buffers))
-    if count := find_count(Model(problem)):
-        return Impossible(count.buffers, count)
+    if impossible := counted_out(Model(problem), quota):
+        return impossible
     model, capacity = Model(problem.with_capacity(None)), problem.ranges[-1][1]
     if quota.clock.expired() or (best := first_pass(model, quota, near)) is None:
         return None
     return lower(model, improve(model, best, capacity, quota), capacity, quota)
 
 
-def lower(model: Model, addresses: list[int], capacity: int, quota: Quota) -> Verdict:
+def lower(
+    model: Model, addresses: list[int], capacity: int, quota: Quota, bound: int | None = None
+) -> Verdict:
     """Bring a placement in endless memory under `capacity`, searching only the parts that pass it.
 
-    `addresses` stays valid and keeps each part that was lowered, even if a later one fails.
+    `addresses` stays valid and keeps each part that was lowered, even if a later one fails. Given a
+    `bound` on the height, the search is tried there too.
     """
     quota.spend(_SETUP_PER_BUFFER // 20 * len(model))
     size_at = model.problem.size_at
     too_high = [
         part for part in model.parts if any(addresses[i] + size_at(i, addresses[i]) > capacity for i in part)
     ]
-    return _part_by_part(model, too_high, addresses, partial(_solve_part, capacity=capacity), quota)
+    solve = partial(_solve_part, capacity=capacity, bound=capacity if bound is None else bound)
+    return _part_by_part(model, too_high, addresses, solve, quota)
 
 
 def minimize(model: Model, bound: int, best: list[int], quota: Quota) -> int:
@@ -52,7 +52,7 @@ def minimize(model: Model, bound: int, best: list[int], quota: Quota) -> int:
     """
     problem, grain = model.problem, model.grain
     height = problem.height(best)
-    effort = _FIRST_EFFORT // 10 + 3 * _SETUP_PER_BUFFER * len(model)
+    effort = _FIRST_EFFORT + 3 * _SETUP_PER_BUFFER * len(model)
     while bound < height and not quota.exhausted():
         target = untried = bound
         misses, last_shaved = 0, None
@@ -88,51 +88,28 @@ def _part_by_part(
     return addresses
 
 
-def _solve_part(model: Model, quota: Quota, capacity: int) -> Verdict:
+def _solve_part(model: Model, quota: Quota, capacity: int, bound: int) -> Verdict:
     if split := split_on_base(model):
         room = capacity - split.thickness
         if room < 0:
             return Impossible(split.base)
-        solve = partial(_solve_part, capacity=room)
+        solve = partial(_solve_part, capacity=room, bound=bound - split.thickness)
         return split.lifted(_part_by_part(split.rest, split.rest.parts, [0] * len(split.rest), solve, quota))
     if len(model) <= _MAX_WITHOUT_CORE:
-        return _take_turns(Model(model.problem.with_capacity(capacity)), quota)
+        return _search(Model(model.problem.with_capacity(capacity)), quota, bound)
     with quota.clock.paused():
         from tilewright.allocator.solvers.compiled.large import solve_by_core
 
     def solve_core(core: Model) -> Verdict:
-        return _part_by_part(core, core.parts, [0] * len(core), _take_turns, quota)
+        return _part_by_part(core, core.parts, [0] * len(core), partial(_search, bound=bound), quota)
 
     return solve_by_core(model, capacity, solve_core, quota)
 
 
-def _take_turns(model: Model, quota: Quota) -> Verdict:
-    """Our search is much the quicker, but CP-SAT knows every rule and is better at some proofs."""
-    quota.spend(MILLISECOND + 2 * _SETUP_PER_BUFFER * len(model))
-    if count := find_count(model):
-        return Impossible(count.buffers, count)
-    if len(model) > _MAX_SEARCHED or model.bulk > 4 * _MAX_SEARCHED:
-        return None
+def _search(model: Model, quota: Quota, bound: int) -> Verdict:
+    if impossible := counted_out(model, quota):
+        return impossible
     with quota.clock.paused():
-        from tilewright.allocator.solvers.compiled.search import Search
+        from tilewright.allocator.solvers.turns import take_turns
 
-    search, effort = Search(model), _FIRST_EFFORT
-    while not quota.exhausted():
-        if (verdict := search.run(quota.part(effort))) is not None:
-            return verdict
-        if search.finished:
-            return _ask_cpsat(model, quota)
-        wanted = len(model) <= _MAX_SHARED_WITH_CPSAT or not search.exact
-        if wanted and (verdict := _ask_cpsat(model, quota.part(effort))) is not None:
-            return verdict
-        effort *= 3
-    return None
-
-
-def _ask_cpsat(model: Model, quota: Quota) -> Verdict:
-    if quota.exhausted():
-        return None
-    with quota.clock.paused():
-        from tilewright.allocator.solvers.cpsat import solve_with_cpsat
-
-    return solve_with_cpsat(model, quota)
+    return take_turns(model, quota, bound)
