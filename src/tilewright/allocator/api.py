@@ -7,6 +7,11 @@ from numbers import Real
 from typing import Any
 
 from tilewright.allocator.formats.sources import BufferFile, PlacementSource, read_placement
+from tilewright.allocator.models.onnx.model import OnnxModel
+from tilewright.allocator.models.reading import model_format
+from tilewright.allocator.models.tflite.model import TfliteModel
+from tilewright.allocator.models.tflite.planning import check_plan, plan_model
+from tilewright.allocator.models.timeline import with_aliases_used
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.proofs.counting import find_count, lower_bound
@@ -32,8 +37,13 @@ _SECONDS_TO_FINISH_PER_BUFFER = 12e-6
 
 
 def solve_file(file: BufferFile, time_limit: float, progress: Progress = no_progress) -> Allocation:
-    """`solve`, with the file's warnings in the answer."""
-    return replace(solve(file.problem, time_limit, progress), warnings=list(file.warnings))
+    """`solve`, with the file's warnings in the answer, and for a .tflite model what becomes of its arena."""
+    if isinstance(file, TfliteModel):
+        seconds = _seconds(time_limit)
+        answer = plan_model(file, lambda problem, share: solve(problem, seconds * share, progress))
+    else:
+        answer = solve(file.problem, time_limit, progress)
+    return replace(answer, warnings=list(file.warnings))
 
 
 def check_file(file: BufferFile, placement: PlacementSource | None = None) -> list[Violation]:
@@ -42,9 +52,14 @@ def check_file(file: BufferFile, placement: PlacementSource | None = None) -> li
     `placement` is a placed file, an `allocation.json` or a list of addresses. Without one, the
     addresses are those that `file` itself records.
     """
+    if isinstance(file, TfliteModel) and (placement is None or model_format(placement) == "tflite"):
+        return check_plan(file, placement)
     if placement is None:
         return check_spans(file.problem, file.recorded_spans())
-    return check_spans(file.problem, *read_placement(placement, file.problem))
+    problem, (spans, homes) = file.problem, read_placement(placement, file.problem)
+    if isinstance(file, TfliteModel | OnnxModel):
+        problem = with_aliases_used(problem, list(zip(homes, spans, strict=True)))
+    return check_spans(problem, spans, homes)
 
 
 def solve(problem: Problem, time_limit: float, progress: Progress = no_progress) -> Allocation:
@@ -52,12 +67,21 @@ def solve(problem: Problem, time_limit: float, progress: Progress = no_progress)
 
     `progress` is told the seconds used out of `time_limit`.
     """
-    if isinstance(time_limit, bool) or not isinstance(time_limit, Real) or not 0 <= time_limit < math.inf:
-        raise TilewrightError(f"time_limit: {show(time_limit)} is not a duration. Give seconds, from 0 up.")
+    seconds = _seconds(time_limit)
     flat = flatten(problem)
     peak = find_peak(flat)
-    clock = Clock(float(time_limit), progress, reserve=_SECONDS_TO_FINISH_PER_BUFFER * len(problem.buffers))
+    clock = Clock(seconds, progress, reserve=_SECONDS_TO_FINISH_PER_BUFFER * len(problem.buffers))
     return replace(_solve(flat, clock), peak=peak, timed_out=clock.timed_out)
+
+
+def _seconds(time_limit: Any) -> float:
+    if (
+        isinstance(time_limit, bool)
+        or not isinstance(time_limit, Real)
+        or not 0 <= float(time_limit) < math.inf
+    ):
+        raise TilewrightError(f"time_limit: {show(time_limit)} is not a duration. Give seconds, from 0 up.")
+    return float(time_limit)
 
 
 def _solve(flat: Flat, clock: Clock) -> Allocation:

@@ -69,6 +69,27 @@ class Peak:
     buffers: list[int]
 
 
+@dataclass(frozen=True)
+class ArenaPlan:
+    """The planned part of TFLite Micro's arena, as computed. `reason` is why no plan is `written`."""
+
+    written: bool
+    head_before: int
+    head_after: int
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The arena in the real interpreter, and in how many invocations the outputs were found the same."""
+
+    head_before: int
+    head_after: int
+    total_before: int
+    total_after: int
+    invocations: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Allocation:
     """A placement, a proof that there is none, or the reason why neither was found.
@@ -96,16 +117,27 @@ class Allocation:
     repairs: Repairs | None = None
     addresses: list[int] | None = None
     memories: list[str] | None = None
+    arena: ArenaPlan | None = None
+    # Not in the artifact, since it depends on what is installed. Text says why the arena was not measured.
+    measured: Measurement | str | None = field(default=None, compare=False)
     # Not in the artifact. It lets `describe` call buffers by their ids.
     _problem: Problem = field(compare=False, repr=False)
 
     def document(self) -> dict[str, Any]:
         """The content of `allocation.json`."""
         document = {"format": FORMAT, **asdict(replace(self, _problem=Problem(())))}
-        del document["_problem"]
+        del document["_problem"], document["measured"]
+        if self.arena is None:
+            del document["arena"]
         if self.proof and self.proof.count:
             document["proof"]["count"]["memory"] = [list(span) for span in self.proof.count.memory]
         return document
+
+    def measurement(self) -> dict[str, Any]:
+        """`measured` as a member for a log or the terminal's JSON, if there is a model to measure."""
+        if isinstance(self.measured, Measurement):
+            return {"measured": asdict(self.measured)}
+        return {"measured": self.measured} if self.measured else {}
 
     @staticmethod
     def from_document(document: dict[str, Any], problem: Problem) -> "Allocation":
@@ -117,10 +149,17 @@ class Allocation:
             fields |= {"proof": Proof(**proof | {"count": count}), "repairs": Repairs(**fields["repairs"])}
         if peak := fields.get("peak"):
             fields["peak"] = Peak(**peak)
+        if isinstance(measured := fields.get("measured"), dict):
+            fields["measured"] = Measurement(**measured)
+        if arena := fields.get("arena"):
+            fields["arena"] = ArenaPlan(**arena)
         return Allocation(**fields, _problem=problem)
 
     def describe(self) -> list[str]:
         """The verdict, the peak, the proof and the repairs in plain sentences."""
+        from tilewright.allocator.models.sentences import describe_arena, describe_measurement
         from tilewright.allocator.sentences import describe
 
-        return describe(self, self._problem)
+        sentences = describe(self, self._problem)
+        sentences += describe_arena(self.arena) if self.arena else ()
+        return sentences + ([describe_measurement(self.measured)] if self.measured else [])

@@ -1,4 +1,4 @@
-"""Commands for tile dumps and buffer CSVs."""
+"""Commands for tile dumps, buffer CSVs and models."""
 
 import sys
 from collections.abc import Callable
@@ -9,20 +9,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.commands.output import CHECK_FAILED, AsJson, check_output, show
-from tilewright.files import write_bytes
+from tilewright.commands.output import CHECK_FAILED, AsJson, show
+from tilewright.files import check_output, write_bytes
 from tilewright.formats.text import printable
 from tilewright.pipeline.meter import meter
 
 if TYPE_CHECKING:
     from tilewright.allocator.formats.sources import BufferFile
+    from tilewright.allocator.models.settings import ModelSettings
 
 _MOST_VIOLATIONS = 50
 
 # allocation.json, the same in sentences, and what makes the placed file if there is one.
 _Answer = tuple[dict[str, Any], list[str], Callable[[], bytes] | None]
 
-Buffers = Annotated[Path, typer.Argument(help="A tile dump (JSON) or a MiniMalloc CSV.")]
+Buffers = Annotated[
+    Path, typer.Argument(help="A tile dump (JSON), a MiniMalloc CSV, or a .tflite or ONNX model.")
+]
 Capacity = Annotated[
     str | None, typer.Option(help="Bytes, or a size such as 1MiB. For a dump, the end of its last range.")
 ]
@@ -34,12 +37,35 @@ MemoryOptions = Annotated[
         help="One of several memories, such as sram=256KiB or psram=8MiB,cost=10,reserved=0:4096. Repeat it.",
     ),
 ]
+InPlace = Annotated[
+    bool, typer.Option("--in-place", help="In a model, let views and element-wise operators reuse an input.")
+]
+ShapeOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        "--shapes",
+        metavar="NAME=SHAPE",
+        help="A dynamic ONNX tensor's, such as x=1x3x48x192. Repeat it.",
+    ),
+]
+ScratchOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scratch",
+        metavar="OPERATOR=SIZE",
+        help="What a model's kernel needs, such as CONV_2D=2KiB. Repeat it.",
+    ),
+]
 
 
 def allocate(
     buffers: Buffers,
     capacity: Capacity = None,
     memory: MemoryOptions = None,
+    in_place: InPlace = False,
+    shape: ShapeOptions = None,
+    scratch: ScratchOptions = None,
     time_limit: Annotated[float, typer.Option(min=0, help="Seconds for search and explanation.")] = 20,
     output: Annotated[
         Path | None,
@@ -56,15 +82,18 @@ def allocate(
 
     A CSV without a capacity is packed as low as can be found.
     Every verdict exits 0, unless --require-placed is given.
+    Given a .tflite model, write a plan for TFLite Micro; given an ONNX model, a CSV of its tensors.
     Given a spatial program, order its regions for least energy.
     """
+    from tilewright.allocator.models.settings import settings_from_options
     from tilewright.kinds.allocate import is_program
 
     check_output(output, buffers)
+    settings = settings_from_options(in_place, shape or (), scratch or ())
     if is_program(buffers):
-        document, lines, placed = _place_regions(buffers, capacity, memory)
+        document, lines, placed = _place_regions(buffers, capacity, memory, settings)
     else:
-        document, lines, placed = _place_buffers(_read(buffers, capacity, memory), time_limit)
+        document, lines, placed = _place_buffers(_read(buffers, capacity, memory, settings), time_limit)
     if placed is not None and output is not None:
         write_bytes(output, placed())
         lines.append(f"Wrote {output}.")
@@ -93,11 +122,14 @@ def _warn(warning: str) -> None:
     print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
-def _read(path: Path, capacity: str | None, memories: list[str] | None) -> "BufferFile":
+def _read(
+    path: Path, capacity: str | None, memories: list[str] | None, settings: "ModelSettings"
+) -> "BufferFile":
     from tilewright.allocator.formats.memories import memory_from_option
     from tilewright.allocator.formats.sources import read_buffers
 
-    file = read_buffers(path, capacity, [memory_from_option(each) for each in memories] if memories else None)
+    named = [memory_from_option(each) for each in memories] if memories else None
+    file = read_buffers(path, capacity, named, settings)
     for warning in file.warnings:
         _warn(f"{path}: {warning}")
     return file
@@ -110,19 +142,25 @@ def _place_buffers(file: "BufferFile", time_limit: float) -> _Answer:
         allocation = solve_file(file, time_limit, progress)
     addresses = allocation.addresses
     placed = None if addresses is None else partial(file.placed_bytes, addresses, allocation.memories)
-    return allocation.document(), allocation.describe(), placed
+    return allocation.document() | allocation.measurement(), allocation.describe(), placed
 
 
-def _place_regions(path: Path, capacity: str | None, memories: list[str] | None) -> _Answer:
+def _place_regions(
+    path: Path, capacity: str | None, memories: list[str] | None, settings: "ModelSettings"
+) -> _Answer:
     from tilewright.kinds.allocate import place_program
     from tilewright.spatial.api import program_bytes
+    from tilewright.spatial.chip.place import ChipPlacement
 
-    placement = place_program(path, capacity, memories or None)
+    placement = place_program(path, capacity, memories or None, settings)
     before, after = placement.energy_before_fj, placement.energy_after_fj
+    freedom = (
+        "order of the regions" if isinstance(placement, ChipPlacement) else "placement of these instructions"
+    )
     lines = [
         f"Placed {len(placement.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
         f"That saves {(before - after) / (before or 1):.2%}.",
-        f"No placement of these instructions costs less than {placement.energy_bound_fj:,} fJ.",
+        f"No {freedom} costs less than {placement.energy_bound_fj:,} fJ.",
     ]
     return placement.document(), lines, partial(program_bytes, placement.program)
 
@@ -135,12 +173,17 @@ def check(
     ] = None,
     capacity: Capacity = None,
     memory: MemoryOptions = None,
+    in_place: InPlace = False,
+    shape: ShapeOptions = None,
+    scratch: ScratchOptions = None,
     as_json: AsJson = False,
 ) -> None:
     """Validate anyone's placement, and name each rule that it breaks. Exits 1 if it breaks any."""
     from tilewright.allocator.api import check_file
+    from tilewright.allocator.models.settings import settings_from_options
 
-    violations = check_file(_read(buffers, capacity, memory), placement)
+    settings = settings_from_options(in_place, shape or (), scratch or ())
+    violations = check_file(_read(buffers, capacity, memory, settings), placement)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]
     rest = "; --json lists the rest" if len(violations) > _MOST_VIOLATIONS else ""
     lines.append(

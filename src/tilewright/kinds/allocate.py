@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 from tilewright.allocator.api import solve_file
 from tilewright.allocator.formats.memories import Memories
 from tilewright.allocator.formats.sources import Source, read_buffers
+from tilewright.allocator.models.reading import model_format
+from tilewright.allocator.models.settings import ModelSettings, Scratch, Shapes, parse_settings
 from tilewright.errors import TilewrightError
+from tilewright.files import check_output, write_bytes
 from tilewright.formats.text import read_text
 
 if TYPE_CHECKING:
     from tilewright.allocator.result import Allocation
+    from tilewright.spatial.chip.place import ChipPlacement
     from tilewright.spatial.optimize.place import RegionOrder
 
-_PROGRAM_FORMAT = "sutro-serial-spatial"
+_PROGRAM_FORMATS = ("sutro-serial-spatial", "tilewright-parallel-spatial")
 
 
 def allocate(
@@ -26,7 +30,11 @@ def allocate(
     time_limit: float = 20,
     *,
     memories: Memories | None = None,
-) -> "Allocation | RegionOrder":
+    in_place: bool = False,
+    shapes: Shapes | None = None,
+    scratch: Scratch | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> "Allocation | RegionOrder | ChipPlacement":
     """Give each buffer an address, or explain why they cannot all have one.
 
     `source` is the path of a tile dump or a buffer CSV, a parsed dump, or a list of rows with the CSV's
@@ -34,27 +42,48 @@ def allocate(
     as low as can be found. In its place, `memories` lists several, each a dict with a `name`, a `capacity`
     and perhaps a `cost` and `reserved` spans. `time_limit` is in seconds and covers search and explanation.
     Given a spatial program, it orders the regions for least energy. The result has the fields of
-    allocation.json.
+    allocation.json. `output` names a file for the placed input; without a placement, it is removed.
+
+    `source` may also be the path of a .tflite or ONNX model. Then `in_place` lets views and element-wise
+    operators reuse an input's bytes, `shapes` fixes ONNX's dynamic tensors by name, and `scratch` states
+    the bytes that each kind of operator needs while it runs.
     """
+    settings = parse_settings(in_place, shapes, scratch)
+    target = None if output is None else Path(output)
+    check_output(target, Path(source) if isinstance(source, str | os.PathLike) else None)
     if is_program(source):
-        return place_program(source, capacity, memories)
-    file = read_buffers(source, capacity, memories)
+        from tilewright.spatial.api import program_bytes
+
+        placement = place_program(source, capacity, memories, settings)
+        if target:
+            write_bytes(target, program_bytes(placement.program))
+        return placement
+    file = read_buffers(source, capacity, memories, settings)
     for warning in file.warnings:
         warnings.warn(warning, stacklevel=2)
-    return solve_file(file, time_limit)
+    allocation = solve_file(file, time_limit)
+    if target and allocation.addresses is not None:
+        write_bytes(target, file.placed_bytes(allocation.addresses, allocation.memories))
+    elif target:
+        target.unlink(missing_ok=True)
+    return allocation
 
 
 def is_program(source: Source) -> bool:
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113 (never raises)
-        return bool(re.search(rf'"format"\s*:\s*"{_PROGRAM_FORMAT}', read_text(Path(source))))
-    return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMAT)
+        pattern = rf'"format"\s*:\s*"({"|".join(_PROGRAM_FORMATS)})'
+        return not model_format(source) and bool(re.search(pattern, read_text(Path(source))))
+    return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMATS)
 
 
-def place_program(source: Any, capacity: object, memories: object) -> "RegionOrder":
-    from tilewright.spatial.api import load_program
-    from tilewright.spatial.optimize.place import place
+def place_program(
+    source: Any, capacity: object, memories: object, settings: ModelSettings
+) -> "RegionOrder | ChipPlacement":
+    from tilewright.spatial.api import load_any_program, place_any_program
 
     for name, value in (("capacity", capacity), ("memories", memories)):
         if value is not None:
             raise TilewrightError(f"{name}: a program's memory is the whole chip. Leave the {name} out.")
-    return place(load_program(source))
+    if settings.given:
+        raise TilewrightError(f"{settings.given[0]}: is for models, not for programs. Leave it out.")
+    return place_any_program(load_any_program(source))

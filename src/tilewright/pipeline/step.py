@@ -44,7 +44,7 @@ class Step:
     shard: int | None = None
     interactive: bool = False
     quiet: bool = False
-    metrics: dict[str, int] = field(default_factory=dict)
+    metrics: dict[str, Any] = field(default_factory=dict)
     skipped: str | None = None
     inputs: Inputs = field(default_factory=lambda: Inputs({}, {}))
     read: dict[str, str] = field(default_factory=dict)

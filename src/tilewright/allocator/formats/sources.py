@@ -10,6 +10,8 @@ from tilewright.allocator.formats.buffer_csv import parse_buffer_csv
 from tilewright.allocator.formats.csv_table import Table, table_from_rows, table_from_text
 from tilewright.allocator.formats.memories import Memories, parse_bytes, parse_memories
 from tilewright.allocator.formats.tile_dump import parse_tile_dump
+from tilewright.allocator.models.reading import model_format, read_model
+from tilewright.allocator.models.settings import ModelSettings
 from tilewright.allocator.problem import Memory, Problem, Span
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, show, whole_number
@@ -30,7 +32,7 @@ class BufferFile(Protocol):
 
     @property
     def placed_name(self) -> str:
-        """`placed.csv` or `placed.json`."""
+        """`placed.csv`, `placed.json` or `placed.tflite`."""
 
     @property
     def warnings(self) -> Sequence[str]:
@@ -44,16 +46,24 @@ class BufferFile(Protocol):
 
 
 def read_buffers(
-    source: Source, capacity: int | str | None = None, memories: Memories | None = None
+    source: Source,
+    capacity: int | str | None = None,
+    memories: Memories | None = None,
+    settings: ModelSettings | None = None,
 ) -> BufferFile:
-    """Read a tile dump or a buffer CSV. For a dump, `capacity` replaces the end of the last range."""
+    """Read a tile dump, a buffer CSV or a model. `capacity` replaces the end of a dump's last range."""
     if capacity is not None and memories is not None:
         raise TilewrightError(
             "capacity: each of the memories has its own. Give a capacity or memories, not both."
         )
     size = None if capacity is None else parse_bytes(capacity, "capacity")
     named = () if memories is None else parse_memories(memories)
-    return _parse(*_load(source, "the buffers"), size, named)
+    if model_format(source):
+        return read_model(Path(cast(str, source)), size, named, settings or ModelSettings())
+    data, name = _load(source, "the buffers")
+    if settings and settings.given:
+        raise TilewrightError(f"{name}: is not a .tflite or ONNX model. Leave {settings.given[0]} out.")
+    return _parse(data, name, size, named)
 
 
 def read_placement(placement: PlacementSource, problem: Problem) -> tuple[list[set[Span]], list[str | None]]:
@@ -94,6 +104,10 @@ def _load(source: Any, role: str) -> tuple[Any, str]:
         return source, role
     if not isinstance(source, str | os.PathLike) or "\0" in (name := os.fsdecode(source)):
         raise TilewrightError(f"{role}: {show(source)} cannot be read. Give a path, a dict or a list.")
+    if model_format(name):
+        raise TilewrightError(
+            f"{name}: is a model, which is no placement of these buffers. Give the placed file."
+        )
     text = read_text(Path(name)).lstrip("\ufeff")
     is_json = _JSON_START.match(text) or '"requests":' in text
     return (parse_json(text, name) if is_json else table_from_text(text, name)), name

@@ -1,4 +1,4 @@
-"""The allocate stage of a tile dump or buffer CSV."""
+"""The allocate stage of a tile dump, a buffer CSV or a model."""
 
 from tilewright.allocator.api import solve_file
 from tilewright.kinds.buffers.reading import reader
@@ -15,5 +15,6 @@ def run(step: JobStep[BuffersJob]) -> None:
     if allocation.addresses is not None:
         step.write(file.placed_name, file.placed_bytes(allocation.addresses, allocation.memories))
     step.write_json("allocation.json", allocation.document())
+    step.metrics |= allocation.measurement()
     for sentence in allocation.describe():
         step.log(sentence)

@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from tilewright.allocator.formats.sources import BufferFile, read_buffers
+from tilewright.allocator.models.settings import parse_settings
 from tilewright.kinds.buffers.settings import BuffersJob
 
 
 def reader(settings: BuffersJob) -> Callable[[Path], BufferFile]:
-    return partial(read_buffers, capacity=settings.capacity, memories=settings.memories)
+    model = parse_settings(settings.in_place, settings.shapes, settings.scratch)
+    return partial(read_buffers, capacity=settings.capacity, memories=settings.memories, settings=model)

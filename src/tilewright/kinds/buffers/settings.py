@@ -19,6 +19,9 @@ class BuffersJob(Kind):
     time_limit: float
     # As the config has them, since parsing them takes the engine.
     memories: list[dict[str, Any]] | None = None
+    in_place: bool = False
+    shapes: dict[str, list[int]] | None = None
+    scratch: dict[str, int | str] | None = None
 
     name = "buffers"
     marks = input_keys = ("buffers",)
@@ -29,6 +32,7 @@ class BuffersJob(Kind):
             "allocate",
             "tilewright.kinds.buffers.allocate:run",
             {"allocation.json": "allocation", "placed.csv": None, "placed.json": "tile-dump"},
+            extras={"placed.tflite": None},
         ),
     )
     summarize = "tilewright.kinds.buffers.report:summarize"
@@ -37,7 +41,10 @@ class BuffersJob(Kind):
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
         capacity = parse_size(config["capacity"]) if "capacity" in config else None
-        return cls(capacity, float(config["time_limit"]), config.get("memories"))
+        optional = {
+            key: config[key] for key in ("memories", "in_place", "shapes", "scratch") if key in config
+        }
+        return cls(capacity, float(config["time_limit"]), **optional)
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
@@ -49,6 +56,10 @@ class BuffersJob(Kind):
             from tilewright.allocator.formats.memories import parse_memories
 
             parse_memories(self.memories)
+        if self.shapes or self.scratch:
+            from tilewright.allocator.models.settings import parse_settings
+
+            parse_settings(self.in_place, self.shapes, self.scratch)
 
     def settings_for(self, stage: str) -> Any:
         return asdict(self) if stage == "allocate" else None

@@ -1,0 +1,1 @@
+"""Neural network models as allocation problems, and their plans written back."""

@@ -1,0 +1,83 @@
+"""What a user may say about a model, as the config, Python and the options give it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+from tilewright.allocator.formats.memories import parse_bytes
+from tilewright.errors import TilewrightError
+from tilewright.formats.numerals import show
+
+Shapes = Mapping[str, Sequence[int]]
+Scratch = Mapping[str, int | str]
+
+_LONGEST_SIDE = 1 << 40
+_DIMENSIONS = re.compile(r"([0-9]{1,18}([x×,][0-9]{1,18})*)?")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """`shapes` is by tensor. `scratch` is in bytes, by a kind of operator or by one operator's label."""
+
+    in_place: bool = False
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    scratch: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def given(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value]
+
+
+def parse_settings(in_place: Any = False, shapes: Any = None, scratch: Any = None) -> ModelSettings:
+    if not isinstance(in_place, bool):
+        raise TilewrightError(f"in_place: {show(in_place)} is neither true nor false. Give one of them.")
+    shapes = _by_name(shapes, "shapes", "{x: [1, 3, 48, 192]}")
+    scratch = _by_name(scratch, "scratch", "{CONV_2D: 2KiB}")
+    return ModelSettings(
+        in_place,
+        {name: _shape(shape, name) for name, shape in shapes.items()},
+        {name: parse_bytes(size, f"scratch, {name}") for name, size in scratch.items()},
+    )
+
+
+def settings_from_options(in_place: bool, shapes: Sequence[str], scratch: Sequence[str]) -> ModelSettings:
+    """`--shape x=1x3x48x192` and `--scratch CONV_2D=2KiB`."""
+    parsed = {}
+    for name, text in _pairs(shapes, "--shape", "x=1x3x48x192").items():
+        if not _DIMENSIONS.fullmatch(text):
+            raise TilewrightError(f"--shape: {show(text)} is not a shape. Write it as 1x3x48x192.")
+        parsed[name] = [int(side) for side in re.findall("[0-9]+", text)]
+    return parse_settings(in_place, parsed, _pairs(scratch, "--scratch", "CONV_2D=2KiB"))
+
+
+def _pairs(options: Sequence[str], flag: str, example: str) -> dict[str, str]:
+    pairs = {}
+    for option in options:
+        name, _, value = option.rpartition("=")
+        if not name:
+            raise TilewrightError(f"{flag}: {show(option)} has no name. Write it as {example}.")
+        if name in pairs:
+            raise TilewrightError(f"{flag}: {show(name)} is given twice. Keep one.")
+        pairs[name] = value.strip()
+    return pairs
+
+
+def _by_name(entries: Any, key: str, example: str) -> Mapping[str, Any]:
+    if entries is None:
+        return {}
+    if not isinstance(entries, Mapping) or not all(isinstance(name, str) for name in entries):
+        raise TilewrightError(f"{key}: {show(entries)} is not a mapping from names. Write it as {example}.")
+    return entries
+
+
+def _shape(shape: Any, name: str) -> tuple[int, ...]:
+    if not isinstance(shape, list | tuple) or not all(
+        isinstance(side, Integral) and not isinstance(side, bool) and 0 <= int(side) < _LONGEST_SIDE
+        for side in shape
+    ):
+        raise TilewrightError(
+            f"shapes, {name}: {show(shape)} is not a shape. Give a list of whole numbers from 0 to 2^40."
+        )
+    return tuple(map(int, shape))
