@@ -56,10 +56,11 @@ def _floats(a, b, system):
     """BLAS on floats while they are exact, and for int32 on 16-bit halves."""
     if a.dtype == object:
         return
-    if a.shape[-1] * max(-int(a.min()), int(a.max())) * max(-int(b.min()), int(b.max())) <= 2**53:
-        left, right = a.astype(np.float64), b.astype(np.float64)
-        modulus = None if system.wraps else system.modulus
-        yield "BLAS float64", (lambda: _reduced((left @ right).astype(np.int64), modulus), _first_row)
+    bound = a.shape[-1] * max(-int(a.min()), int(a.max())) * max(-int(b.min()), int(b.max()))
+    if bound <= 2**53:
+        dtype, whole = ("float32", np.int32) if bound <= 2**24 else ("float64", np.int64)
+        left, right, modulus = a.astype(dtype), b.astype(dtype), None if system.wraps else system.modulus
+        yield f"BLAS {dtype}", (lambda: _reduced((left @ right).astype(whole), modulus), _first_row)
     elif system.name == "int32":
         yield "BLAS float64", (lambda: _in_halves(a, b), _first_row)
 
@@ -123,15 +124,16 @@ def _torch(a, b, system):
     if find_spec("torch") and system.wraps:
         import torch
 
-        left, right = torch.from_numpy(a), torch.from_numpy(b)
-        multiply = torch._int_mm if a.dtype == np.int8 else torch.matmul
-        yield "PyTorch", (lambda: multiply(left, right), _first_row)
+        left, right = (torch.from_numpy(each.astype(system.dtype)) for each in (a, b))
+        yield "PyTorch", (lambda: left @ right, _first_row)
+        if a.dtype == np.int8:
+            yield "PyTorch int8", (lambda: torch._int_mm(*map(torch.from_numpy, (a, b))), _first_row)
 
 
 def _jax(a, b, system):
-    if find_spec("jax") and a.dtype == np.int32 and system.wraps:
+    if find_spec("jax") and system.name == "int32":
         import jax
 
-        on_device = jax.device_put(a), jax.device_put(b)
+        on_device = [jax.device_put(each.astype(np.int32)) for each in (a, b)]
         compiled = jax.jit(jax.numpy.matmul).lower(*on_device).compile()
         yield "JAX", (lambda: compiled(*on_device).block_until_ready(), _first_row)

@@ -69,6 +69,13 @@ def test_a_python_that_cannot_start_another_compiles_for_itself(cache, monkeypat
     assert add_constant(5)[0] == 5
 
 
+def test_a_python_that_prints_as_it_starts_can_still_compile(cache, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('This site says hello', end='')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delattr(llvm, "compile_object")
+    assert add_constant(5)[0] == 5
+
+
 def start_multiplying(**variables):
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     environment |= {name: str(value) for name, value in variables.items()}

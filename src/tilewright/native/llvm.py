@@ -23,6 +23,8 @@ from tilewright.native.cache import read_entry, write_entry
 # Calls a function by its name. It may change the byte arrays, whose addresses it is given.
 Runner = Callable[[str, list[int | bytearray]], None]
 
+_READY = b"ready to compile\n"
+
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
@@ -108,7 +110,7 @@ def _compile_and_test(ir: str, target: Target, self_test: Callable[[Runner], boo
     """In a child: no budget allows for the optimizer's 30 MiB, and an illegal instruction ends only it."""
     try:
         child = _Child()
-    except (OSError, TypeError, SelfTestError):  # An embedded Python may be unable to start another.
+    except (OSError, TypeError):  # An embedded Python may be unable to start another.
         object_code = compile_object(ir, target)
         passed = self_test(Library(object_code).run)
     else:
@@ -130,7 +132,11 @@ class _Child:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
         )
-        self.ask(None)
+        assert self._process.stdout is not None
+        # Whatever a customized Python prints as it starts comes first.
+        if not any(line.endswith(_READY) for line in self._process.stdout):
+            self.close()
+            raise ChildProcessError
 
     def ask(self, question: object) -> Any:
         assert self._process.stdin is not None
@@ -139,7 +145,7 @@ class _Child:
             self._process.stdin.write(pickle.dumps(question))
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
-        except Exception:  # Bytes that are no pickle raise errors of many kinds.
+        except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
             raise SelfTestError(f"its process ended with status {self._process.returncode}") from None
 
@@ -154,13 +160,13 @@ class _Child:
 
 
 def _serve() -> None:
-    """Answers a greeting, then compiles, then runs what it has compiled as often as it is asked."""
+    """Compiles, and then runs what it has compiled as often as it is asked."""
 
     def answer(reply: object) -> None:
         sys.stdout.buffer.write(pickle.dumps(reply))
         sys.stdout.buffer.flush()
 
-    answer(pickle.load(sys.stdin.buffer))
+    print(_READY.decode(), end="", flush=True)
     ir, target = pickle.load(sys.stdin.buffer)
     answer(object_code := compile_object(ir, Target(*target)))
     library = Library(object_code)

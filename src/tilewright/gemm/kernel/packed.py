@@ -26,7 +26,7 @@ from tilewright.native.vectors import VectorUnit
 _LEFT_BLOCK_BYTES = 256 * KIB  # Half of a small level-2 cache.
 _SLAB_BYTES = 12 * KIB  # Under half of a small level-1 cache.
 _STRIP_BYTES = 576  # Of a row. Every tile's width divides it, and it is no power of two.
-_MAX_BLOCK_ROWS = 48
+_MAX_BLOCK_TILES = 12
 _PREFETCHED_ROWS = 2
 
 
@@ -75,8 +75,9 @@ class _Product:
             (right, Parts(right, table + (1 + TABLE_ROW), depth, columns * right.step)),
         )
         self.sum_parts = Parts(self.sums, table + (1 + 2 * TABLE_ROW), rows, columns * layout.word_bytes)
+        self.most_rows = _MAX_BLOCK_TILES * max(4, layout.tile_rows)
         self.strip_columns = _STRIP_BYTES // layout.word_bytes
-        self.strip = code.allocate(_MAX_BLOCK_ROWS * self.strip_columns, layout.word)
+        self.strip = code.allocate(self.most_rows * self.strip_columns, layout.word)
 
         block_rows, block_depth, block_columns = self._blocks(rows, depth, columns, workspace_bytes)
         left_words = workspace.of(layout.word)
@@ -90,7 +91,7 @@ class _Product:
             self.packer.pack_right(right.row(matrix, k) + first * right.step, width, packed, panels)
             with code.loop(0, rows, block_rows) as top:
                 block = LeftBlock(
-                    (rows - top).min(block_rows), left_words, code.allocate(_MAX_BLOCK_ROWS, layout.word)
+                    (rows - top).min(block_rows), left_words, code.allocate(self.most_rows, layout.word)
                 )
                 self.packer.pack_left(left.row(matrix, top) + k * left.step, packed, block)
                 target = self.sums.row(matrix, top) + first * layout.word_bytes
@@ -153,7 +154,7 @@ class _Product:
         depth_bytes = (right_bytes // columns.min(384)).min(left_bytes // 16).min(MAX_DEPTH_BYTES)
         block_depth = _even_share(depth, depth_bytes // group_bytes, layout.group_depth)
         groups = block_depth // layout.group_depth
-        most_rows = (left_bytes // (groups * group_bytes)).min(_MAX_BLOCK_ROWS)
+        most_rows = (left_bytes // (groups * group_bytes)).min(self.most_rows)
         most_panels = (right_bytes // (layout.panel_words(groups) * layout.word_bytes)).max(1)
         return (
             _even_share(rows, most_rows // layout.tile_rows, layout.tile_rows),
