@@ -176,14 +176,6 @@ def _serve() -> None:
         answer(arguments)
 
 
-def _sealed(object_code: bytes) -> bytes:
-    return blake3(object_code).digest() + object_code
-
-
-def _unsealed(entry: bytes) -> bytes | None:
-    return entry[32:] if _sealed(entry[32:]) == entry else None
-
-
 def _has_arm_dot_products() -> bool:
     """Not every version of LLVM reports them. All of Apple's processors have them."""
     with suppress(OSError):

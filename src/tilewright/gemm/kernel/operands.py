@@ -68,13 +68,10 @@ class Operand(NamedTuple):
         operand = self.measured(half)
         if operand.greatest <= half or operand.least < 0:
             return operand
-        magnitude = 0
-        for piece in _pieces(self.values, U64):
-            magnitude = max(magnitude, int(np.minimum(piece, np.uint64(modulus - 1) - piece).max()) + 1)
-            if magnitude > half * 3 // 4:
-                # Of an even modulus, half is read as negative: modulo 2^16, say, all values then fit 16 bits.
-                return Operand(self.values, -half, (modulus - 1) // 2, True, modulus)
-        return Operand(self.values, -magnitude, magnitude, True, modulus)
+        # A few values take longer to look at than to multiply.
+        magnitude = half if self.values.size <= _PIECE_ELEMENTS else _centred_magnitude(self.values, modulus)
+        # Of an even modulus, half is read as negative: modulo 2^16, say, all values then fit 16 bits.
+        return Operand(self.values, -magnitude, min(magnitude, (modulus - 1) // 2), True, modulus)
 
 
 _limits = cache(limits)
@@ -101,6 +98,16 @@ def _wide_bounds(values: Matrix) -> Iterator[tuple[int, int]]:
             bound = highest + 1 << 64 * index
             yield -bound, bound - 1
             return
+
+
+def _centred_magnitude(residues: Matrix, modulus: int) -> int:
+    """A bound, which is simply half the modulus once the values come near that."""
+    half, magnitude = modulus // 2, 0
+    for piece in _pieces(residues, U64):
+        magnitude = max(magnitude, int(np.minimum(piece, np.uint64(modulus - 1) - piece).max()) + 1)
+        if magnitude > half * 3 // 4:
+            return half
+    return magnitude
 
 
 def _pieces(values: Matrix, dtype: Any) -> Iterator[Matrix]:
