@@ -11,8 +11,11 @@ from tilewright.arithmetic.elements import OBJECT, convert
 from tilewright.arithmetic.systems import number_system
 from tilewright.gemm.kernel import recipes, wide, wrapping
 from tilewright.gemm.kernel.moduli import choose_moduli
+from tilewright.gemm.kernel.multiply import Multiplier
 from tilewright.gemm.kernel.operands import Operand
 from tilewright.gemm.kernel.strassen import MAX_LEVELS
+from tilewright.gemm.kernel.workspace import aligned_empty
+from tilewright.native.threads import Team
 from tilewright.native.vectors import host_unit
 
 MACHINE_TYPES = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
@@ -89,6 +92,9 @@ def test_strassen_with_remainders(levels, monkeypatch):
         check(*pair(shape))
         check(*pair(shape, "i4", signed(15 - levels)))
         check(*pair(shape, "i8"), "i8")
+        (left, right), stale = pair(shape), integers((shape[0], shape[2]), "i4", seed=2)
+        Multiplier(Team(1), [aligned_empty(1 << 18)]).multiply(Operand.of(left), Operand.of(right), stale)
+        assert np.array_equal(stale, left @ right)
 
 
 @pytest.mark.parametrize("bits", range(12, 18))

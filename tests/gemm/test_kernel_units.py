@@ -78,7 +78,7 @@ def test_dot_products_of_bytes_are_exact_for_every_mix_of_signs(unit, tmp_path, 
     check(np.full((9, 4500), 255, "u1"), np.full((4500, 17), -128, "i1"), kernels=kernels)
     assert kernels.names == ["product_of_bytes"]
     if unit is AVX_VNNI:  # Residues near 0 and near the modulus are bytes too, once they are centred.
-        check(*(each % 65521 for each in pair((49, 67, 53), "i4", (-100, 100))), "i4", 65521, kernels)
+        check(*(each % 65521 for each in pair((70, 67, 73), "i4", (-100, 100))), "i4", 65521, kernels)
         assert kernels.names == ["product_of_bytes", "combine_planes"]
 
 

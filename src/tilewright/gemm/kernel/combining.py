@@ -15,7 +15,7 @@ from tilewright.arithmetic.elements import I32 as INT32
 from tilewright.arithmetic.elements import ElementType, limits
 from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
-from tilewright.gemm.kernel.operands import Matrix
+from tilewright.gemm.kernel.operands import Matrix, stack_shape
 from tilewright.gemm.kernel.reading import Location, location
 from tilewright.native.emit import F64, I32, I64, I128, Function, Pointer, Value, Variable
 from tilewright.native.vectors import VectorUnit
@@ -53,7 +53,7 @@ class Combination:
             sums = sums.reshape(1, -1)
         pitch = planes.strides[0] // 4
         call(
-            *(1, *sums.shape)[-3:],
+            *stack_shape(sums),
             *location(sums),
             sums.itemsize,
             self.modulus,

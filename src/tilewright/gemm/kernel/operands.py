@@ -77,6 +77,11 @@ class Operand(NamedTuple):
 _limits = cache(limits)
 
 
+def stack_shape(values: Matrix) -> tuple[int, ...]:
+    """(matrices, rows, columns), also of a single matrix."""
+    return (1, *values.shape)[-3:]
+
+
 def _bounds(values: Matrix) -> Iterator[tuple[int, int]]:
     """Of one corner, which is often enough, and then of bands that stay in cache between the two passes."""
     if values.size:

@@ -10,11 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilewright.arithmetic.elements import limits
+from tilewright.arithmetic.elements import ElementType, limits
 from tilewright.formats.units import KIB
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
 from tilewright.gemm.kernel.methods import BYTES, Layout, Method
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
 from tilewright.gemm.kernel.packing import MAX_DEPTH_BYTES, Depth, LeftBlock, Packer, Parts
 from tilewright.gemm.kernel.reading import READ_TYPES, Location, Source, location, reader, source
 from tilewright.gemm.kernel.strassen import TABLE_ROW, part_tables
@@ -27,6 +27,7 @@ _LEFT_BLOCK_BYTES = 256 * KIB  # Half of a small level-2 cache.
 _SLAB_BYTES = 12 * KIB  # Under half of a small level-1 cache.
 _STRIP_BYTES = 576  # Of a row. Every tile's width divides it, and it is no power of two.
 _MAX_BLOCK_TILES = 12
+_LEAST_BLOCK_ROWS, _LEAST_BLOCK_COLUMNS = 16, 384  # In a small workspace, depth gives way to keep these.
 _PREFETCHED_ROWS = 2
 
 
@@ -42,7 +43,7 @@ def add_packed(
     """Runs Strassen's products in `tables`. They leave out what remains of the sizes that they halve."""
     is_shifted = method is BYTES
     arguments = (
-        *(1, *left.values.shape)[-3:],
+        *stack_shape(left.values),
         sums.shape[-1],
         *source(left, left.least + 128 if is_shifted else 0),
         *source(right, right.least + 128 if is_shifted else 0),
@@ -151,7 +152,8 @@ class _Product:
         group_bytes = layout.group_words * layout.word_bytes
         left_bytes = (room // 4).min(_LEFT_BLOCK_BYTES)
         right_bytes = room - left_bytes - LINE_BYTES
-        depth_bytes = (right_bytes // columns.min(384)).min(left_bytes // 16).min(MAX_DEPTH_BYTES)
+        depth_bytes = (right_bytes // columns.min(_LEAST_BLOCK_COLUMNS)).min(left_bytes // _LEAST_BLOCK_ROWS)
+        depth_bytes = depth_bytes.min(MAX_DEPTH_BYTES)
         block_depth = _even_share(depth, depth_bytes // group_bytes, layout.group_depth)
         groups = block_depth // layout.group_depth
         most_rows = (left_bytes // (groups * group_bytes)).min(self.most_rows)
@@ -183,30 +185,25 @@ def _even_share(size: Value, most_units: Value, unit: int) -> Value:
 
 def _passes(call: Call, method: Method) -> bool:
     """Every type of operand to the ends of the method's range, ragged tiles, and Strassen's sums."""
-    for index, left_type in enumerate(READ_TYPES):
-        levels = index % 2 if method is not BYTES else 0
-        top = 1 << method.value_bits - 1 + min(0, method.spare_bits(method.value_bits) - levels)
-        operands = []
-        for dtype, shape in ((left_type, (10, 38)), (READ_TYPES[index - 1], (38, 50))):
-            least, greatest = limits(dtype)
-            least, greatest = max(least, -top), min(greatest, top - 1)
-            operands.append(Operand(scattered(shape, least, greatest, dtype), least, greatest))
+    workspace = np.zeros(64 * KIB, np.uint8)
+    for index in range(len(READ_TYPES)):
+        levels, overwrite = 0 if method is BYTES else index % 2, index >= 4
+        bits = method.value_bits - (method.winograd + levels) * (method.values_per_word > 1)
+        left, right = (
+            _sample((10, 38), READ_TYPES[index], bits),
+            _sample((38, 50), READ_TYPES[index - 1], bits),
+        )
         sums = np.ones((10, 50), f"i{method.sum_bits // 8}")
-        expected = sums * (index < 4) + np.matmul(
-            *(operand.values.astype(sums.dtype) for operand in operands)
-        )
-        add_packed(
-            call,
-            method,
-            operands[0],
-            operands[1],
-            sums,
-            np.zeros(64 * KIB, np.uint8),
-            part_tables(levels, index >= 4),
-        )
+        expected = left.values.astype(sums.dtype) @ right.values.astype(sums.dtype) + (not overwrite)
+        add_packed(call, method, left, right, sums, workspace, part_tables(levels, overwrite))
         if not np.array_equal(sums, expected):
             return False
     return True
+
+
+def _sample(shape: tuple[int, int], dtype: ElementType, bits: int) -> Operand:
+    least, greatest = max(limits(dtype)[0], -(1 << bits - 1)), min(limits(dtype)[1], (1 << bits - 1) - 1)
+    return Operand(scattered(shape, least, greatest, dtype), least, greatest)
 
 
 PACKED = Kernel(_generate, _passes)

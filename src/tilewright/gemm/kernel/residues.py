@@ -13,7 +13,7 @@ from tilewright.arithmetic.elements import limits
 from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, Kernels, scattered
 from tilewright.gemm.kernel.methods import pair_products
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
 from tilewright.gemm.kernel.reading import Source, reader, source
 from tilewright.native.emit import F32, I16, I32, Function, Pointer, Value, Variable
 from tilewright.native.vectors import VectorUnit
@@ -46,7 +46,7 @@ def _call(call: Call, word_bits: int, operand: Operand, moduli: Moduli, residues
     is_signed = operand.least < 0
     words = max(1, -(-(operand.bits - (not is_signed)) // word_bits))
     table = _table(moduli, words * word_bits // 16, is_signed)
-    call(*(1, *operand.values.shape)[-3:], *source(operand), words, len(moduli), table, residues)
+    call(*stack_shape(operand.values), *source(operand), words, len(moduli), table, residues)
 
 
 @lru_cache(128)

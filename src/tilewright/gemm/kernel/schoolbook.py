@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.arithmetic.elements import limits
 from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
 from tilewright.gemm.kernel.reading import READ_TYPES, Source, reader, source
 from tilewright.native.emit import I8, I64, I128, Function, Variable
 from tilewright.native.vectors import VectorUnit
@@ -23,7 +23,7 @@ def schoolbook_planes(call: Call, left: Operand, right: Operand, scratch: Matrix
     """left·right as signed digits, a plane for each. `scratch` has as many int32 as those digits."""
     half = np.int32(-(2**31))
     scratch.fill(half)  # Each digit starts from 2^31, and is signed once that is taken away again.
-    call(*(1, *left.values.shape)[-3:], right.values.shape[-1], *source(left), *source(right), scratch)
+    call(*stack_shape(left.values), right.values.shape[-1], *source(left), *source(right), scratch)
     np.bitwise_xor(scratch.reshape(-1, DIGITS).T, half, out=planes)
 
 

@@ -9,7 +9,7 @@ from tilewright.arithmetic.elements import ElementType
 from tilewright.gemm.kernel.combining import COMBINE, Combination
 from tilewright.gemm.kernel.kernels import Kernels
 from tilewright.gemm.kernel.moduli import rounds
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
 from tilewright.gemm.kernel.recipes import Demand, Recipe, cheapest_recipe
 from tilewright.gemm.kernel.residues import reduce
 from tilewright.gemm.kernel.schoolbook import DIGITS, SCHOOLBOOK, schoolbook_planes
@@ -29,7 +29,7 @@ class WideProducts:
         self._packing, self._room = workspace[:words], workspace[words:]
 
     def add(self, left: Operand, right: Operand, sums: Matrix, overwrite: bool) -> None:
-        count, rows, depth = (1, *left.values.shape)[-3:]
+        count, rows, depth = stack_shape(left.values)
         shape, base = (count, rows, depth, sums.shape[-1]), self._modulus or 1 << 8 * sums.itemsize
         may_wrap_in_int64 = sums.itemsize == 8 and 2**64 % base == 0
         if not self._modulus:

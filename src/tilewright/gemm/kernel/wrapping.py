@@ -7,10 +7,10 @@ from tilewright.gemm.kernel.packed import PACKED, add_packed
 from tilewright.gemm.kernel.strassen import part_tables, strassen_levels
 from tilewright.gemm.kernel.streaming import MAX_FEW_COLUMNS, MAX_FEW_ROWS, add_skinny
 
-_MIN_SKINNY_SIZE = 1 << 15  # A smaller operand is not worth compiling a kernel for.
+# Smaller products are not worth compiling another kernel for.
+_MIN_SKINNY_SIZE, _MIN_NARROW_VOLUME = 1 << 15, 1 << 17
 # Below these, looking at the values costs more than narrow ones would save.
 _MIN_SCANNED_SIDE, _MIN_SCANNED_VOLUME = 48, 1 << 21
-_MIN_NARROW_VOLUME = 1 << 17
 _MAX_NARROW_MAGNITUDE = 1 << 15
 
 
