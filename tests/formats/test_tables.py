@@ -115,6 +115,7 @@ def test_rows_longer_than_a_fragment(read, delimiter, cell):
         ("1,0\n2,0\n", {}, [[1, 0], [2, 0]]),
         ("1,0\n2,0\n", {"decimal": ","}, [[1], [2]]),
         ("1,0 2,0\n3,0 4,0\n", {"decimal": ","}, [[1, 2], [3, 4]]),
+        ("12,00\n45,00\n", {"decimal": "."}, [[12, 0], [45, 0]]),
         ("1,2,3\n", {"decimal": ","}, [[1, 2, 3]]),
         ("–1,–2\n3,4\n", {}, [[-1, -2], [3, 4]]),
         ("1e+05,1.5e3,1.234567890000000000e+09\n", {}, [[100_000, 1500, 1_234_567_890]]),
@@ -131,6 +132,18 @@ def test_text_with_one_reading_needs_no_warning(read, content, options, expected
     ("content", "expected", "warning"),
     [
         ("1,2\n4.10E+03,1E+09\n", [[1, 2], [4100, 10**9]], "line 2: 4.10E+03 may have been rounded"),
+        ("1.234500e+07\n", [[12345000]], "may have been rounded"),
+        ("08 02\n49 99\n", [[8, 2], [49, 99]], "read as decimal"),
+        ("0001,0020\n", [[1, 20]], "read as decimal"),
+        ("1e3\n2e3\n", [[1000], [2000]], "read as decimal"),
+        *(
+            (f"{top}\n10\n20\n", [[10], [20]], "skipped")
+            for top in ("Layer 3", "fc1", "x1", "#====", "#layer 3", "#LAYER 3", "####\n# bias\n####")
+        ),
+        *(
+            (f"{top}\n10 20\n30 40\n", [[10, 20], [30, 40]], "skipped")
+            for top in ("c0 c1", "rs12 rs34", "#TITLE", "#1 2", "% 2 2", "P2")
+        ),
         ("1\n2\n\n3\n", [[1], [2], [3]], "blank lines in its one column"),
         ("bias\n\n2\n3\n", [[2], [3]], "blank lines in its one column"),
     ],
@@ -204,7 +217,14 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         ('bias\n""\n5\n', "line 2: may be a number"),
         ("bias\nabout 12\n5\n", "line 2: .* could be a header or data"),
         ("**** ****\n3 4\n", "line 1"),
-        ("1,2\n#3,4\n", "line 2"),
+        ("1,2\n#NV\n3,4\n", "line 2"),
+        ("1,2\n#N/A N/A,4\n", "line 2"),
+        ("1,2\n#NV,x\n3,4\n", "line 2"),
+        ("1,2\n#YOK,4\n", "line 2"),
+        ("1\n#YOK\n2\n", "line 2"),
+        ("1\n#Error\n2\n", "line 2"),
+        ("####\n####\n2\n", "line 1"),
+        ("c0\n10\n20\n", "line 1: could be a header or hex"),
         ("1,2\n,\n5,6\n", "line 2: every cell is empty"),
         ("1\t2\n\t\n5\t6\n", "line 2: every cell is empty"),
         ('1\n""\n5\n', "line 2: every cell is empty"),
@@ -213,7 +233,7 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         (b"\x961,\x962\n3,4\n", "line 1"),
         ("[[1, 2],\n [3, 4]]\n", "line 1"),
         ("x,1,2\n3,4\n", "line 1: .* could be a header or data"),
-        ("ff\n1\n20\n", "line 1: .* could be a header or data"),
+        ("ff\n1\n20\n", "line 1: could be a header or hex"),
         ("1.23457E+09,2\n3,4\n", "line 1, .* looks rounded"),
         ("1.234568e+09,2\n3,4\n", "line 1, .* looks rounded"),
     ],

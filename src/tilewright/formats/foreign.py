@@ -45,7 +45,7 @@ _KINDS = (
     ForeignKind(rb"GGUF[\x01-\x09]\0", "a GGUF model"),
     ForeignKind(rb"%PDF-\d", "a PDF document"),
     ForeignKind(rb"\x89PNG\r\n", "a PNG image"),
-    ForeignKind(rb"P[1-6]\s+(#.*\n)*\d+ \d+\s", "a Netpbm image"),
+    ForeignKind(rb"P[14]\s+(#.*\n)*\d+ \d+\s|P[2356]\s+(#.*\n)*\d+ \d+\s+\d+\r?\n", "a Netpbm image"),
     ForeignKind(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)", "a web page or XML", "Check the download"),
     ForeignKind(rb"version https://git-lfs", "a Git LFS pointer", "Fetch the file with `git lfs pull`"),
     ForeignKind(

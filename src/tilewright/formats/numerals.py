@@ -73,7 +73,7 @@ def parse_integer(text: str, decimal: str | None = None, *, decimal_comma: bool 
     significant = digits.rstrip("0")
     if not significant:
         return 0
-    if power > 0 and _is_formatted(match) and len(significant) >= 5:
+    if power > 0 and _is_formatted(match) and len(significant) == len(digits) >= 6:
         raise NotWholeError(_ROUNDED)
     power += len(digits) - len(significant)
     if power < 0:

@@ -12,10 +12,10 @@ _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}(?!\d))")
 # Broad on purpose: a faulty value must be refused as data, not skipped as a label.
 _VALUE = re.compile(
     r"""
-    \W*+ (?: [a-z]{1,3}[$€£¥] | usd | eur | gbp | chf | jpy | cny | inr | kr | rs | err: )? \W*+ \d .*
+    \W*+ (?: [a-z]{1,3}[$€£¥] | usd | eur | gbp | chf | jpy | cny | inr | (?:kr|rs)(?=\W) | err: )? \W*+ \d .*
     | \W* (?: nan | inf | infinity | n/?a | null | none | missing ) \W*
     | true | false | wahr | falsch | vrai | faux
-    | \# (?: \#* | (?-i:[^\sa-z]+) | n/a | \S+[!?] )
+    | \# (?: \#* | (?-i:[^\sa-z]+) | n/a | error | \S+[!?] )
     | [-–—−?.∞$€£¥\s]{0,2}
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,

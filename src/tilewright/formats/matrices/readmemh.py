@@ -39,18 +39,19 @@ def have_hex_form(words: list[str]) -> bool:
     )
 
 
-def looks_like_hex(reading: Reading) -> bool:
+def announces_hex(reading: Reading) -> bool:
+    """By the addresses that simulators write."""
     words = _first_words(reading)
-    if reading.start_text.startswith("// 0x") or any(word.startswith("@") for word in words):
-        return all(_BARE_WORD.fullmatch(word.removeprefix("@")) for word in words)
-    return have_hex_form(words)
+    has_address = reading.start_text.startswith("// 0x") or any(word.startswith("@") for word in words)
+    return has_address and all(_BARE_WORD.fullmatch(word.removeprefix("@")) for word in words)
 
 
 def is_hex(reading: Reading) -> bool:
     """By its name, or by its look if it is known to hold machine words."""
     if reading.suffix in _SUFFIXES:
         return True
-    if "\n" not in reading.start_text or not looks_like_hex(reading) or has_raw_size(reading):
+    has_the_look = announces_hex(reading) or have_hex_form(_first_words(reading))
+    if "\n" not in reading.start_text or not has_the_look or has_raw_size(reading):
         return False
     if reading.source.dtype is not None or reading.expected is None:
         return reading.source.dtype is not None

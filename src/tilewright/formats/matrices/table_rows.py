@@ -13,7 +13,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.cells import CellError, CellParser
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixSource, check_empty_lines, element_place
-from tilewright.formats.matrices.table_layout import Layout, Line, is_comment, is_empty, is_rule
+from tilewright.formats.matrices.table_layout import Layout, Line, is_comment, is_empty, may_be_hidden_value
 from tilewright.formats.npy import raw_pieces
 from tilewright.formats.tables import WHITESPACE, may_be_value, split_cells
 
@@ -66,6 +66,7 @@ class RowParser:
         self._line = self._comments = 0
         # The first line of # or "" alone, the first row of empty cells, and the first such below values.
         self._lone_cell = self._empty_row = self._gap = 0
+        self._first_comment = ""
         self._first_line = self._blank_lines = self._blank_run = 0
         self.rows = self.columns = self.least = self.greatest = 0
 
@@ -76,9 +77,7 @@ class RowParser:
             if self._line <= self._reading.source.skip_rows:
                 _skip_rest_of_line(self._text, start)
             elif start[0] == "#" and is_comment(start):
-                self._comments += 1
-                if is_rule(start):
-                    self._lone_cell = self._lone_cell or self._line
+                self._pass_comment(start)
                 _skip_rest_of_line(self._text, start)
             elif len(start) < _FRAGMENT_CHARACTERS and is_empty(start):
                 self._pass_empty_line(start)
@@ -102,6 +101,16 @@ class RowParser:
         if self.columns == 1 and self._blank_lines and not is_double_spaced:
             yield "blank lines in its one column were skipped; if they are empty cells, write 0"
         yield from self._cells.notes
+
+    def _pass_comment(self, text: str) -> None:
+        """Rules of # may frame the comments at the top of a single column."""
+        self._comments += 1
+        self._first_comment = self._first_comment or text
+        is_framed = not self.rows and self._comments > 1 and self._first_comment.startswith("##")
+        if not may_be_hidden_value(text):
+            self._lone_cell = 0 if is_framed else self._lone_cell
+        elif not (is_framed and text == self._first_comment):
+            self._lone_cell = self._lone_cell or self._line
 
     def _pass_empty_line(self, text: str) -> None:
         """Spreadsheets pad a table with empty cells. Between rows, those may be a row of missing values."""
