@@ -107,6 +107,15 @@ def test_a_large_problem_comes_near_its_bound():
     assert result.cost_bound <= result.cost < 1.3 * result.cost_bound
 
 
+def test_a_family_that_contradicts_itself_is_spilled():
+    rows = as_rows([(0, 1, 4), (0, 1, 2), (0, 1, 200), (0, 1, 100)])
+    rows = [row | {"memory": "sram"} for row in rows]
+    rows[1] |= {"alias_of": 0, "memory": "psram"}
+    result = allocate(rows, memories=TWO)
+    assert (result.proof.buffers, result.repairs.spill) == ([0, 1], [0, 1, 3])
+    assert "Buffer 0 with its alias fits nowhere" in result.proof.explanation
+
+
 def test_an_alias_holds_only_its_own_bytes_once_its_host_is_dead():
     rows = [
         {"id": "host", "lower": 0, "upper": 2, "size": 12},

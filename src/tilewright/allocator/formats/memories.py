@@ -14,10 +14,8 @@ from tilewright.formats.units import parse_size
 Memories = Sequence[Mapping[str, Any]]
 
 _MAX_MEMORIES = 64
-_MAX_COST = 10**12
 _KEYS = ("name", "capacity", "cost", "reserved")
 _NAME = re.compile(r"[^\s,=]+")
-_HEXADECIMAL = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 
 
 def parse_memories(memories: Any) -> tuple[Memory, ...]:
@@ -58,10 +56,7 @@ def memory_from_option(text: str) -> dict[str, Any]:
 def parse_bytes(value: Any, place: str) -> int:
     """An address or a capacity: a whole number, or text such as 256KiB or 0x40."""
     try:
-        if isinstance(value, str):
-            number = int(value, 16) if _HEXADECIMAL.fullmatch(value) else parse_size(value)
-        else:
-            number = whole_number(value)
+        number = parse_size(value) if isinstance(value, str) else whole_number(value)
     except NotWholeError as error:
         raise TilewrightError(f"{place}: {show(value)} {error}.") from None
     except TilewrightError as error:
@@ -86,9 +81,11 @@ def _memory(entry: Any, place: str) -> Memory:
 
 
 def _cost(cost: Any, place: str) -> Fraction:
-    if isinstance(cost, bool) or not isinstance(cost, Real) or cost < 0 or not cost <= _MAX_COST:
-        raise TilewrightError(f"{place}: {show(cost)} is not a cost. Give a number from 0 to 10^12.")
-    return Fraction(str(cost))
+    if isinstance(cost, bool) or not isinstance(cost, Real) or not (cost == 0 or 1e-15 <= cost <= 1e15):
+        raise TilewrightError(f"{place}: {show(cost)} is not a cost. Give 0, or a number from 1e-15 to 1e15.")
+    # Solvers need whole numbers, and small ones: 0.3333333333333333 is a third.
+    simple = Fraction(str(cost)).limit_denominator(1000)
+    return simple if float(simple) == cost else Fraction(str(cost))
 
 
 def _reserved(spans: Any, capacity: int, place: str) -> tuple[Span, ...]:

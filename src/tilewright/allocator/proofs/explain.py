@@ -94,13 +94,15 @@ def _single_drops(
 
 
 def _with_spill(flat: Flat, repairs: Repairs, quota: Quota) -> Repairs:
-    pricing = price_spills(flat)
-    pinned = [index for index, prices in enumerate(pricing.prices) if prices[-1] is None]
+    zones = Model(flat.problem).zones
+    pinned = [index for index in range(len(zones)) if flat.is_pinned(index)]
     if not isinstance(verdict := decide(flat.problem.subset(pinned), quota) if pinned else [], list):
         return repairs
     only_pinned = dict(zip(pinned, verdict, strict=True))
-    addresses, _ = cheapest(pricing, [only_pinned.get(index) for index in range(len(pricing.prices))], quota)
-    kept = [index for index, address in enumerate(addresses) if address is not None]
+    # What fits nowhere is spilled whatever it costs.
+    able = [index for index, own in enumerate(zones) if own]
+    addresses, _ = cheapest(price_spills(flat.subset(able)), list(map(only_pinned.get, able)), quota)
+    kept = [index for index, address in zip(able, addresses, strict=True) if address is not None]
     placement = verified(flat.subset(kept), [address for address in addresses if address is not None])
     members, everyone = flat.members(kept), range(len(flat.source.buffers))
     places = dict(zip(members, placement.addresses, strict=True))

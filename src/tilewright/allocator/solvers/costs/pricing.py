@@ -4,7 +4,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from math import inf, lcm
+from math import gcd, inf, lcm
 
 from tilewright.allocator.problem import ADDRESS_LIMIT, Span
 from tilewright.allocator.solvers.flat import Flat
@@ -19,7 +19,7 @@ class Pricing:
     """`tiers` has the ranges of each, cheapest and lowest first.
 
     A buffer has a price for each tier and then one for being spilled, with None for what it may not do.
-    A price of 1 is a cost of `worth`.
+    A price of 1 is a cost of `worth`. Every buffer must fit some tier by itself.
     """
 
     model: Model
@@ -50,7 +50,7 @@ class Pricing:
     def sizes(self) -> list[int]:
         """The least that each buffer takes, with its padding."""
         unit = self.model.unit
-        return [round_up(min((zone.size for zone in zones), default=0), unit) for zones in self.model.zones]
+        return [round_up(min(zone.size for zone in zones), unit) for zones in self.model.zones]
 
     @cached_property
     def endless(self) -> Model:
@@ -61,7 +61,8 @@ class Pricing:
 
 def price_memories(flat: Flat) -> Pricing:
     model = Model(flat.problem)
-    worth = Fraction(1, lcm(*(memory.cost.denominator for memory in flat.source.memories)))
+    numerators, denominators = zip(*(each.cost.as_integer_ratio() for each in flat.source.memories), strict=True)
+    worth = Fraction(gcd(*numerators) or 1, lcm(*denominators))
     costs = {memory.name: int(memory.cost / worth) for memory in flat.source.memories}
     prices = [
         [
@@ -81,7 +82,7 @@ def price_spills(flat: Flat) -> Pricing:
     """All memory is free. Of two spills with the same accesses, the one of fewer buffers is cheaper."""
     model, scale = Model(flat.problem), len(flat.problem.buffers) + 1
     prices = [
-        [0 if zones else None, None if flat.is_pinned(index) else buffer.weight * scale + 1]
-        for index, (buffer, zones) in enumerate(zip(flat.problem.buffers, model.zones, strict=True))
+        [0, None if flat.is_pinned(index) else buffer.weight * scale + 1]
+        for index, buffer in enumerate(flat.problem.buffers)
     ]
     return Pricing(model, [flat.problem.ranges], prices)
