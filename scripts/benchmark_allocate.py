@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Time the allocator on the reference problems, beside first fit and a plain CP-SAT model.
 
-Times are CPU seconds on one core, from the file to the checked answer, with compiled code loaded.
+Times are CPU seconds on one core, from the file to the checked answer, with compiled code loaded. A new
+process is timed by the clock.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from ortools.sat.python import cp_model
@@ -28,7 +30,14 @@ CAPACITY = 1_048_576
 # the two largest.
 MINIMALLOC = {"A": 6.9, "B": 4.8, "C": 0.9, "D": 3.7, "E": 5.0, "F": 8.5, "G": 1.7, "H": 2.9}
 MINIMALLOC_LARGE = {"G_1": "1.8", "resnet50": "0.4", "pangu_2.6B": "> 10", "S_1": "> 10"}
-SHORTFALLS = {"seed-tile-92.json": 8272, "ipu/fragmented.json": None, "ipu/overcapacity.json": 40536}
+# The published shortfall of each set of tiles.
+TILES = {
+    "seed-tile-92.json": 8272,
+    "ipu/fragmented.json": None,
+    "ipu/overcapacity.json": 40536,
+    "lanes/lanes8-*": None,
+    "lanes/lanes9-*": None,
+}
 
 
 def timed(function, *arguments):
@@ -68,13 +77,16 @@ def plain_cpsat(problem: Problem, seconds: float) -> int:
     return solver.solve(program)
 
 
-def cold_seconds(path: Path, capacity: int | None) -> float:
-    """The same allocation in a new process, which pays for imports and for loading compiled code."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+def cold_seconds(path: Path, capacity: int | None) -> list[float]:
+    """The same allocation in a new process, from Python and as a command."""
     code = f"import tilewright; tilewright.allocate({str(path)!r}, {capacity})"
-    subprocess.run([sys.executable, "-c", code], check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    command = ["-m", "tilewright", "allocate", path, *(["--capacity", str(capacity)] if capacity else [])]
+    seconds = []
+    for arguments in (["-c", code], command):
+        start = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def require(condition: bool, what: object) -> None:
@@ -97,52 +109,72 @@ def row(*cells: object) -> None:
     )
 
 
-VERDICT_COLUMNS = (
-    "Problem",
-    "Verdict",
-    "Ours, s",
-    "In a new process, s",
-    "First fit",
-    "CP-SAT, s",
-    "CP-SAT ÷ ours",
-)
+COLD_COLUMNS = ("New process: Python, s", "New process: command, s")
 
 
-def verdict_cells(path: Path, capacity: int | None, shortfall: int | None, peer_seconds: float) -> list:
+def decided(path: Path, capacity: int | None, shortfall: int | None = None) -> float:
     result, seconds = timed(allocate, path, capacity)
     require(result.status == ("infeasible" if shortfall else "placed"), path)
     require(result.shortfall_bytes == shortfall, path)
     require(shortfall is not None or not check_file(read_buffers(path, capacity), result.addresses), path)
-    problem = read_buffers(path, capacity).problem
-    status, theirs = timed(plain_cpsat, problem, peer_seconds)
-    require(status in (cp_model.UNKNOWN, cp_model.INFEASIBLE if shortfall else cp_model.OPTIMAL), "CP-SAT")
-    over = "> " if status == cp_model.UNKNOWN else ""
-    greedy = "fits" if greedy_height(problem) <= problem.capacity else "fails"
-    peers = [greedy, f"{over}{theirs:.2f}", f"{over}{theirs / seconds:.1f}"]
-    return [path.stem, result.status, seconds, cold_seconds(path, capacity), *peers]
+    return seconds
 
 
-def minimalloc(peer_seconds: float) -> None:
-    heading("MiniMalloc's hard cases", *VERDICT_COLUMNS, "MiniMalloc (recorded), s", "MiniMalloc ÷ ours")
-    ours = cold = 0.0
+def peer(path: Path, capacity: int | None, limit: float, feasible: bool = True) -> tuple[bool, float]:
+    """Whether plain CP-SAT decides the problem, and its seconds."""
+    status, seconds = timed(plain_cpsat, read_buffers(path, capacity).problem, limit)
+    require(status in (cp_model.UNKNOWN, cp_model.OPTIMAL if feasible else cp_model.INFEASIBLE), "CP-SAT")
+    return status != cp_model.UNKNOWN, seconds
+
+
+def ratio(finished: bool, theirs: float, ours: float) -> str:
+    return f"{'' if finished else '> '}{theirs / ours:.1f}"
+
+
+def minimalloc(limit: float) -> None:
+    columns = ("Ours, s", *COLD_COLUMNS, "MiniMalloc (recorded), s", "CP-SAT ÷ ours")
+    heading("MiniMalloc's hard cases", "Problem", *columns)
+    table = []
     for name, recorded in MINIMALLOC.items():
-        cells = verdict_cells(REFERENCE / f"minimalloc/{name}.{CAPACITY}.csv", CAPACITY, None, peer_seconds)
-        ours, cold = ours + cells[2], cold + cells[3]
-        row(*cells, recorded, round(recorded / cells[2]))
-    recorded = sum(MINIMALLOC.values())
-    row("all", "", ours, cold, "", "", "", recorded, round(recorded / ours))
+        path = REFERENCE / f"minimalloc/{name}.{CAPACITY}.csv"
+        table.append([ours := decided(path, CAPACITY), *cold_seconds(path, CAPACITY), recorded])
+        row(name, *table[-1], ratio(*peer(path, CAPACITY, limit), ours))
+    row("all", *map(sum, zip(*table, strict=True)), "")
 
 
-def lanes(peer_seconds: float) -> None:
-    heading("Synthetic tiles", *VERDICT_COLUMNS)
-    for path in sorted(REFERENCE.glob("lanes/*.json")):
-        row(*verdict_cells(path, None, None, peer_seconds))
+def tight(_: float) -> None:
+    heading("Tight cases", "Problem", "Ours, s", "With 5% more room, s", "First fit over the capacity")
+    for path in sorted(REFERENCE.glob("tight/*.csv")):
+        capacity = int(path.suffixes[0][1:])
+        excess = greedy_height(read_buffers(path).problem) / capacity - 1
+        row(path.stem, decided(path, capacity), decided(path, capacity * 21 // 20), f"{excess:.0%}")
 
 
-def dumps(peer_seconds: float) -> None:
-    heading("Real tiles (ours includes the proof and the repairs)", *VERDICT_COLUMNS)
-    for name, shortfall in SHORTFALLS.items():
-        row(*verdict_cells(REFERENCE / name, None, shortfall, peer_seconds))
+def tiles(limit: float) -> None:
+    columns = ("Ours, s", "Decided by CP-SAT", "CP-SAT ÷ ours")
+    heading("Tiles (ours includes the proof and the repairs)", "Problems", *columns)
+    for pattern, shortfall in TILES.items():
+        paths = sorted(REFERENCE.glob(pattern))
+        ours = sum(decided(path, None, shortfall) for path in paths)
+        finished, theirs = zip(*(peer(path, None, limit, not shortfall) for path in paths), strict=True)
+        row(f"`{pattern}`", ours, f"{sum(finished)} of {len(paths)}", ratio(all(finished), sum(theirs), ours))
+
+
+def memories(_: float) -> None:
+    columns = ("Buffers", "Ours, s", "Ours over the bound", "First fit over the bound")
+    heading("A fast memory of half the peak, and a slow one at ten times the cost", "Problem", *columns)
+    for name in ("minimalloc/A.1048576", "large/G_1", "large/resnet50", "large/pangu_2.6B"):
+        path = REFERENCE / f"{name}.csv"
+        peak = allocate(path, time_limit=0).peak.bytes
+        two = [{"name": "fast", "capacity": peak // 2}, {"name": "slow", "capacity": 2 * peak, "cost": 10}]
+        result, seconds = timed(partial(allocate, path, memories=two))
+        costs = (result.cost, allocate(path, time_limit=0, memories=two).cost)
+        row(
+            path.stem,
+            f"{result.buffer_count:,}",
+            seconds,
+            *(f"{cost / result.cost_bound - 1:.2%}" for cost in costs),
+        )
 
 
 def height_cells(source) -> list:
@@ -161,8 +193,8 @@ def large(_: float) -> None:
     heading("Large problems without a capacity", "Problem", *columns, "MiniMalloc (recorded), s")
     for name, recorded in MINIMALLOC_LARGE.items():
         row(name, *height_cells(REFERENCE / f"large/{name}.csv"), recorded)
-    rng, count = random.Random(0), 100_000
-    for long_lived in (0, 0.3):
+    rng = random.Random(0)
+    for count, long_lived in ((100_000, 0), (30_000, 0.3)):
         rows = []
         for number in range(count):
             length = rng.randint(1, count if rng.random() < long_lived else 40)
@@ -175,15 +207,16 @@ def large(_: float) -> None:
 
 
 def main() -> None:
-    sets = {function.__name__: function for function in (minimalloc, lanes, dumps, large)}
+    sets = {function.__name__: function for function in (minimalloc, tight, tiles, memories, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=sets, help="run one set of problems")
-    parser.add_argument("--peer-seconds", type=float, default=8, help="CP-SAT's limit a problem (default 8)")
+    parser.add_argument("--peer-seconds", type=float, default=1, help="CP-SAT's limit a problem (default 1)")
     options = parser.parse_args()
     if not REFERENCE.is_dir():
         sys.exit(f"The reference problems are not in {REFERENCE}.")
     # Compile or load every kernel before anything is timed.
     allocate(REFERENCE / "large/pangu_2.6B.csv")
+    allocate(REFERENCE / f"minimalloc/A.{CAPACITY}.csv", CAPACITY)
     for name in [options.only] if options.only else sets:
         sets[name](options.peer_seconds)
 

@@ -61,7 +61,9 @@ class Pricing:
 
 def price_memories(flat: Flat) -> Pricing:
     model = Model(flat.problem)
-    numerators, denominators = zip(*(each.cost.as_integer_ratio() for each in flat.source.memories), strict=True)
+    numerators, denominators = zip(
+        *(each.cost.as_integer_ratio() for each in flat.source.memories), strict=True
+    )
     worth = Fraction(gcd(*numerators) or 1, lcm(*denominators))
     costs = {memory.name: int(memory.cost / worth) for memory in flat.source.memories}
     prices = [
