@@ -3,15 +3,12 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from numbers import Real
 from typing import Any
 
 from tilewright.allocator.formats.sources import BufferFile, PlacementSource, read_placement
-from tilewright.allocator.models.onnx.model import OnnxModel
-from tilewright.allocator.models.reading import model_format
-from tilewright.allocator.models.tflite.model import TfliteModel
-from tilewright.allocator.models.tflite.planning import check_plan, plan_model
-from tilewright.allocator.models.timeline import with_aliases_used
+from tilewright.allocator.models.detection import ModelFile
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.proofs.counting import find_count, lower_bound
@@ -38,9 +35,10 @@ _SECONDS_TO_FINISH_PER_BUFFER = 12e-6
 
 def solve_file(file: BufferFile, time_limit: float, progress: Progress = no_progress) -> Allocation:
     """`solve`, with the file's warnings in the answer, and for a .tflite model what becomes of its arena."""
-    if isinstance(file, TfliteModel):
-        seconds = _seconds(time_limit)
-        answer = plan_model(file, lambda problem, share: solve(problem, seconds * share, progress))
+    if isinstance(file, ModelFile):
+        from tilewright.allocator.models.answers import solve_model
+
+        answer = solve_model(file, _seconds(time_limit), partial(solve, progress=progress))
     else:
         answer = solve(file.problem, time_limit, progress)
     return replace(answer, warnings=list(file.warnings))
@@ -52,14 +50,13 @@ def check_file(file: BufferFile, placement: PlacementSource | None = None) -> li
     `placement` is a placed file, an `allocation.json` or a list of addresses. Without one, the
     addresses are those that `file` itself records.
     """
-    if isinstance(file, TfliteModel) and (placement is None or model_format(placement) == "tflite"):
-        return check_plan(file, placement)
+    if isinstance(file, ModelFile):
+        from tilewright.allocator.models.answers import check_model
+
+        return check_model(file, placement)
     if placement is None:
         return check_spans(file.problem, file.recorded_spans())
-    problem, (spans, homes) = file.problem, read_placement(placement, file.problem)
-    if isinstance(file, TfliteModel | OnnxModel):
-        problem = with_aliases_used(problem, list(zip(homes, spans, strict=True)))
-    return check_spans(problem, spans, homes)
+    return check_spans(file.problem, *read_placement(placement, file.problem))
 
 
 def solve(problem: Problem, time_limit: float, progress: Progress = no_progress) -> Allocation:

@@ -86,14 +86,16 @@ def allocate(
     Given a spatial program, order its regions for least energy.
     """
     from tilewright.allocator.models.settings import settings_from_options
-    from tilewright.kinds.allocate import is_program
+    from tilewright.kinds.allocate import check_placed_name, is_program
 
     check_output(output, buffers)
     settings = settings_from_options(in_place, shape or (), scratch or ())
     if is_program(buffers):
         document, lines, placed = _place_regions(buffers, capacity, memory, settings)
     else:
-        document, lines, placed = _place_buffers(_read(buffers, capacity, memory, settings), time_limit)
+        file = _read(buffers, capacity, memory, settings)
+        check_placed_name(file, output)
+        document, lines, placed = _place_buffers(file, time_limit)
     if placed is not None and output is not None:
         write_bytes(output, placed())
         lines.append(f"Wrote {output}.")
@@ -180,10 +182,14 @@ def check(
 ) -> None:
     """Validate anyone's placement, and name each rule that it breaks. Exits 1 if it breaks any."""
     from tilewright.allocator.api import check_file
+    from tilewright.allocator.models.detection import ModelFile
     from tilewright.allocator.models.settings import settings_from_options
 
     settings = settings_from_options(in_place, shape or (), scratch or ())
-    violations = check_file(_read(buffers, capacity, memory, settings), placement)
+    file = _read(buffers, capacity, memory, settings)
+    if isinstance(file, ModelFile) and file.lacks_plan and placement is None:
+        _warn(f"{buffers}: carries no plan, so this checks the one that the runtime would make.")
+    violations = check_file(file, placement)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]
     rest = "; --json lists the rest" if len(violations) > _MOST_VIOLATIONS else ""
     lines.append(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.allocator.api import solve_file
 from tilewright.allocator.formats.memories import Memories
-from tilewright.allocator.formats.sources import Source, read_buffers
-from tilewright.allocator.models.reading import model_format
+from tilewright.allocator.formats.sources import BufferFile, Source, read_buffers
+from tilewright.allocator.models.detection import model_format
 from tilewright.allocator.models.settings import ModelSettings, Scratch, Shapes, parse_settings
 from tilewright.errors import TilewrightError
 from tilewright.files import check_output, write_bytes
@@ -59,6 +59,7 @@ def allocate(
             write_bytes(target, program_bytes(placement.program))
         return placement
     file = read_buffers(source, capacity, memories, settings)
+    check_placed_name(file, target)
     for warning in file.warnings:
         warnings.warn(warning, stacklevel=2)
     allocation = solve_file(file, time_limit)
@@ -67,6 +68,14 @@ def allocate(
     elif target:
         target.unlink(missing_ok=True)
     return allocation
+
+
+def check_placed_name(file: BufferFile, output: Path | None) -> None:
+    """Refuse a name that promises a model for a table, or a table for a model."""
+    suffix = Path(file.placed_name).suffix
+    misleading = (".csv", ".json", ".onnx") if suffix == ".tflite" else (".tflite", ".onnx")
+    if output and output.suffix.lower() in misleading:
+        raise TilewrightError(f"{output}: the placed file has another format. End its name in {suffix}.")
 
 
 def is_program(source: Source) -> bool:

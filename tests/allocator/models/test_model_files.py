@@ -96,7 +96,7 @@ def test_check(no_runtime):
     for files in ("planned.tflite", "model.tflite planned.tflite", "model.tflite answer.json"):
         assert "is valid" in call(f"check {files} --capacity 1536")
         assert "range:" in call(f"check {files} --capacity 1535", code=1)
-    assert "range:" in call("check model.tflite --capacity 1536", code=1)
+    assert "carries no plan" in call("check model.tflite --capacity 1536", code=1)
     assert "With scratch" in call("check planned.tflite --capacity 1536 --scratch FULLY_CONNECTED=16", code=1)
     Path("wrong.tflite").write_bytes(parse_tflite(EXAMPLE.read_bytes()).with_plan([0] * 9))
     assert "Buffers input and narrow both hold" in call("check model.tflite wrong.tflite", code=1)
@@ -137,6 +137,7 @@ def test_a_job_has_the_same_settings(no_runtime):
         ("model.tflite --scratch A=1 --scratch A=2", "given twice"),
         ("model.tflite --scratch A=lots", "is not a size"),
         ("model.tflite --output model.tflite", "is also an input"),
+        ("model.tflite --output plan.csv", "End its name in .tflite"),
         ("list.csv --in-place", "Leave in_place out"),
         ("pointer.onnx", "is a Git LFS pointer, not an ONNX model"),
         ("empty.tflite", "does not start like a TFLite model"),

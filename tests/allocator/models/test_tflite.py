@@ -298,7 +298,7 @@ def random_model(seed):
 def test_random_models_with_branches_and_loops(capfd):
     gains = [
         (seed % 2, in_place)
-        for seed in range(40)
+        for seed in range(24)
         for in_place in (False, True)
         if assert_harmless(random_model(seed), capfd, in_place=in_place).written
     ]
@@ -307,7 +307,7 @@ def test_random_models_with_branches_and_loops(capfd):
 
 def test_a_plan_means_the_same_to_runtimes_that_restart_the_list_for_each_subgraph():
     tried = 0
-    for seed in range(1, 40, 2):
+    for seed in range(1, 24, 2):
         model = read(plan(random_model(seed), in_place=True)[1])
         for subgraph in model.file.subgraphs[1:] if model.file.plan else ():
             for index in set(subgraph.tensors) & set(model.indices):

@@ -16,7 +16,7 @@ def describe_arena(plan: ArenaPlan) -> Iterator[str]:
     )
     yield (
         "That counts the reference kernels' scratch, and any that is stated. A target's own kernels may ask "
-        f"for more; if any asks for over {saved:,} bytes more, state it with scratch."
+        f"for more. If one needs over {saved:,} bytes, it could undo the gain: state it with scratch."
     )
 
 

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from tilewright.allocator.formats.buffer_csv import BufferCsv
 from tilewright.allocator.formats.csv_table import table_from_rows
 from tilewright.allocator.models.child import ChildDiedError, call_in_child
+from tilewright.allocator.models.detection import ModelFile
 from tilewright.allocator.models.settings import ModelSettings, Shapes
 from tilewright.allocator.models.timeline import Timeline
 from tilewright.allocator.problem import ADDRESS_LIMIT, Memory, Problem
@@ -16,7 +17,7 @@ _SECONDS = 300
 
 
 @dataclass(frozen=True)
-class OnnxModel(BufferCsv):
+class OnnxModel(BufferCsv, ModelFile):
     unapplied: tuple[str, ...]
 
     @property

@@ -191,7 +191,7 @@ class Walk:
     def _define(
         self, scope: Scope, name: str, value: Value, cause: str | None, first: int | None = None
     ) -> None:
-        label = name if name not in self._labels else f"{name}#{len(self._tensors)}"
+        label = str(name) if name not in self._labels else f"{name}#{len(self._tensors)}"
         self._labels.add(label)
         if (shape := self._shapes.get(label)) is not None:
             sides = dimensions(value.type)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tilewright.allocator.models.detection import ModelFile
 from tilewright.allocator.models.settings import ModelSettings
 from tilewright.allocator.models.tflite.arena import (
     ALIGNMENT,
@@ -18,7 +19,7 @@ from tilewright.allocator.models.tflite.flatbuffer import DamagedError
 from tilewright.allocator.models.tflite.kernels import POSITION_BOUND, RESIZING, scratch_requests
 from tilewright.allocator.models.timeline import Call, Timeline, with_aliases_used
 from tilewright.allocator.problem import Buffer, Problem, Span
-from tilewright.allocator.proofs.checker import Violation, check_addresses
+from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.result import ArenaPlan
 from tilewright.allocator.sentences import listing
 from tilewright.errors import TilewrightError
@@ -31,7 +32,7 @@ Offsets = Sequence[int | None]
 
 
 @dataclass(frozen=True)
-class TfliteModel:
+class TfliteModel(ModelFile):
     """The problem has a buffer for each tensor of `indices`, and then one for each operator's scratch."""
 
     file: TfliteFile
@@ -55,17 +56,18 @@ class TfliteModel:
     def warnings(self) -> list[str]:
         return list(self.timeline.unapplied(self.settings.scratch))
 
+    @property
+    def lacks_plan(self) -> bool:
+        return self.file.plan is None
+
     def judge(self, addresses: Sequence[int]) -> ArenaPlan:
         """What writing this placement would do to the head of the arena."""
-        offsets = self._offsets(addresses)
-        before, after = (self._head(plan, self._target) for plan in (self.carried, offsets))
-        reason = next(self._obstacles(), None)
+        offsets, (before, before_with_reference) = self._offsets(addresses), self._heads_before
+        after, reason = self._head(offsets, self._target), self._obstacle
         if reason is None and after >= before:
-            own = "runtime's own plan" if self.file.plan is None else "plan that it already carries"
+            own = "runtime's own plan" if self.lacks_plan else "plan that it already carries"
             reason = f"There is nothing to gain: no plan was found that is smaller than the {own}."
-        elif reason is None and self._head(offsets, self._reference) > self._head(
-            self.carried, self._reference
-        ):
+        if reason is None and self._head(offsets, self._reference) > before_with_reference:
             reason = "With the reference kernels in place of the stated scratch, the arena would grow."
         return ArenaPlan(reason is None, before, before if reason else after, reason)
 
@@ -80,20 +82,20 @@ class TfliteModel:
     def recorded_spans(self) -> list[set[Span]]:
         """Where the runtime puts each buffer, given the plan that the model carries."""
         buffers = self.problem.buffers
-        offsets = runtime_offsets(buffers, self.carried)
+        offsets = runtime_offsets(buffers, self._carried)
         return [{(offset, offset + each.size)} for each, offset in zip(buffers, offsets, strict=True)]
 
     @property
-    def carried(self) -> list[int | None]:
+    def _carried(self) -> list[int | None]:
         plan = self.file.plan
         return [None if plan is None or plan[index] == UNPLANNED else plan[index] for index in self.indices]
 
     def violations(self) -> list[Violation]:
         """The rules that the model's own plan breaks."""
-        offsets = runtime_offsets(self._tensors, self.carried)
-        tensors = with_aliases_used(Problem(self._tensors).with_capacity(self.capacity), offsets)
-        found = check_addresses(tensors, offsets)
-        head = self._head(self.carried, self._target)
+        spans = self.recorded_spans()[: len(self._tensors)]
+        tensors = with_aliases_used(Problem(self._tensors).with_capacity(self.capacity), spans)
+        found = check_spans(tensors, spans)
+        head, _ = self._heads_before
         if self.capacity is not None and not found and head > self.capacity:
             message = f"With scratch, the head takes {head} bytes, over the capacity of {self.capacity}."
             found.append(Violation("range", (), message))
@@ -129,6 +131,18 @@ class TfliteModel:
             for call, requests in zip(self.timeline.calls, self._reference, strict=True)
         ]
 
+    @cached_property
+    def _heads_before(self) -> tuple[int, int]:
+        """On the user's target, and with the reference kernels."""
+        target = self._head(self._carried, self._target)
+        return target, target if self._target == self._reference else self._head(
+            self._carried, self._reference
+        )
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        return next(self._obstacles(), None)
+
     def _stated(self, call: Call) -> list[int] | None:
         size = call.stated(self.settings.scratch)
         return None if size is None else [aligned(size)] * (size > 0)
@@ -153,7 +167,7 @@ class TfliteModel:
             index - subgraph.tensors.start
             for subgraph in self.file.subgraphs[1:]
             for index in subgraph.tensors
-            if index in in_head
+            if index in in_head or self.file.tensors[index].is_variable
         }
         return [
             None if index >= later or index in left_open else address
@@ -190,9 +204,9 @@ class TfliteModel:
             for output in map(
                 file.tensors.__getitem__, operator.outputs if operator.kind in RESIZING else ()
             ):
-                if -1 in output.signature[1:]:
+                if -1 in output.signature[1:] or not output.elements:
                     yield f"The size of the tensor {output.name} is settled only at run time."
-        if file.plan is not None and self._is_plan_unsound():
+        if not self.lacks_plan and self._is_plan_unsound():
             yield "The plan that it carries shares memory in unknown ways, which `check` lists."
 
     def _is_plan_unsound(self) -> bool:

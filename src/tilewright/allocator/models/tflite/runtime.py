@@ -31,17 +31,18 @@ def measure(original: bytes, planned: bytes, inputs: int, outputs: int) -> Measu
     if not find_spec("tflite_micro"):
         return "its interpreter is not installed (pip install 'tilewright[tflite]')"
 
-    def attempt(model: bytes) -> Trial | str:
+    def attempt(model: bytes, seconds: float) -> Trial | str:
         try:
-            return call_in_child(_try, model, inputs, outputs, seconds=_SECONDS)
+            return call_in_child(_try, model, inputs, outputs, seconds=seconds)
         except ChildDiedError as error:
             return f"its interpreter {error}"
         except TilewrightError as error:
             return str(error)
 
-    if isinstance(before := attempt(original), str):
+    if isinstance(before := attempt(original, _SECONDS), str):
         return before
-    after = before if planned == original else attempt(planned)
+    # A slow moment must not pass for a fault of the plan.
+    after = before if planned == original else attempt(planned, 4 * _SECONDS)
     if isinstance(after, str):
         harm = f"the model runs without it, but with it {after}"
     elif after.total > before.total:
