@@ -193,6 +193,60 @@ def test_zero_points(diagnosis, how, used):
     assert picked(found, "zero_points") == ["zero-point", used]
 
 
+def test_a_zero_point_subtracted_in_eight_bits_and_four_bit_weights(diagnosis):
+    for dtype in ("uint8", "int8"):
+        found = diagnosis((UNSIGNED - 120).astype(dtype) @ B, UNSIGNED, offsets={"left_zero": 120})
+        assert picked(found, "read_as") == ["signedness", {"left": dtype}]
+    assert diagnosis(A @ (B >> 4 & 15), b=B >> 4)["read_as"] == {"right": "uint4"}
+    assert diagnosis(requantized(C) + 128, how=HOW)["read_as"] == {"result": "uint8"}
+
+
+@pytest.mark.parametrize("how", [None, HOW])
+def test_missing_terms_whose_zero_point_was_folded_into_the_bias(diagnosis, how):
+    claim = truth(changed(UNSIGNED, np.s_[4:12, 16:32], lambda _: 0), B, how=how, **OFFSETS)
+    found = diagnosis(claim, UNSIGNED, how=how, offsets=OFFSETS)
+    assert picked(found, "terms") == ["missing-terms", [16, 32]]
+
+
+def test_transposed_without_a_shape_and_in_an_operand(diagnosis):
+    assert picked(diagnosis(C.T.reshape(C.shape)), "operand") == ["transposed", None]
+    a, b = A[:, :24], B[:24]
+    assert picked(diagnosis(a @ b.T, a, b), "operand") == ["transposed", "right"]
+
+
+def test_faults_in_one_block_or_lane_or_of_a_dot_product_unit(diagnosis):
+    claim = changed(C, np.s_[:8, :8], lambda values: values.clip(-32768, 32767))
+    assert picked(diagnosis(claim), "limits") == ["saturated", [-32768, 32767]]
+    claim = changed(C.ravel(), np.s_[3::7], lambda values: values | 8).reshape(C.shape)
+    assert "stuck at 1 in one element in every 7," in diagnosis(claim)["lines"][0]
+    running = np.zeros_like(C)
+    for k in range(0, 48, 4):
+        running = (running + A[:, k : k + 4] @ B[k : k + 4]).clip(-(2**14), 2**14 - 1)
+    assert picked(diagnosis(running), "limits") == ["saturated", [-(2**14), 2**14 - 1]]
+
+
+@pytest.mark.parametrize(
+    ("claim", "settings", "sentence"),
+    [
+        (C, {"offsets": {"bias": OFFSETS["bias"]}}, "lacks the bias"),
+        (C, {"how": HOW}, "sums before they are requantized"),
+        (
+            (np.rint(C / 256).astype(int) - 3).astype(np.int8),
+            {"how": replace(HOW, scale=Parameter(np.array([1 / 256])))},
+            "were not clamped",
+        ),
+        (C.astype(np.int16), {}, "wrapped around in 16 bits"),
+        (changed(C, np.s_[4:8, 8:16], lambda _: -1), {}, "Every wrong element is -1,"),
+        (C - 1000, {"system": EXACT}, "too small by 1000"),
+    ],
+    ids=range(6),
+)
+def test_findings_that_are_no_named_cause(diagnosis, claim, settings, sentence):
+    found = diagnosis(claim, **settings)
+    assert found["cause"] is None
+    assert sentence in found["lines"][0]
+
+
 def test_other_mistaken_settings(diagnosis):
     assert diagnosis((A - 128) @ B, system=EXACT)["zero_points"] == {"left": 128}
     assert diagnosis(C, system=NumberSystem(251), offsets={"left_zero": 9})["zero_points"] == {"left": 0}

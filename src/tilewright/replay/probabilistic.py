@@ -58,15 +58,33 @@ def suspect_bands(
     budget: Budget,
     advance: Advance = unreported,
 ) -> list[Rectangle]:
-    """In order, bands that hold all the wrong rows of `band`. Each begins with a row that is wrong."""
-    vectors = _vectors(seed, product)
+    """In order, bands that hold all the wrong rows of `band`. Each begins with a wrong row, or is `band`.
+
+    The test cannot tell a residue from that plus the modulus, so an unreduced value makes all rows suspect.
+    """
+    system, vectors = product.system, _vectors(seed, product)
     thin = band._replace(column_stop=vectors.shape[1])
-    with (
-        _times_vectors(product, band, vectors, budget, advance) as expected,
-        computed(Product.plain(claim, vectors, product.system), thin, budget, advance) as found,
-    ):
-        errors = sweep(expected, thin, budget, partial(compare, claim=found), advance)
+    if system.modulus and not system.wraps:
+        claim = claim.mapped(partial(_only_residues, system.modulus))
+    try:
+        with (
+            computed(Product.plain(claim, vectors, system), thin, budget, advance) as found,
+            _times_vectors(product, band, vectors, budget, advance) as expected,
+        ):
+            errors = sweep(expected, thin, budget, partial(compare, claim=found), advance)
+    except _UnreducedError:
+        return [band]
     return [band.with_rows(*box[:2]) for box in bands_around(merge_errors(errors, expected.shape))]
+
+
+class _UnreducedError(Exception):
+    pass
+
+
+def _only_residues(modulus: int, values: Elements, _: Rectangle) -> Elements:
+    if int(values.min()) < 0 or int(values.max()) >= modulus:
+        raise _UnreducedError
+    return values
 
 
 def _vectors(seed: bytes, product: Product) -> Source:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.arithmetic.elements import Elements, ElementType, limits, narrowest_type
-from tilewright.arithmetic.layer import Layer, Parameter
+from tilewright.arithmetic.layer import ZERO, Layer, Parameter
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.replay.areas import Rectangle
@@ -18,14 +18,13 @@ from tilewright.replay.values import difference_type, requantize, subtract
 
 @dataclass(frozen=True)
 class Product:
-    """(left − zero)(right − zero) + bias without the `omitted` terms, and requantized if the layer says."""
+    """(left − zero)(right − zero) + bias, and requantized if the layer says."""
 
     left: Source
     right: Source
     system: NumberSystem
     stacking: Stacking
     layer: Layer = field(default_factory=Layer)
-    omitted: range = range(0)
 
     @classmethod
     def plain(cls, left: Source, right: Source, system: NumberSystem) -> Self:
@@ -47,8 +46,7 @@ class Product:
 
     @cached_property
     def left_factor(self) -> Source:
-        factor = self._less_zero(self.left, self.layer.left_zero, by_rows=True)
-        return factor.mapped(self._without_omitted) if self.omitted else factor
+        return self._less_zero(self.left, self.layer.left_zero, by_rows=True)
 
     @cached_property
     def right_factor(self) -> Source:
@@ -89,6 +87,17 @@ class Product:
         how = self.layer.requantize
         return requantize(sums, values_at(how.scale, area.columns), how) if how else sums
 
+    def without_terms(self, terms: range, *, as_stored: bool) -> Self:
+        """`as_stored` leaves the left zero point's share in, as a device does that folds it into the bias."""
+
+        def blanked(values: Elements, area: Rectangle) -> Elements:
+            first, end = (max(0, k - area.column_start) for k in (terms.start, terms.stop))
+            values[:, first:end] = np.zeros(1, values.dtype)
+            return values
+
+        product = self if as_stored else replace(self, left=self.left_factor).with_layer(left_zero=ZERO)
+        return replace(product, left=product.left.mapped(blanked))
+
     def _less_zero(self, operand: Source, zero: Parameter, by_rows: bool) -> Source:
         def shifted(values: Elements, area: Rectangle) -> Elements:
             zeros = values_at(zero, area.rows)[:, None] if by_rows else values_at(zero, area.columns)
@@ -97,11 +106,6 @@ class Product:
         if zero.is_zero:
             return operand
         return operand.mapped(shifted, difference_type(operand.dtype, zero.values.dtype, self.system))
-
-    def _without_omitted(self, values: Elements, area: Rectangle) -> Elements:
-        first, end = (max(0, k - area.column_start) for k in (self.omitted.start, self.omitted.stop))
-        values[:, first:end] = np.zeros(1, values.dtype)
-        return values
 
 
 def values_at(parameter: Parameter, positions: range) -> Elements:

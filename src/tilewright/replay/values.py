@@ -58,11 +58,22 @@ def subtract(first: Elements, second: Elements, system: NumberSystem) -> Element
     return difference
 
 
+def read_as(values: Elements, bits: int, is_signed: bool) -> Elements:
+    """The values of their lowest bits, up to 64."""
+    raised = convert(values, I64) << 64 - bits
+    return (raised if is_signed else raised.view(U64)) >> 64 - bits
+
+
 def requantize(sums: Elements, scales: NDArray[np.float64], how: Requantization) -> NDArray[np.int32]:
     """Of int32 sums, with `scales` broadcast along their last axis."""
+    return requantize_unclamped(sums, scales, how).clip(*how.limits)
+
+
+def requantize_unclamped(
+    sums: Elements, scales: NDArray[np.float64], how: Requantization
+) -> NDArray[np.int32]:
     rounded = _round_as_onnx(sums, scales) if how.rounding == "onnx" else _round_as_tflite(sums, scales)
-    least, greatest = (limit - how.zero_point for limit in how.limits)
-    return rounded.clip(least, greatest).astype(np.int32) + np.int32(how.zero_point)
+    return rounded.clip(-(1 << 30), 1 << 30).astype(np.int32) + np.int32(how.zero_point)
 
 
 def _round_as_onnx(sums: Elements, scales: NDArray[np.float64]) -> Elements:

@@ -9,9 +9,10 @@ import numpy as np
 
 from tilewright.arithmetic.elements import I32, OBJECT, U64, Elements, convert
 from tilewright.replay.areas import Rectangle, piece_length, spans
-from tilewright.replay.diagnosis.pattern import Pattern
+from tilewright.replay.diagnosis.pattern import Pattern, side_by_side
 from tilewright.replay.product import Product
 from tilewright.replay.sources import Sheet, Source, scratch_sheet
+from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import Pieces, sweep
 from tilewright.replay.tiles import Budget
 from tilewright.replay.values import differ, requantize
@@ -20,7 +21,7 @@ from tilewright.replay.verdict import Errors, Mismatch
 
 @dataclass(frozen=True)
 class Cause:
-    name: str
+    name: str | None
     sentence: str
     details: dict[str, Any]
 
@@ -31,8 +32,8 @@ class _RefutedError(Exception):
 
 @dataclass(frozen=True)
 class Case:
+    subject: Subject
     product: Product
-    reduced: frozenset[str]
     expected: Source
     claim: Source
     errors: Errors
@@ -55,6 +56,13 @@ class Case:
                 sweep(variant, area, self.budget, confirm)
         except _RefutedError:
             return False
+        return True
+
+    def holds_where_wrong(self, test: Callable[[Elements, Elements], Elements]) -> bool:
+        """`test` is given the expected and the claimed values of wrong elements."""
+        for _, right, found in side_by_side(self.expected, self.claim):
+            if (is_wrong := differ(right, found)).any() and not test(right[is_wrong], found[is_wrong]).all():
+                return False
         return True
 
 
@@ -84,6 +92,10 @@ class Samples:
             left = self._left.read(Rectangle(0, count, first, end)).T
             right = self._right.read(Rectangle(first, end, 0, count))
             yield convert(left, self.dtype), convert(right, self.dtype)
+
+    def left_zeros(self) -> Elements:
+        values = self._product.layer.left_zero.values
+        return self.numbers([int(values[self._product.left_row(row) % len(values)]) for row in self.rows])
 
     def bias(self) -> Elements:
         values = self._product.layer.bias.values

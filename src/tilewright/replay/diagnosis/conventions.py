@@ -1,19 +1,20 @@
-"""Causes in how a device took its inputs and settings: signedness, zero points and rounding."""
+"""Causes in how a device took its inputs and settings: signedness, order, zero points and rounding."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice, product
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I64, U64, Elements, ElementType, is_wide, limits, value_range
-from tilewright.arithmetic.layer import Parameter
-from tilewright.arithmetic.systems import NumberSystem
+from tilewright.arithmetic.elements import I64, U64, Elements, is_wide, value_range
+from tilewright.arithmetic.layer import ZERO, Parameter
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.case import Case, Cause, Samples, sampled
-from tilewright.replay.sources import Source
-from tilewright.replay.values import common_type, subtract
+from tilewright.replay.sources import Derived, Source
+from tilewright.replay.values import read_as, subtract
 
 _USUAL_ZEROS = (0, *range(1, 256), *range(-1, -129, -1), 32768, -32768)
 _MOST_TRIALS = 4
@@ -21,43 +22,87 @@ _MOST_TRIALS = 4
 _Zero = int | str | None  # A number, "negated", or None for the one that is meant.
 
 
+class _Word(NamedTuple):
+    bits: int
+    is_signed: bool
+
+    @property
+    def name(self) -> str:
+        return f"{'int' if self.is_signed else 'uint'}{self.bits}"
+
+
 def operand_signedness(case: Case) -> Cause | None:
     operands = {"left": case.product.left, "right": case.product.right}
-    system = case.product.system
-    if system.modulus and not system.wraps:
-        return None
-    choices = [[None, *_misreadings(operand)] for operand in operands.values()]
-    for choice in islice(product(*choices), 1, None):
-        misread = {side: dtype for side, dtype in zip(operands, choice, strict=True) if dtype}
-        left, right = (_read_as(operand, misread.get(side), system) for side, operand in operands.items())
+    choices = {side: list(_misreadings(operand)) for side, operand in operands.items()}
+    for misread in _combinations(case, choices):
+        left, right = (_read_as(case, operand, misread.get(side)) for side, operand in operands.items())
         if case.is_explained_by(replace(case.product, left=left, right=right)):
-            how = " and ".join(f"the {side} matrix as {dtype.name}" for side, dtype in misread.items())
-            details = {"read_as": {side: dtype.name for side, dtype in misread.items()}}
-            return Cause("signedness", f"The claim is what comes of reading {how}.", details)
+            how = " and ".join(f"the {side} matrix as {word.name}" for side, word in misread.items())
+            return _signedness_cause(f"reading {how}", misread)
     return None
 
 
-def _misreadings(operand: Source) -> Iterator[ElementType]:
-    """Types of the other signedness, with a width that holds the values, in which some would change."""
+def wrapped_difference(case: Case) -> Cause | None:
+    """An 8-bit value less its zero point needs nine bits."""
+    factors = {"left": case.product.left_factor, "right": case.product.right_factor}
+    sides = [side for side in factors if not getattr(case.product.layer, f"{side}_zero").is_zero]
+    for misread in _combinations(case, {side: [_Word(8, False), _Word(8, True)] for side in sides}):
+        left, right = (_read_as(case, factor, misread.get(side)) for side, factor in factors.items())
+        variant = replace(case.product, left=left, right=right).with_layer(left_zero=ZERO, right_zero=ZERO)
+        if case.is_explained_by(variant):
+            how = " and ".join(f"the {side} zero point in {word.name}" for side, word in misread.items())
+            return _signedness_cause(f"subtracting {how}, which wraps", misread)
+    return None
+
+
+def _combinations(case: Case, choices: dict[str, list[_Word]]) -> Iterator[dict[str, _Word]]:
+    """Of one operand or both. Residues have no signs to mistake."""
+    if case.product.system.wraps or not case.product.system.modulus:
+        for words in islice(product(*([None, *each] for each in choices.values())), 1, None):
+            yield {side: word for side, word in zip(choices, words, strict=True) if word}
+
+
+def _signedness_cause(deed: str, misread: dict[str, _Word]) -> Cause:
+    details = {"read_as": {side: word.name for side, word in misread.items()}}
+    return Cause("signedness", f"The claim is what comes of {deed}.", details)
+
+
+def _misreadings(operand: Source) -> Iterator[_Word]:
+    """Words of the other signedness, with a width that holds the values, in which some would change."""
     if is_wide(operand.dtype):
         return
     least = greatest = 0
     for _, values in operand.pieces(Rectangle.whole(operand.shape)):
         least, greatest = min(least, value_range(values)[0]), max(greatest, value_range(values)[1])
-    for size in (1, 2, 4):
-        signed, unsigned = np.dtype(f"i{size}"), np.dtype(f"u{size}")
-        if limits(signed)[0] <= least < 0 and greatest <= limits(signed)[1]:
-            yield unsigned
-        elif least == 0 and limits(signed)[1] < greatest <= limits(unsigned)[1]:
-            yield signed
+    for bits in (4, 8, 16, 32):
+        half = 1 << bits - 1
+        if -half <= least < 0 and greatest < half:
+            yield _Word(bits, False)
+        elif least == 0 and half <= greatest < 2 * half:
+            yield _Word(bits, True)
 
 
-def _read_as(operand: Source, dtype: ElementType | None, system: NumberSystem) -> Source:
-    if dtype is None:
+def _read_as(case: Case, operand: Source, word: _Word | None) -> Source:
+    if word is None:
         return operand
-    return operand.mapped(
-        lambda values, _: values.astype(dtype), system.dtype or common_type(operand.dtype, dtype)
-    )
+    return operand.mapped(lambda values, _: read_as(values, *word), case.product.system.dtype or I64)
+
+
+def transposed_operand(case: Case) -> Cause | None:
+    for side in ("left", "right"):
+        operand: Source = getattr(case.product, side)
+        if operand.shape != (case.product.stacking.depth,) * 2:
+            continue
+        turned = Derived(operand.shape, operand.dtype, partial(_mirrored, operand))
+        if case.is_explained_by(replace(case.product, **{side: turned})):  # type: ignore[arg-type]
+            return Cause(
+                "transposed", f"The claim is what comes of transposing the {side} matrix.", {"operand": side}
+            )
+    return None
+
+
+def _mirrored(operand: Source, area: Rectangle) -> Elements:
+    return np.ascontiguousarray(operand.read(Rectangle(*area[2:], *area[:2])).T)
 
 
 def operand_zero_point(case: Case) -> Cause | None:

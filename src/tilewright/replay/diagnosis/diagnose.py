@@ -9,6 +9,7 @@ from tilewright.arithmetic.systems import NumberSystem
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis import conventions, outputs, saturation
 from tilewright.replay.diagnosis.case import Case
+from tilewright.replay.diagnosis.findings import finding
 from tilewright.replay.diagnosis.missing_terms import missing_terms
 from tilewright.replay.diagnosis.pattern import empty_map, side_by_side, survey
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
@@ -28,11 +29,15 @@ _CAUSES = (
     saturation.saturated_result,
     conventions.other_rounding,
     conventions.operand_signedness,
+    conventions.transposed_operand,
     conventions.result_zero_point,
     conventions.operand_zero_point,
+    conventions.wrapped_difference,
     saturation.saturated_sums,
+    saturation.saturated_part,
     missing_terms,
     outputs.stuck_bits,
+    finding,
 )
 _NO_CAUSE = "None of the usual causes explains them all."
 
@@ -56,7 +61,7 @@ def diagnose(
 ) -> dict[str, Any]:
     box, (height, width) = box_around(errors.rectangles), claim.shape
     with survey(expected, claim, product.layer.requantize, budget.scratch) as pattern:
-        case = Case(product, subject.reduced, expected, claim, errors, pattern, budget)
+        case = Case(subject, product, expected, claim, errors, pattern, budget)
         cause = next(filter(None, (test(case) for test in _CAUSES)), None)
         rows, columns = pattern.rows.summary(box.rows), pattern.columns.summary(box.columns)
     bits = set_bits(pattern.raised | pattern.lowered)

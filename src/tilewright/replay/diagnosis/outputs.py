@@ -1,6 +1,6 @@
 """Causes that lie between the sums and the file: a transposition, stuck bits, or an unsigned reading."""
 
-from math import isqrt
+from math import gcd, isqrt
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.case import Case, Cause
 from tilewright.replay.diagnosis.pattern import bits_of, side_by_side
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits
-from tilewright.replay.sources import Source
+from tilewright.replay.sources import Source, Stored
 from tilewright.replay.tiles import TileSize
 from tilewright.replay.values import common_type, differ
 
@@ -19,9 +19,10 @@ _LEAST_COINCIDENCES = 8  # Of one bit each. Fewer are too often chance.
 
 
 def transposed(case: Case) -> Cause | None:
-    rows, columns = case.product.stacking.rows, case.product.stacking.columns
-    is_so = rows == columns and is_transpose(case.expected, case.claim, rows, case.budget.room())
-    return TRANSPOSED if is_so else None
+    """A file without a shape holds the transpose of an oblong product in the product's own shape."""
+    stacking = case.product.stacking
+    claim = Stored(case.subject.result, (stacking.count * stacking.columns, stacking.rows))
+    return TRANSPOSED if is_transpose(case.expected, claim, stacking.rows, case.budget.room()) else None
 
 
 def is_transpose(expected: Source, claim: Source, rows: int, room: int) -> bool:
@@ -46,24 +47,26 @@ def result_signedness(case: Case) -> Cause | None:
         return None
     dtype = np.dtype(how.dtype)
     other = np.dtype(("u" if dtype.kind == "i" else "i") + str(dtype.itemsize))
-    pairs = side_by_side(case.expected, case.claim)
-    if any(differ(right.astype(other), found).any() for _, right, found in pairs):
-        return None
-    sentence = (
-        f"The results have the right bits, but were written as {other.name} where {dtype.name} is meant."
-    )
-    return Cause("signedness", sentence, {"read_as": {"result": other.name}})
+    shift = int(np.iinfo(other).min - np.iinfo(dtype).min)
+    for move, how_written in ((0, "have the right bits, but were"), (shift, f"are moved by {shift}, as if")):
+        pairs = side_by_side(case.expected, case.claim)
+        if not any(differ((right + move).astype(other), found).any() for _, right, found in pairs):
+            sentence = f"The results {how_written} written as {other.name} where {dtype.name} is meant."
+            return Cause("signedness", sentence, {"read_as": {"result": other.name}})
+    return None
 
 
 def stuck_bits(case: Case) -> Cause | None:
-    """Stuck everywhere, in the wrong columns, in the wrong rows, or where those cross."""
+    """Stuck everywhere, in the wrong columns, in the wrong rows, where those cross, or in a bus lane."""
     pattern, (rows, columns) = case.pattern, case.claim.shape
     bits = pattern.raised | pattern.lowered
     is_constant = pattern.wrong_range[0] == pattern.wrong_range[1]
     if pattern.raised & pattern.lowered or case.errors.total < 2 or (is_constant and bits.bit_count() > 2):
         return None
-    holds, sizes = np.ones(4, bool), np.zeros(4, I64)
-    for piece, _, found in side_by_side(case.expected, case.claim):
+    offsets = [sample.row * columns + sample.column for sample in pattern.samples]
+    period = gcd(*(offset - offsets[0] for offset in offsets))
+    holds, sizes = np.ones(5, bool), np.zeros(5, I64)
+    for piece, right, found in side_by_side(case.expected, case.claim):
         words = bits_of(found)
         mask, stuck = (
             np.frombuffer(each.to_bytes(8 * words.shape[-1], "little"), U64)
@@ -71,14 +74,23 @@ def stuck_bits(case: Case) -> Cause | None:
         )
         is_free = (words & mask != stuck).any(axis=-1)
         in_rows, in_columns = pattern.rows.at(piece.rows)[:, None], pattern.columns.at(piece.columns)
-        for index, region in enumerate((np.ones(1, bool), in_columns, in_rows, in_rows & in_columns)):
+        in_lane = (np.add.outer(np.array(piece.rows) * columns, piece.columns) - offsets[0]) % period == 0
+        holds[4] &= not (differ(right, found) & ~in_lane).any()
+        regions = (np.ones(1, bool), in_columns, in_rows, in_rows & in_columns, in_lane)
+        for index, region in enumerate(regions):
             holds[index] &= not (is_free & region).any()
             sizes[index] += np.count_nonzero(np.broadcast_to(region, piece.shape))
         if not holds.any():
             return None
-    # The crossings are chosen by where the errors are, so only the errors themselves are evidence there.
-    evidence = [2 * rows * columns, *sizes[1:3], case.errors.total]
-    places = ("every element", "those columns", "those rows", "those rows and columns")
+    # Crossings and lanes are chosen by where the errors are, so only the errors are evidence there.
+    evidence = [2 * rows * columns, *sizes[1:3], case.errors.total, case.errors.total]
+    places = (
+        "every element",
+        "those columns",
+        "those rows",
+        "those rows and columns",
+        f"one element in every {period:,}, counted row by row",
+    )
     for place, is_so, amount in zip(places, holds, evidence, strict=True):
         if is_so and amount >= _LEAST_COINCIDENCES:
             ones, zeros = set_bits(pattern.raised), set_bits(pattern.lowered)

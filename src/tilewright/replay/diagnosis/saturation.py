@@ -18,6 +18,8 @@ from tilewright.replay.values import differ
 
 _LEAST_CLIPPED = 8  # For a limit that is not that of a word.
 _ACCUMULATOR_BITS = (16, 24, 32)
+_LEAST_ACCUMULATOR_BITS = 8
+_TERMS_AT_ONCE = (1, 2, 4, 8, 16, 32, 64)
 _LARGEST_STEPWISE_VOLUME = 1 << 33  # These sums are taken a term at a time, at about 2 ns each.
 _LEAST_STEP_COST = 1 << 17
 _SIDE = isqrt(piece_length(I64))
@@ -42,23 +44,42 @@ def saturated_result(case: Case) -> Cause | None:
     pairs = side_by_side(case.expected, case.claim)
     is_so = not any(differ(_clipped(right, held), found).any() for _, right, found in pairs)
     if not is_so and system.wraps and not case.product.layer.requantize:
-        exact = in_true_integers(case.product, case.reduced)
+        exact = in_true_integers(case.product, case.subject.reduced)
         is_so = case.is_explained_by(exact, lambda sums, _: _clipped(sums, held))
     return _cause("result", "The values", low, high) if is_so else None
 
 
+def saturated_part(case: Case) -> Cause | None:
+    """At a word's limits, in the wrong elements only."""
+    least, greatest = case.pattern.wrong_range
+    low, high = least if least < 0 else None, greatest if greatest > 0 else None
+    ends = [each for each in (low, high) if each is not None]
+    if (
+        not ends
+        or case.errors.total < 2
+        or not all(_is_word_limit(each) and abs(each) < 1 << 63 for each in ends)
+    ):
+        return None
+    held = low or limits(I64)[0], high or limits(I64)[1]
+    is_so = case.holds_where_wrong(lambda right, found: ~differ(_clipped(right, held), found))
+    return _cause("result", "The wrong values, though not all others,", low, high) if is_so else None
+
+
 def saturated_sums(case: Case) -> Cause | None:
-    """Limits that do not show in the claim, so that the usual ones are tried."""
-    product = case.product
+    """Limits that need not show in the claim, so that the usual ones are tried too."""
+    product, (least, greatest) = case.product, case.pattern.claim_range
     if product.system != INT32:
         return None
-    exact = in_true_integers(product, case.reduced)
-    for bits in _ACCUMULATOR_BITS:
+    exact = in_true_integers(product, case.subject.reduced)
+    shown_bits = [] if product.layer.requantize else [max(greatest, ~least).bit_length() + 1]
+    for bits in dict.fromkeys([*shown_bits, *_ACCUMULATOR_BITS]):
         held = -(1 << bits - 1), (1 << bits - 1) - 1
         if product.layer.requantize and case.is_explained_by(exact, partial(_requantized, product, held)):
             return _cause("sums", "Before they were requantized, the sums", *held)
-        if _is_explained_stepwise(case, partial(_accumulated, exact, held)):
-            return _cause("accumulator", "Term by term, the running sums", *held)
+        for step in _TERMS_AT_ONCE if bits >= _LEAST_ACCUMULATOR_BITS else ():
+            if _is_explained_stepwise(case, partial(_accumulated, exact, held, step)):
+                when = "Term by term" if step == 1 else f"After every {step} terms"
+                return _cause("accumulator", f"{when}, the running sums", *held)
     if _is_explained_stepwise(case, partial(_in_pairs, product)):
         return _cause("pairs", "As in x86's PMADDUBSW, the sums of two neighbouring products", -32768, 32767)
     return None
@@ -93,19 +114,19 @@ def _is_explained_stepwise(case: Case, sums_of: Callable[[Rectangle], Elements])
     def explains(area: Rectangle) -> bool:
         return not differ(product.finish(sums_of(area).astype(I32), area), case.claim.read(area)).any()
 
-    row, column, _, _ = case.pattern.samples[0]
+    places = (Rectangle(row, row + 1, column, column + 1) for row, column, _, _ in case.pattern.samples[:4])
     return (
         max(whole.size, _LEAST_STEP_COST) * product.stacking.depth <= _LARGEST_STEPWISE_VOLUME
-        and explains(Rectangle(row, row + 1, column, column + 1))
+        and all(map(explains, places))
         and all(map(explains, TileSize(_SIDE, _SIDE, 0, 0).cover(whole, product.paired.rows)))
     )
 
 
-def _accumulated(exact: Product, held: _Limits, area: Rectangle) -> Elements:
+def _accumulated(exact: Product, held: _Limits, step: int, area: Rectangle) -> Elements:
     sums = np.zeros(area.shape, I64) + values_at(exact.layer.bias, area.columns)
     for left, right in _panels(exact, area):
-        for k in range(len(right)):
-            sums += left[:, k, None] * right[k]
+        for k in range(0, len(right), step):
+            sums += left[:, k : k + step] @ right[k : k + step]
             np.minimum(np.maximum(sums, held[0], out=sums), held[1], out=sums)
     return sums
 
@@ -123,6 +144,7 @@ def _in_pairs(product: Product, area: Rectangle) -> Elements:
 
 
 def _panels(product: Product, area: Rectangle) -> Iterator[tuple[Elements, Elements]]:
-    for first, end in spans(0, product.stacking.depth, 2 * (_SIDE**2 // (2 * max(area.shape)))):
+    step = max(_TERMS_AT_ONCE)
+    for first, end in spans(0, product.stacking.depth, step * max(1, _SIDE**2 // (step * max(area.shape)))):
         left, right = product.factor_areas(area, first, end)
         yield convert(product.left_factor.read(left), I64), convert(product.right_factor.read(right), I64)
