@@ -40,6 +40,14 @@ def test_every_vector_width(unit):
     assert summed(a, b, EXACT, 4, unit) == (a @ b).tolist()
 
 
+@pytest.mark.parametrize(("system", "bits"), [(INT32, 31), (EXACT, 8)])
+def test_a_left_side_that_is_mostly_zeros(monkeypatch, system, bits):
+    monkeypatch.setattr(sums, "add_to_words", None)
+    a, b = integers((9, 70), bits), integers((70, 67), bits)
+    a[np.arange(a.size).reshape(a.shape) % 37 != 0] = 0
+    assert summed(a, b, system, 2 * (system == EXACT)) == reduced(a @ b, system).tolist()
+
+
 def test_limbs_are_carried_before_they_could_overflow(monkeypatch):
     monkeypatch.setattr(sums, "_ADDITIONS_PER_CARRY", 1)
     for system in (EXACT, NumberSystem(2**64 - 59)):

@@ -17,6 +17,7 @@ _ROWS_AT_ONCE = 6
 _VECTORS_AT_ONCE = 2
 SLAB_BYTES = 4 * _SLAB_ROWS * _SLAB_PITCH
 LIMB_MASK = (1 << 32) - 1
+_PITCHES = "left_step left_pitch right_step right_pitch"
 
 _Deposit = Callable[[Pointer, Value, Value | None], None]
 
@@ -30,6 +31,25 @@ def add_to_words(unit: VectorUnit) -> Function:
     """sums += left·right, all of int32."""
     code = Function("add_to_words")
     _schoolbook(code, I32, unit.elements, lambda place, total, mask: place.add(total, mask))
+    return code
+
+
+def add_sparse_to_words(unit: VectorUnit) -> Function:
+    """The same for a left side that is mostly zeros: each other value adds a multiple of a right row."""
+    code = Function("add_sparse_to_words")
+    sums, lefts, rights, _ = code.pointers("sums left right slab")
+    left_step, left_pitch, right_step, right_pitch = code.integers(_PITCHES)
+    count, rows, depth, columns = code.integers("count rows depth columns")
+    with code.loop(0, count) as matrix, code.loop(0, rows) as row, code.loop(0, depth) as k:
+        factor = (lefts + (matrix * left_step + row * left_pitch + k)).load()
+        with code.when(factor.compare("icmp ne", 0)):
+            source, target = (
+                rights + (matrix * right_step + k * right_pitch),
+                sums + (matrix * rows + row) * columns,
+            )
+            for offset, mask in code.spans(columns, unit.elements):
+                terms = factor.broadcast(unit.elements) * (source + offset).load(unit.elements, mask)
+                (target + offset).add(terms, mask)
     return code
 
 
@@ -55,9 +75,7 @@ def _schoolbook(code: Function, sum_type: str, elements: int, deposit: _Deposit)
     """Copies a slab of left rows and a strip of right columns so that both stay in cache, and sums."""
     [all_sums] = code.pointers("sums", sum_type)
     lefts, rights, slab = code.pointers("left right slab")
-    left_step, left_pitch, right_step, right_pitch = code.integers(
-        "left_step left_pitch right_step right_pitch"
-    )
+    left_step, left_pitch, right_step, right_pitch = code.integers(_PITCHES)
     count, rows, depth, columns = code.integers("count rows depth columns")
     width = _VECTORS_AT_ONCE * elements
     strip = code.allocate(SLAB_DEPTH * width)

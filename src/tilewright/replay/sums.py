@@ -15,6 +15,7 @@ from tilewright.replay.kernel import (
     LIMB_MASK,
     SLAB_BYTES,
     SLAB_DEPTH,
+    add_sparse_to_words,
     add_to_limbs,
     add_to_words,
     compiled,
@@ -23,6 +24,10 @@ from tilewright.replay.kernel import (
 
 _WORD_LIMIT = 1 << 31
 _ADDITIONS_PER_CARRY = 1 << 30  # Each is less than 2^32, so a limb could take twice as many.
+# Passing over zeros pays when under one value in 16 is another, and a right row is long enough.
+_SPARSE_SHARE = 16
+_LEAST_SPARSE_COLUMNS = 64
+_SAMPLED_ROWS = 16
 
 
 class Sums:
@@ -59,7 +64,7 @@ class Sums:
         """Add the products of two stacks of matrices with contiguous rows, one below another."""
         if self._system == INT32:
             if not (_is_zero(left) or _is_zero(right)):
-                compiled(add_to_words, self._unit)(self._words.ctypes.data, *self._arguments(left, right))
+                self._add_words(left, right)
             return
         left_bits, right_bits = signed_bits(left), signed_bits(right)
         if not (left_bits and right_bits):
@@ -74,8 +79,7 @@ class Sums:
             self._words.fill(0)
             self._word_bound = 0
         self._word_bound += bound
-        left, right = self._left_digits.take(left, 32, 0, 32), self._right_digits.take(right, 32, 0, 32)
-        compiled(add_to_words, self._unit)(self._words.ctypes.data, *self._arguments(left, right))
+        self._add_words(self._left_digits.take(left, 32, 0, 32), self._right_digits.take(right, 32, 0, 32))
 
     def values(self, part: tuple[slice, slice]) -> Elements:
         """Some sums as the number system has them. True integers come in any type that holds them."""
@@ -93,6 +97,14 @@ class Sums:
         if len(limbs) % 2:
             halves[..., -1] = halves[..., -2] >> 31
         return halves.view(I64 if len(limbs) <= 2 else f"V{4 * halves.shape[-1]}")[..., 0]
+
+    def _add_words(self, left: Elements, right: Elements) -> None:
+        sample = left[0, :: max(1, left.shape[1] // _SAMPLED_ROWS)]
+        is_sparse = (
+            right.shape[2] >= _LEAST_SPARSE_COLUMNS and _SPARSE_SHARE * np.count_nonzero(sample) < sample.size
+        )
+        add = compiled(add_sparse_to_words if is_sparse else add_to_words, self._unit)
+        add(self._words.ctypes.data, *self._arguments(left, right))
 
     def _add_digits(self, left: Elements, right: Elements, left_bits: int, right_bits: int) -> None:
         # Where 64 bits are all that is wanted, a slab's sum may wrap.
