@@ -247,7 +247,7 @@ def main():
     parser.add_argument(
         "--side", type=int, default=2048, help="the base cube; half and four times it run too"
     )
-    parser.add_argument("--seconds", type=float, default=0.5, help="the least time to spend on a row")
+    parser.add_argument("--seconds", type=float, default=0.3, help="the least time to spend on a row")
     parser.add_argument("--scratch", type=Path, help="where to put the store (1 GiB at the default side)")
     options = parser.parse_args()
     print(f"Processor: {Target.host().cpu}, with {host_unit().name}.")

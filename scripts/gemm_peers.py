@@ -121,10 +121,10 @@ def _fflas_library():
 
 
 def _torch(a, b, system):
-    if find_spec("torch") and system.wraps:
+    if find_spec("torch") and system.name == "int32":
         import torch
 
-        left, right = (torch.from_numpy(each.astype(system.dtype)) for each in (a, b))
+        left, right = (torch.from_numpy(each.astype(np.int32)) for each in (a, b))
         yield "PyTorch", (lambda: left @ right, _first_row)
         if a.dtype == np.int8:
             yield "PyTorch int8", (lambda: torch._int_mm(*map(torch.from_numpy, (a, b))), _first_row)

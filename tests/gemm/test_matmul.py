@@ -128,6 +128,11 @@ def test_int64_and_uint64_together(settings):
     assert_is_product(tilewright.matmul(a, b, **settings), a, b, settings)
 
 
+def test_many_wide_results():
+    a, b = integers((131, 2), "i8"), integers((2, 127), "i8")
+    assert_is_product(tilewright.matmul(a, b, arithmetic="exact"), a, b, {"arithmetic": "exact"})
+
+
 def test_fibonacci_numbers():
     step = [[20365011074, 12586269025], [12586269025, 7778742049]]
     f101, f100, f99 = 573147844013817084101, 354224848179261915075, 218922995834555169026
