@@ -6,7 +6,7 @@ import random
 
 import numpy as np
 import pytest
-from support.matrix_files import VALUES, market, npy, npz
+from support.matrix_files import market, npy, npz
 
 from tilewright.arithmetic.admission import SystemAdmission
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
@@ -163,31 +163,29 @@ def test_doubtful_hex_is_refused(read, content, options, message):
 )
 def test_vectors_in_any_format(read, content, options):
     source = MatrixSource(read.save(content), **options)
-    assert read_integers(source).tolist() == read_floats(source).tolist() == [3, -4, 0]
+    assert read_integers(source).ravel().tolist() == read_floats(source).ravel().tolist() == [3, -4, 0]
 
 
 def test_floats_keep_their_fractions(read):
     notes = []
     scales = read_floats(MatrixSource(read.save("scale\n0.0042\n1.23457E-05\n1.5D+00\n")), notes.append)
-    assert (scales.tolist(), notes) == (
+    assert (scales.ravel().tolist(), notes) == (
         [0.0042, 1.23457e-05, 1.5],
         ["line 1 was skipped as a title or header"],
     )
-    assert read_floats(MatrixSource(read.save("0,5;0,25\n"))).tolist() == [0.5, 0.25]
+    assert read_floats(MatrixSource(read.save("0,5;0,25\n"))).tolist() == [[0.5, 0.25]]
     assert read_floats(MatrixSource(read.save(npy(np.float32(0.1))))).tolist() == [float(np.float32(0.1))]
 
 
 @pytest.mark.parametrize(
     ("reader", "content", "message"),
     [
-        (read_integers, npy(VALUES), "has 4×3 values"),
         (read_integers, npy(np.array([1, 0.5])), "element 1 .* 0.5 is not a whole number"),
         (read_integers, f"1\n{2**64}\n", "line 2, .* is not a whole number from"),
         (read_floats, npy(np.array([1, np.nan])), "nan is not a finite number"),
         (read_floats, "1.0e999\n", "not a finite number"),
-        (read_floats, "0,5\n0,25\n", "`decimal`|one row or one column"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_unfit_vectors_are_refused(read, reader, content, message):
     with pytest.raises(TilewrightError, match=message):

@@ -9,6 +9,7 @@ from support.layers import true_requantized, true_sums
 from support.projects import artifacts_under
 from support.stages import prepare, read, run_all, run_job
 
+from tilewright import multiply
 from tilewright.errors import TilewrightError
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
@@ -159,6 +160,19 @@ def test_layers_export_chain_and_check_claims():
     assert "passed a probabilistic check" in rows["text"]["verdict"]
     assert "zero points" in rows["layer"]["skipped"]["lower"]
     assert_sound()
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 1), (2, 1, 1), (1, 2, 1), (2, 2)])
+def test_zero_points_of_a_stack_broadcast_as_in_numpy(shape):
+    x, zero = X[:, :2].astype(int), np.arange(1, np.prod(shape) + 1).reshape(shape)
+    expected = (x - (zero if zero.ndim == 3 else zero[..., None])) @ W
+    assert np.array_equal(multiply({"values": x, "zero_point": zero}, W).product, expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1), (2, 2)])
+def test_a_bias_for_each_matrix_is_not_taken_for_one_for_each_column(shape):
+    with pytest.raises(TilewrightError, match=r"bias: has 2×.* Give one row or one column"):
+        multiply(X, W[:, :2], bias=np.ones(shape))
 
 
 def test_a_wrong_claim_publishes_its_diagnosis_and_no_product():

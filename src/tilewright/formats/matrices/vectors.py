@@ -22,17 +22,15 @@ Warn = Callable[[str], object]
 
 
 def read_vector(source: MatrixSource, admission: Admission, warn: Warn | None = None) -> NDArray[Any]:
-    """A number, a vector, one row or one column, in any format. `warn` is told what was skipped."""
+    """The values in the file's own shape, in any format. `warn` is told what was skipped."""
     reading = Reading(source, admission, AMPLE_MEMORY, flat=True)
     with reading.closing:
         stream = read_stream(reading)
-        length = prod(stream.array_shape)
-        if length != max(stream.array_shape, default=1) or length > _MAX_LENGTH:
+        if prod(stream.array_shape) > _MAX_LENGTH:
             raise TilewrightError(
-                f"{source.name}: has {shape_text(stream.array_shape)} values. "
-                "Give one row or one column of them, at most 2^27."
+                f"{source.name}: has {shape_text(stream.array_shape)} values. Give at most 2^27."
             )
-        values = gather((length,), stream.pieces, admission.dtype)
+        values = gather(stream.array_shape or (1,), stream.pieces, admission.dtype)
     if warn is not None:
         for note in stream.notes:
             warn(note)

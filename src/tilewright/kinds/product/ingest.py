@@ -1,6 +1,7 @@
 """Reading one of a product's inputs into the store."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -24,6 +25,7 @@ from tilewright.formats.matrices.source import (
     element_place,
 )
 from tilewright.formats.matrices.vectors import read_floats, read_vector
+from tilewright.formats.npy import shape_text
 from tilewright.formats.units import MIB
 from tilewright.kinds.product.record import Record, StoredInput
 from tilewright.kinds.product.settings import Multiplying
@@ -70,12 +72,12 @@ def _upstream_shape(step: ProductStep, key: str) -> tuple[int, ...]:
 
 
 def ingest(step: ProductStep, key: str, stacking: Stacking | None = None) -> StoredInput:
-    """A claim needs the `stacking` of the product that it stands for."""
+    """All but the operands need the `stacking` of their product."""
 
     def read(_: Path | None) -> StoredInput:
-        if key in MATRIX_KEYS:
+        if key in MATRIX_KEYS or stacking is None:
             return _store_matrix(step, key, stacking if key == "claimed" else None)
-        return _store_scale(step) if key == SCALE else _store_offsets(step, key)
+        return _store_scale(step, stacking) if key == SCALE else _store_offsets(step, key, stacking)
 
     return step.read_input(key, read) if step.job.has_input(key) else read(None)
 
@@ -121,7 +123,7 @@ def _with_progress(step: ProductStep, stream: MatrixStream) -> Pieces:
             progress(done := done + len(piece), total)
 
 
-def _store_offsets(step: ProductStep, key: str) -> StoredInput:
+def _store_offsets(step: ProductStep, key: str, stacking: Stacking) -> StoredInput:
     given = step.settings.sources[key]
     notes: list[str] = []
 
@@ -133,16 +135,16 @@ def _store_offsets(step: ProductStep, key: str) -> StoredInput:
     values, admission = with_admission(step.settings.system, read)
     if is_wide(values.dtype):
         raise TilewrightError(f"{name_of(step, key)}: is over 64 bits wide. Give values that int64 holds.")
-    stored = _store_vector(step, values, notes)
+    stored = _store_vector(step, _as_list(step, key, values, stacking), notes)
     return replace(stored, reduced=admission.reduced, magnitude=admission.magnitude)
 
 
-def _store_scale(step: ProductStep) -> StoredInput:
+def _store_scale(step: ProductStep, stacking: Stacking) -> StoredInput:
     """The store holds integers, so it gets the bits of float64 values."""
     given = step.settings.sources[SCALE]
     notes: list[str] = []
     scale = (
-        read_floats(source_of(step, SCALE), notes.append)
+        _as_list(step, SCALE, read_floats(source_of(step, SCALE), notes.append), stacking)
         if isinstance(given, dict)
         else np.array([float(given)])
     )
@@ -153,6 +155,27 @@ def _store_scale(step: ProductStep) -> StoredInput:
             "Give a positive number that float32 holds."
         )
     return _store_vector(step, scale.view(I64), notes)
+
+
+def _as_list(step: ProductStep, key: str, values: Elements, stacking: Stacking) -> Elements:
+    """One row or column is a list. Against a stack, more axes mean what they do in NumPy."""
+    is_left = key == "left.zero_point"
+    wanted = (*stacking.left_stack, stacking.rows, 1) if is_left else (1, stacking.columns)
+    if values.size == max(values.shape) and (values.ndim < 3 or stacking.count == 1):
+        return values.ravel()
+    if is_left and values.shape == wanted[:-1]:
+        return values.ravel()
+    with suppress(ValueError):
+        if prod(np.broadcast_shapes(values.shape, wanted)) == prod(wanted):
+            return (np.broadcast_arrays(values, np.broadcast_to(0, wanted))[0] if is_left else values).ravel()
+    raise TilewrightError(
+        f"{name_of(step, key)}: has {shape_text(values.shape)} values. Give one row or one column of them"
+        + (
+            f", or a shape that broadcasts to {shape_text(wanted)}."
+            if is_left
+            else ", for all matrices alike."
+        )
+    )
 
 
 def _store_vector(step: ProductStep, values: Elements, notes: list[str]) -> StoredInput:

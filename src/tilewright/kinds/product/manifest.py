@@ -52,7 +52,7 @@ def _store_inputs(step: ProductStep) -> dict[str, StoredInput]:
         _check_claim(step, peek_shape(source_of(step, "claimed")), stacking, operands, inputs)
     for key in PARAMETER_KEYS:
         if key in step.settings.sources:
-            inputs[key] = ingest(step, key)
+            inputs[key] = ingest(step, key, stacking)
             _check_length(step, key, inputs[key].shape[0], stacking, operands)
     inputs |= {key: ingest(step, key) for key in _OPERANDS if key not in inputs}
     if has_claim:

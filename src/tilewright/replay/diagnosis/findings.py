@@ -9,7 +9,7 @@ from tilewright.replay.diagnosis.case import Case, Cause
 from tilewright.replay.product import values_at
 from tilewright.replay.values import read_as, requantize_unclamped
 
-_LEAST_ERRORS = 2
+_LEAST_ERRORS = 8  # Fewer are alike too often by chance.
 
 
 def finding(case: Case) -> Cause | None:
