@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tilewright.arithmetic.admission import SystemAdmission, with_admission
+from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.elements import convert, narrowest_type, value_range
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem, number_system
@@ -103,9 +103,11 @@ def test_an_unfit_value_is_placed_and_gets_advice(system, value, dtype, advice):
         admitted(system, [[0, 1], [2, value]], dtype)
 
 
-def test_a_claim_must_hold_residues():
-    with pytest.raises(TilewrightError, match="at 1: 7 is not a residue from 0 to 6"):
-        SystemAdmission(NumberSystem(7), claim=True).admit(np.array([6, 7]), "at {}".format)
+def test_a_claim_is_not_reduced_for_its_maker():
+    elements, admission = admitted(NumberSystem(7), [6, 7, -1], claim=True)
+    assert (elements.tolist(), admission.reduced) == ([6, 7, -1], False)
+    with pytest.raises(TilewrightError, match="at 1: 2147483648 is not a residue from 0 to 6"):
+        admitted(NumberSystem(7), [6, 2**31], claim=True)
 
 
 def test_wide_elements_know_their_range():

@@ -43,8 +43,8 @@ class SystemAdmission:
     `reduced` says whether any value was changed to one that stands for it. `least` and `greatest` span
     zero and all the elements given out.
 
-    A `claim` is someone's result. Its machine words may be written unsigned, its residues must be reduced
-    already, and its true integers may be as wide as a product's.
+    A `claim` is someone's result. Its machine words may be written unsigned, its residues stay as they
+    are, so that an unreduced one is found wrong, and its true integers may be as wide as a product's.
     """
 
     def __init__(
@@ -56,6 +56,7 @@ class SystemAdmission:
         self.reduced = False
         self.least = self.greatest = 0
         self._claim = claim
+        self._reduces = system.wraps or not claim
 
     @property
     def magnitude(self) -> int:
@@ -78,7 +79,7 @@ class SystemAdmission:
         if self.system.modulus is None:
             if (needed := narrowest_type(least, greatest)).itemsize > self.dtype.itemsize:
                 raise TooNarrowError(needed)
-        elif (self.system.reduce(least), self.system.reduce(greatest)) != (least, greatest):
+        elif self._reduces and any(self.system.reduce(each) != each for each in (least, greatest)):
             self.reduced = True
             integers = convert(_residues(integers, self.system.modulus), self.dtype)
             least, greatest = value_range(integers)
@@ -92,7 +93,7 @@ class SystemAdmission:
             greatest = (1 << (_MAX_CLAIM_BITS if self._claim else MAX_EXACT_BITS)) - 1
             return -greatest, greatest
         if not self.system.wraps:
-            return (0, modulus - 1) if self._claim else None
+            return limits(self.dtype) if self._claim else None
         # An unsigned word of the same size is the same ring, so its bits are kept.
         is_unsigned = self._claim or (given.kind == "u" and given.itemsize == self.dtype.itemsize)
         least, greatest = limits(self.dtype)
