@@ -1,10 +1,13 @@
 """Integers of any width in arrays. The type `V{8w}` is w little-endian 64-bit words, in two's complement."""
 
+import pickle
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+_CONVERTED_AT_ONCE = 1 << 11
 
 
 def integer_array(integers: Sequence[int]) -> NDArray[Any]:
@@ -17,9 +20,16 @@ def integer_array(integers: Sequence[int]) -> NDArray[Any]:
 
 def to_integers(elements: NDArray[Any]) -> list[int]:
     """The values of an array of integers or of words, in row-major order."""
-    values: list[Any] = elements.ravel().tolist()
-    if elements.dtype.kind == "V":
-        return [int.from_bytes(value, "little", signed=True) for value in values]
+    flat, values = elements.ravel(), list[int]()
+    if flat.dtype.kind != "V":
+        return cast(list[int], flat.tolist())
+    # Pickle writes a long integer as these very bytes, and reads a list of them with no loop in Python.
+    record = np.dtype([("opcode", "S1"), ("size", "<i4"), ("value", flat.dtype)])
+    for start in range(0, flat.size, _CONVERTED_AT_ONCE):
+        piece = flat[start : start + _CONVERTED_AT_ONCE]
+        records = np.empty(piece.size, record)
+        records["opcode"], records["size"], records["value"] = pickle.LONG4, flat.itemsize, piece
+        values += pickle.loads(pickle.MARK + records.tobytes() + pickle.LIST + pickle.STOP)
     return values
 
 

@@ -1,6 +1,5 @@
 """`tilewright.matmul`: the exact product of two arrays in memory."""
 
-import pickle
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -17,7 +16,6 @@ from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_pr
 from tilewright.gemm.kernel.operands import Matrix, Operand
 from tilewright.gemm.matmul_inputs import admitted, as_array, thread_count
 
-_CONVERTED_AT_ONCE = 1 << 13
 _stacking = lru_cache(64)(Stacking.of)
 
 
@@ -84,20 +82,5 @@ def _true_integers(sums: Matrix) -> Matrix:
         words = words_of(sums.ravel()).view(I64)
         # A few sums usually tell.
         if any((some[:, 1:] != some[:, :1] >> 63).any() for some in (words[:64], words)):
-            return _python_integers(sums.ravel())
+            return convert(sums, OBJECT)
     return convert(sums, I64)
-
-
-def _python_integers(wide: Matrix) -> Matrix:
-    """Pickle writes a long integer as these very bytes, and reads a list of them with no loop in Python."""
-    integers = np.empty(len(wide), OBJECT)
-    records = np.empty(
-        min(len(wide), _CONVERTED_AT_ONCE), [("opcode", "S1"), ("size", "<i4"), ("value", wide.dtype)]
-    )
-    records["opcode"], records["size"] = pickle.LONG4, wide.itemsize
-    for start in range(0, len(wide), _CONVERTED_AT_ONCE):
-        piece = wide[start : start + _CONVERTED_AT_ONCE]
-        records["value"][: len(piece)] = piece
-        stream = pickle.MARK + records[: len(piece)].tobytes() + pickle.LIST + pickle.STOP
-        integers[start : start + len(piece)] = np.fromiter(pickle.loads(stream), OBJECT, len(piece))
-    return integers
