@@ -8,7 +8,7 @@ from support.stages import prepare, read, run_all
 from typer.testing import CliRunner
 
 from tilewright import TilewrightError
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 
 OPTIONS = ("--memory", "sram=320,reserved=0:0x40", "--memory", "psram=4KiB,cost=10")
 MEMORIES = [
@@ -24,7 +24,7 @@ def buffers(here):
 
 
 def call(*arguments, code=0):
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), arguments, catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
 

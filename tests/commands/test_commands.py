@@ -9,7 +9,7 @@ from support.stages import read, run_all
 from typer.testing import CliRunner
 
 import tilewright
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 
 LEFT, RIGHT = random_matrix(1, 6, 5), random_matrix(2, 5, 4)
 
@@ -22,7 +22,7 @@ def files(here):
 
 
 def call(*arguments, code=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == code, result.output
     return json.loads(result.stdout) if "--json" in arguments else result.output
 
@@ -30,7 +30,7 @@ def call(*arguments, code=0):
 def test_help_and_version():
     assert call("--version").startswith("tilewright 0.")
     assert "Exit codes" in call("--help")
-    for command in app.registered_commands:
+    for command in make_app().registered_commands:
         assert "Usage: " in call(command.callback.__name__, "--help")
 
 

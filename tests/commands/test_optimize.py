@@ -9,11 +9,11 @@ from support.spatial_programs import reference_path
 from typer.testing import CliRunner
 
 import tilewright
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 
 
 def call(*arguments, code=0):
-    result = CliRunner().invoke(app, ["optimize", *map(str, arguments)], catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), ["optimize", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
 

@@ -11,7 +11,7 @@ from support.layers import true_requantized, true_sums
 from typer.testing import CliRunner
 
 from tilewright import TilewrightError, multiply, verify
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 
 GENERATOR = np.random.default_rng(5)
 LEFT, RIGHT = GENERATOR.integers(0, 256, (6, 9), np.uint8), GENERATOR.integers(-128, 128, (9, 4), np.int8)
@@ -26,7 +26,7 @@ def files(here):
 
 
 def call(command, *more, code=0):
-    result = CliRunner().invoke(app, [*command.split(), *more], catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), [*command.split(), *more], catch_exceptions=False)
     assert result.exit_code == code, result.output
     return json.loads(result.stdout) if "--json" in command else result.output
 

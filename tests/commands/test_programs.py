@@ -7,7 +7,7 @@ from support.stages import read, run_all
 from typer.testing import CliRunner
 
 import tilewright
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 from tilewright.spatial.chip import timing
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -16,7 +16,7 @@ PROGRAM = "results/job/program.json.gz"
 
 
 def call(*arguments):
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

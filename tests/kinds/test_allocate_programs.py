@@ -6,7 +6,7 @@ from support.chip_programs import chip_program, fill, grid, region
 from typer.testing import CliRunner
 
 import tilewright
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 
 
 def test_a_many_core_program_is_placed_by_the_call_and_the_command(here):
@@ -14,7 +14,7 @@ def test_a_many_core_program_is_placed_by_the_call_and_the_command(here):
     program = chip_program(regions, fill(regions[1]))
     Path("program.json").write_text(json.dumps(program))
     assert tilewright.allocate(program, output="call.json").addresses == [5, 1]
-    result = CliRunner().invoke(app, ["allocate", "program.json", "--output", "command.json"])
+    result = CliRunner().invoke(make_app(), ["allocate", "program.json", "--output", "command.json"])
     assert "No order of the regions costs less" in result.output
     assert Path("command.json").read_bytes() == Path("call.json").read_bytes()
     with pytest.raises(tilewright.TilewrightError, match="in_place: is for models"):

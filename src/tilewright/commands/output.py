@@ -10,7 +10,6 @@ from typing import Annotated, Any
 import typer
 
 from tilewright.errors import TilewrightError, VerificationError, describe_os_error
-from tilewright.files import check_output as check_output
 from tilewright.formats.text import printable
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

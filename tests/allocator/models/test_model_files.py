@@ -20,7 +20,7 @@ from tilewright.allocator.models.child import ChildDiedError, call_in_child
 from tilewright.allocator.models.settings import ModelSettings
 from tilewright.allocator.models.tflite import model as tflite
 from tilewright.allocator.models.tflite.file import parse_tflite
-from tilewright.commands.app import app
+from tilewright.commands.app import make_app
 from tilewright.schemas import validate
 
 
@@ -35,7 +35,7 @@ def no_runtime(monkeypatch):
 
 
 def call(line, code=0):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    result = CliRunner().invoke(make_app(), line.split(), catch_exceptions=False)
     assert result.exit_code == code, result.output
     return json.loads(result.stdout) if "--json" in line else result.output
 
@@ -51,6 +51,8 @@ def test_the_measurement_is_shown_but_changes_no_artifact(monkeypatch):
     run_all(job={"buffers": "model.tflite"})
     assert read("job/logs/allocate.metrics.json")["measured"] == measured
     assert "Measured in TFLite Micro" in Path("results/job/logs/allocate.log").read_text()
+    assert "<!--measured-->" in Path("results/report.html").read_text().partition("Measured in TFLite")[0]
+    assert "Measured in TFLite Micro" in Path("results/report.html").read_text()
     assert read("job/allocation.json") == answer
 
     monkeypatch.setitem(sys.modules, "tflite_micro", None)
@@ -124,6 +126,7 @@ def test_a_job_has_the_same_settings(no_runtime):
     Path("packed.gz").write_bytes(gzip.compress(EXAMPLE.read_bytes()))
     rows = run_all(job={"buffers": "packed.gz", "in_place": True, "scratch": {"FULLY_CONNECTED": "0x40"}})
     assert rows["job"]["height"] == read("job/allocation.json")["arena"]["head_after"] == 1600
+    assert rows["job"]["result"] == "job/placed.tflite"
     assert "to 1,600 bytes" in Path("results/report.html").read_text()
 
 

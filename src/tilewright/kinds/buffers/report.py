@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.allocator.result import Allocation
+from tilewright.kinds.buffers.arena import arena_findings, arena_parts
 from tilewright.kinds.buffers.picture import memory_pictures
 from tilewright.kinds.buffers.reading import reader
 from tilewright.kinds.buffers.settings import BuffersJob
@@ -18,10 +19,10 @@ def summarize(outcome: Outcome[BuffersJob]) -> Verdict:
     if not (allocation := outcome.document("allocation.json")):
         return Verdict()
     return Verdict(
-        findings=[_finding(allocation)],
+        findings=[_finding(allocation), *arena_findings(outcome)],
         warnings=allocation.get("warnings", []),
         figures={"allocation": allocation["status"], **{name: allocation.get(name) for name in _FIGURES}},
-        result=outcome.first_of("placed.csv", "placed.json", "allocation.json"),
+        result=outcome.first_of("placed.tflite", "placed.csv", "placed.json", "allocation.json"),
         attention=allocation["status"] != "placed",
     )
 
@@ -30,6 +31,7 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
     if outcome.has("allocation.json") and (file := outcome.read_input("buffers", reader(outcome.settings))):
         allocation = Allocation.from_document(outcome.document("allocation.json"), file.problem)
         yield from allocation.describe()
+        yield from arena_parts(outcome)
         one_by_one = detail.spend(len(file.problem.buffers))
         yield from memory_pictures(file, allocation, one_by_one)
         if not one_by_one:
