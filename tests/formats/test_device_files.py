@@ -96,7 +96,7 @@ def test_hex_comments_and_words_may_straddle_blocks(read, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "name", "expected", "is_noted"),
     [
-        ("00000010\n00000020\n", "dump.txt", [16, 32], False),
+        ("00000010\n00000020\n", "dump.txt", [16, 32], True),
         ("// 0x00000000\nfffffffe\n12345678\n", "dump.txt", [-2, 0x12345678], False),
         ("fffffffe\n10\n", "m.hex", [-2, 16], False),
         ("fffffe\n000010\n", "m.hex", [-2, 16], True),

@@ -9,7 +9,7 @@ from support.layers import true_requantized, true_sums
 from support.projects import artifacts_under
 from support.stages import prepare, read, run_all, run_job
 
-from tilewright import multiply
+from tilewright import multiply, verify
 from tilewright.errors import TilewrightError
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
@@ -173,6 +173,17 @@ def test_zero_points_of_a_stack_broadcast_as_in_numpy(shape):
 def test_a_bias_for_each_matrix_is_not_taken_for_one_for_each_column(shape):
     with pytest.raises(TilewrightError, match=r"bias: has 2×.* Give one row or one column"):
         multiply(X, W[:, :2], bias=np.ones(shape))
+
+
+@pytest.mark.parametrize("check", ["replay", "probabilistic"])
+@pytest.mark.parametrize("excess", [3329, -3329])
+def test_a_residue_that_is_not_reduced_makes_a_wrong_claim(check, excess):
+    a = np.arange(128 * 128).reshape(128, 128) % 3329
+    claim = a @ a % 3329
+    claim[100, 5] += excess
+    answer = verify(a, a, claim, modulus=3329, check=check)
+    assert (answer.verified, answer.diagnosis["box"]) == (False, [100, 5, 101, 6])
+    assert "not reduced" in answer.message
 
 
 def test_a_wrong_claim_publishes_its_diagnosis_and_no_product():

@@ -100,6 +100,9 @@ def _word_type(reading: Reading, words: "_Words") -> tuple[int, bool, tuple[str,
     if reading.source.dtype is None and reading.expected is not None:
         expected = reading.expected.dtype
         bits = 8 * expected.itemsize
+        is_guessed = reading.source.format is None and reading.suffix not in _SUFFIXES
+        if is_guessed and all(map(str.isdigit, _first_words(reading))):
+            return bits, expected.kind != "u", ("it was read as hex; if it is decimal, set `format: csv`",)
         if padded in (None, bits):
             return bits, expected.kind != "u", ()
         note = f"its words were read as {padded} bits wide; if that is wrong, set `dtype`"

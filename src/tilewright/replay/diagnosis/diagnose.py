@@ -9,7 +9,7 @@ from tilewright.arithmetic.systems import NumberSystem
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis import conventions, outputs, saturation
 from tilewright.replay.diagnosis.case import Case
-from tilewright.replay.diagnosis.findings import finding
+from tilewright.replay.diagnosis.findings import finding, unreduced
 from tilewright.replay.diagnosis.missing_terms import missing_terms
 from tilewright.replay.diagnosis.pattern import empty_map, side_by_side, survey
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
@@ -24,6 +24,7 @@ from tilewright.store.tensors import Store, Tensor
 
 # Those that must explain every element come first, since the others allow for a fault in one block.
 _CAUSES = (
+    unreduced,
     outputs.transposed,
     outputs.result_signedness,
     saturation.saturated_result,

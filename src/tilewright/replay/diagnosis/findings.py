@@ -13,18 +13,18 @@ _LEAST_ERRORS = 8  # Fewer are alike too often by chance.
 
 
 def finding(case: Case) -> Cause | None:
-    tests = (_unreduced, _left_out_step, _narrow_words, _constant, _offset)
+    tests = (_left_out_step, _narrow_words, _constant, _offset)
     sentence = next(filter(None, (test(case) for test in tests)), None)
     return Cause(None, sentence, {}) if sentence else None
 
 
-def _unreduced(case: Case) -> str | None:
+def unreduced(case: Case) -> Cause | None:
     system = case.product.system
     if not (modulus := system.modulus) or system.wraps:
         return None
     if not case.holds_where_wrong(lambda right, found: convert(found, OBJECT) % modulus == right):
         return None
-    return f"The wrong elements are right {system.wording}, but are not reduced to 0 to {modulus - 1}."
+    return Cause(None, f"The wrong elements are right {system.wording}, but are not reduced.", {})
 
 
 def _left_out_step(case: Case) -> str | None:
