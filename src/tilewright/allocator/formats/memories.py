@@ -81,7 +81,8 @@ def _memory(entry: Any, place: str) -> Memory:
 
 
 def _cost(cost: Any, place: str) -> Fraction:
-    if isinstance(cost, bool) or not isinstance(cost, Real) or not (cost == 0 or 1e-15 <= cost <= 1e15):
+    is_number = isinstance(cost, Real) and not isinstance(cost, bool)
+    if not is_number or not (cost == 0 or 1e-15 <= cost <= 1e15):
         raise TilewrightError(f"{place}: {show(cost)} is not a cost. Give 0, or a number from 1e-15 to 1e15.")
     # Solvers need whole numbers, and small ones: 0.3333333333333333 is a third.
     simple = Fraction(str(cost)).limit_denominator(1000)
