@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import zstandard
 from support.projects import EXAMPLES
-from support.stages import prepare, read, run_all
+from support.stages import prepare, read, run_all, run_job
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build import chip_mlp
+from tilewright.spatial.chip import timing
 from tilewright.spatial.run.tape import mnist_draw
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -103,7 +104,17 @@ def test_a_many_core_file_is_scored_and_executed_but_not_optimized(shared):
     rows = run_all(plain=job, optimized=job | {"optimize": True})
     assert [rows["plain"][name] for name in ("energy_fj", "cycles", "cores")] == [896, 7, 2]
     assert np.load("results/plain/output.npy").view("f4").tolist() == [9, 16]
-    assert "only serial ones can be optimized" in rows["optimized"]["reason"]
+    assert rows["optimized"]["reason"].startswith(f"{job['program']}: is a many-core program")
+    assert "Remove `optimize`" in rows["optimized"]["reason"]
+
+
+def test_allocation_does_not_time_a_many_core_program_again(shared, monkeypatch):
+    job = {"program": str(shared / "spatial/reference/parallel/3-contention.json")}
+    run_job(job, ["manifest", "score"])
+    monkeypatch.delattr(timing, "_Timer")
+    run_job(job, ["allocate"])
+    assert read("job/placed-score.json")["stall_cycles"] == 1
+    assert read("job/placed-profile.json") == read("job/profile.json")
 
 
 def test_an_optimized_program_is_written_run_and_reported_until_the_key_goes():

@@ -14,7 +14,7 @@ from tilewright.spatial.api import load_program, program_bytes, score
 from tilewright.spatial.cost.pricing import price_program
 from tilewright.spatial.optimize import place as place_module
 from tilewright.spatial.optimize.place import place
-from tilewright.spatial.optimize.placement_check import check_placement
+from tilewright.spatial.placement_check import check_placement
 from tilewright.spatial.program.nodes import Region
 from tilewright.spatial.run.execute import execute
 

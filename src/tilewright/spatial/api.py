@@ -11,10 +11,11 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.spatial.chip.files import chip_program_bytes, parse_chip_program
 from tilewright.spatial.chip.model import CHIP_FORMAT_FAMILY, AnyProgram, ChipProgram
-from tilewright.spatial.chip.place import ChipPlacement, place_on_chip
+from tilewright.spatial.chip.place import place_on_chip
 from tilewright.spatial.chip.score import ChipScore, score_chip_program
 from tilewright.spatial.cost.score import Score, score_program
-from tilewright.spatial.optimize.place import RegionOrder, place
+from tilewright.spatial.optimize.place import place
+from tilewright.spatial.placement import RegionOrder
 from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.parse import parse_program
 from tilewright.spatial.program.serialize import program_bytes as serial_bytes
@@ -28,11 +29,12 @@ __all__ = [
     "load_program",
     "place_any_program",
     "program_bytes",
-    "require_serial",
     "score",
     "score_any_program",
     "score_program",
 ]
+
+NOT_SERIAL = "is a many-core program, and only serial ones can be optimized."
 
 Source = str | PathLike[str] | dict[str, Any]
 
@@ -63,16 +65,10 @@ def load_any_program(source: Source) -> AnyProgram:
 
 
 def load_program(source: Source) -> Program:
-    """As `load_any_program`, for what only a serial program can do."""
-    return require_serial(load_any_program(source))
-
-
-def require_serial(program: AnyProgram) -> Program:
+    """As `load_any_program`, for the optimizer."""
+    program = load_any_program(source)
     if isinstance(program, ChipProgram):
-        raise TilewrightError(
-            f"{program.name}: is a many-core program, and only serial ones can be optimized. Give a serial "
-            "one."
-        )
+        raise TilewrightError(f"{program.name}: {NOT_SERIAL} Give a serial one.")
     return program
 
 
@@ -86,7 +82,7 @@ def score_any_program(program: AnyProgram) -> Score | ChipScore:
     return score_chip_program(program) if isinstance(program, ChipProgram) else score_program(program)
 
 
-def place_any_program(program: AnyProgram) -> RegionOrder | ChipPlacement:
+def place_any_program(program: AnyProgram) -> RegionOrder:
     return place_on_chip(program) if isinstance(program, ChipProgram) else place(program)
 
 

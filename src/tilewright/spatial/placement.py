@@ -1,12 +1,22 @@
-"""What the allocate stage says of any program."""
+"""The placement of a serial or a many-core program, which is an order of its regions."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from tilewright.spatial.chip.model import AnyProgram
+from tilewright.spatial.chip.score import ChipScore
+from tilewright.spatial.cost.score import Score
+from tilewright.spatial.placement_check import check_placement
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlacementFigures:
-    """The fields of allocation.json. Regions lie end to end, so the height always meets its bound."""
+class RegionOrder:
+    """The fields of allocation.json, then the placed program and its score.
+
+    `addresses` follow the original's regions, and count from 1. On many cores each is the cell of word 0 in
+    its tile, and `height` is that of the fullest tile. Regions lie end to end, so it always meets its bound.
+    """
 
     status: str = "placed"
     addresses: list[int]
@@ -17,7 +27,35 @@ class PlacementFigures:
     energy_after_fj: int
     saving_fj: int
     energy_bound_fj: int
+    program: AnyProgram = field(repr=False)
+    score: Score | ChipScore = field(repr=False)
+
+    @classmethod
+    def checked(
+        cls,
+        original: AnyProgram,
+        placed: AnyProgram,
+        score: Score | ChipScore,
+        *,
+        energy_before_fj: int,
+        positions: Mapping[str, int],
+        words: int,
+    ) -> Self:
+        """`positions` say where the placed regions start, counted from 0, and `words` where the last ends."""
+        order = cls(
+            addresses=[positions[region.name] + 1 for region in original.regions],
+            height=words + 1,
+            lower_bound=words + 1,
+            energy_before_fj=energy_before_fj,
+            energy_after_fj=score.energy_fj,
+            saving_fj=energy_before_fj - score.energy_fj,
+            energy_bound_fj=score.profile.lower_bound_fj,
+            program=placed,
+            score=score,
+        )
+        check_placement(original, placed, order.document())
+        return order
 
     def document(self) -> dict[str, Any]:
-        members = {member.name: getattr(self, member.name) for member in fields(PlacementFigures)}
+        members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
         return {"format": "tilewright.program-allocation/1", **members}

@@ -31,9 +31,11 @@ from support.spatial_programs import (
 
 import tilewright
 from tilewright import schemas
+from tilewright.errors import VerificationError
 from tilewright.spatial.api import load_any_program, program_bytes
 from tilewright.spatial.chip import profile, simulation, sums, timing
 from tilewright.spatial.chip.place import place_on_chip
+from tilewright.spatial.placement_check import check_placement
 from tilewright.spatial.run.execute import execute
 
 STEPS = {"east": (1, 0), "west": (-1, 0), "north": (0, 1), "south": (0, -1)}
@@ -201,6 +203,22 @@ def test_allocation_gives_hot_regions_the_cheap_cells():
         == oracle.simulate(json.loads(program_bytes(placement.program)))[0]
     )
     schemas.validate("program-allocation", placement.document(), "allocation")
+    for fault, complaint in (
+        ({"addresses": [3, 1]}, "address of region 'cold'"),
+        ({"height": 4502}, "height"),
+    ):
+        with pytest.raises(VerificationError, match=complaint):
+            check_placement(load_any_program(document), placement.program, placement.document() | fault)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_profile_has_the_timing_of_the_placed_program(monkeypatch, seed):
+    if seed % 2:
+        monkeypatch.setattr(timing, "MAX_TIMING_EFFORT", 3 * simulation._SETUP_EFFORT)
+    document = random_legal_program(Random(seed))
+    recorded = profile.recorded_timing(tilewright.score(document).profile.document())
+    placement = place_on_chip(load_any_program(document), recorded)
+    assert placement.score == tilewright.score(json.loads(program_bytes(placement.program)))
 
 
 @pytest.mark.parametrize("seed", range(3))

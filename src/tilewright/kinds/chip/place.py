@@ -2,18 +2,29 @@
 
 from typing import Any
 
+from tilewright.errors import TilewrightError
 from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import Program, load_any_program, place_any_program, program_bytes, require_serial
+from tilewright.spatial.api import NOT_SERIAL, ChipProgram, Program, load_any_program, program_bytes
+from tilewright.spatial.chip.place import place_on_chip
+from tilewright.spatial.chip.profile import recorded_timing
+from tilewright.spatial.optimize.place import place
 
 
 def run(step: JobStep[Any]) -> None:
     if step.skipped:
         return
     program = load_any_program(step.artifact("program.json.gz"))
-    if step.settings.chip.optimize:
-        _optimize(step, require_serial(program))
-    placement = place_any_program(program)
+    if isinstance(program, ChipProgram):
+        if step.settings.chip.optimize:
+            raise TilewrightError(
+                f"{step.input_path('program')}: {NOT_SERIAL} Remove `optimize` from the job."
+            )
+        placement = place_on_chip(program, recorded_timing(step.read_json("profile.json")))
+    else:
+        if step.settings.chip.optimize:
+            _optimize(step, program)
+        placement = place(program)
     step.write("placed.json.gz", program_bytes(placement.program))
     step.write_json("placed-score.json", placement.score.document())
     step.write_json("placed-profile.json", placement.score.profile.document())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tilewright.spatial.chip.model import ChipProgram
 from tilewright.spatial.chip.nodes import TILES
 from tilewright.spatial.chip.sites import RECEIVE, SEND, WRITING, PhaseSite
-from tilewright.spatial.chip.timing import Timing
+from tilewright.spatial.chip.timing import PhaseTime, Timing
 from tilewright.spatial.chip.traffic import DIRECTIONS
 from tilewright.spatial.machine import CHEAPEST_ACCESS_FJ, COLUMNS
 
@@ -116,6 +116,14 @@ def make_profile(program: ChipProgram, cell_fj: NDArray[Any], timing: Timing) ->
         ),
         links=_hottest_links(traffic.link_words),
     )
+
+
+def recorded_timing(profile: dict[str, Any]) -> Timing:
+    """From profile.json. It holds for every order of the regions."""
+    stalls = np.zeros(TILES, object)
+    for core in profile["cores"]:
+        stalls[core["row"] * COLUMNS + core["column"]] = core["stall_cycles"]
+    return Timing([PhaseTime(phase["cycles"], phase["stall_cycles"]) for phase in profile["phases"]], stalls)
 
 
 def known_sum(parts: Sequence[int | None]) -> int | None:
