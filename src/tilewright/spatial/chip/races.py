@@ -6,6 +6,7 @@ which the loops around the phase move them against each other.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -45,18 +46,6 @@ class _Reach(NamedTuple):
         return low + sum(min(0, move) for move in moves), low + self.footprint.span + sum(
             max(0, move) for move in moves
         )
-
-    def touches(self, effort: Effort) -> Iterator[tuple[Integers, Integers]]:
-        """Batches of cores' tiles, as a column, and a row of words for each."""
-        motion, shape = self.use.motion, self.footprint.shape
-        cores = motion.site.task.cores
-        effort.spend(cores.size * count_listed(shape))
-        for sums, _ in list_sums(shape):
-            for first in range(0, cores.size, batch := BATCH // len(sums)):
-                members = np.arange(first, min(first + batch, cores.size))[:, None]
-                r, p = np.divmod(members, cores.shape[0])
-                starts = self.start + self.footprint.shift + p * motion.per_column + r * motion.per_row
-                yield member_tiles(members, *cores.numbering), starts + sums
 
 
 class _Clash(NamedTuple):
@@ -115,16 +104,36 @@ def _find_clash(reaches: Sequence[_Reach], effort: Effort) -> _Clash | None:
     low = bounds[near].min()
     # A writer's tile plus one. Pages that no word falls on are never made.
     writers = np.zeros(bounds[near].max() - low, np.uint16)
-    for reach in (reach for reach, is_near in zip(reaches, near, strict=True) if is_near):
-        for cores, words in reach.touches(effort):
+    # A table of literals is a long run of uses that differ only in their starts.
+    for (writes, _), run in groupby(
+        compress(reaches, near), lambda reach: (reach.use.kind in WRITING, reach.use.motion)
+    ):
+        alike = list(run)
+        for which, cores, words in _touches(alike, effort):
             found = writers[words - low]
-            if reach.use.kind in WRITING:
+            if writes:
                 writers[words - low] = cores + 1
                 found = np.where((found == 0) | (found == cores + 1), writers[words - low], found)
             if (wrong := (found != 0) & (found != cores + 1)).any():
                 row, step = np.argwhere(wrong)[0]
-                return _Clash(int(words[row, step]), int(found[row, step]) - 1, int(cores[row, 0]), reach)
+                return _Clash(
+                    int(words[row, step]), int(found[row, step]) - 1, int(cores[row, 0]), alike[which[row, 0]]
+                )
     return None
+
+
+def _touches(alike: Sequence[_Reach], effort: Effort) -> Iterator[tuple[Integers, Integers, Integers]]:
+    """Batches of rows: an index into reaches of one motion, a core's tile, and the words that it touches."""
+    motion, (shift, _, shape, _) = alike[0].use.motion, alike[0].footprint
+    cores, starts = motion.site.task.cores, np.array([reach.start + shift for reach in alike])
+    rows = len(alike) * cores.size
+    effort.spend(rows * count_listed(shape))
+    for sums, _ in list_sums(shape):
+        for first in range(0, rows, batch := BATCH // len(sums)):
+            which, members = np.divmod(np.arange(first, min(first + batch, rows))[:, None], cores.size)
+            r, p = np.divmod(members, cores.shape[0])
+            words = starts[which] + p * motion.per_column + r * motion.per_row + sums
+            yield which, member_tiles(members, *cores.numbering), words
 
 
 def _race(clash: _Clash, reaches: Sequence[_Reach], counters: list[int]) -> RuleError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from tilewright.spatial.chip.sums import (
     list_sums,
 )
 from tilewright.spatial.machine import COLUMNS, ROWS, Integers
+from tilewright.spatial.program.trace import Shape
 
 if TYPE_CHECKING:
     from tilewright.spatial.chip.simulation import Round, Simulation
@@ -157,7 +158,7 @@ def _distinct_rounds(
 ) -> Iterator[tuple[list[int], int, Integers]]:
     """For each sequence of tiles: its first round's counters, its rounds, and uses' starts that give it."""
     lengths = [loop.length for loop in phase.loops]
-    movers = [None if _keeps_its_tile(use) else (use.motion.outer, use.region.period) for use in remote]
+    movers = [(use.motion.outer, use.region.period) if _changes_tile(use) else None for use in remote]
     moving = list(dict.fromkeys(filter(None, movers)))
     rounds = distinct_rounds(
         lengths, [outer for outer, _ in moving], [period for _, period in moving], effort
@@ -174,21 +175,29 @@ def _distinct_rounds(
         yield counters_of(first, lengths), count, sums
 
 
-def _keeps_its_tile(use: Use) -> bool:
-    """Whether each core stays within one block through all the rounds."""
+def _changes_tile(use: Use) -> bool:
+    """Whether the rounds move it, and some core leaves its block."""
     motion, (block, members) = use.motion, use.region.dealing
+    if members == 1 or not any(motion.outer):
+        return False
     r, p = np.divmod(np.arange(motion.site.task.cores.size), motion.site.task.cores.shape[0])
     lowest = use.first + motion.of_core.shift + p * motion.per_column + r * motion.per_row
-    return members == 1 or int((lowest % block).max()) + motion.of_core.span <= block
+    return int((lowest % block).max()) + motion.of_core.span > block
 
 
 def _least_start(use: Use, shifts: Integers) -> Integers:
     """For each shift, the use's first word moved down for as long as none of its words changes its tile."""
     (block, _), (shift, _, shape, _) = use.region.dealing, use.motion.of_round
     lowest = (use.first + shift + shifts) % use.region.period
-    if block > 1 and count_listed(shape) <= BATCH:
-        # The distances by which the lowest word lies past a block's start when some word is at one.
-        marks = np.unique(np.concatenate([-sums % block for sums, _ in list_sums(shape)]))
-        within = lowest % block
+    marks, within = _marks(shape, block), lowest % block
+    if marks is not None:
         lowest += marks[np.searchsorted(marks, within, side="right") - 1] - within
     return lowest - shift
+
+
+@lru_cache(maxsize=16)
+def _marks(shape: Shape, block: int) -> Integers | None:
+    """The distances by which the lowest word lies past a block's start when some word is at one."""
+    if block == 1 or count_listed(shape) > BATCH:
+        return None
+    return np.unique(np.concatenate([-sums % block for sums, _ in list_sums(shape)]))
