@@ -10,6 +10,7 @@ from support.stages import prepare, read, run_all, run_job
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build import chip_mlp
 from tilewright.spatial.chip import timing
+from tilewright.spatial.optimize.equivalence import proof
 from tilewright.spatial.run.tape import mnist_draw
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -122,9 +123,19 @@ def test_an_optimized_program_is_written_run_and_reported_until_the_key_goes():
     row = run_all(job=job | {"optimize": True})["job"]
     assert row["execution"] == "matched"
     assert row["optimized_energy_fj"] == read("job/optimization.json")["energy_after_fj"] <= row["energy_fj"]
-    assert "once optimized" in Path("results/report.html").read_text()
+    page = Path("results/report.html").read_text()
+    assert ("once optimized" in page, "Proved by expansion" in page, row["warnings"]) == (True, True, [])
     assert run_all(job=job)["job"]["optimized_energy_fj"] is None
     assert not list(Path("results/job").glob("optimiz*"))
+
+
+def test_a_job_warns_of_an_optimized_program_without_a_proof(monkeypatch):
+    monkeypatch.setattr(proof, "_MOST_STEPS", 1)
+    row = run_all(job={"program": str(PROGRAM), "optimize": True})["job"]
+    [warning] = row["warnings"]
+    assert (row["status"], read("job/optimization.json")["proof"]["proved"]) == ("ok", False)
+    assert "not proved" in warning
+    assert "more than 1 steps" in warning
 
 
 @pytest.mark.parametrize(

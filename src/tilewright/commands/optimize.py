@@ -24,6 +24,7 @@ def optimize(
     as_json: AsJson = False,
 ) -> None:
     """Rewrite a serial program to send the same bits for less energy, and check that it does."""
+    from tilewright.kinds.chip.optimization import describe_checks
     from tilewright.schemas import validate
     from tilewright.spatial.api import load_program
     from tilewright.spatial.optimize.optimizer import optimize_program
@@ -37,7 +38,8 @@ def optimize(
     if output is not None:
         result.save(output)
     saved = f"Wrote {output}." if output else "Nothing was written; --output saves the new program."
-    show(document, [*_savings(result), "", *_checks(result), saved], as_json)
+    checks = [finding.text for finding in describe_checks(document)]
+    show(document, [*_savings(result), "", *checks, saved], as_json)
 
 
 def _savings(result: "Optimization") -> Iterator[str]:
@@ -50,21 +52,3 @@ def _savings(result: "Optimization") -> Iterator[str]:
         ("in all", before - after),
     ]:
         yield f"  {saving / (before or 1):6.1%}  {format_energy(saving):>9}  {name}"
-
-
-def _checks(result: "Optimization") -> Iterator[str]:
-    proof, execution = result.proof, result.execution
-    if proof.proved:
-        yield f"Proved by {proof.method}: both programs send the same bits on every tape."
-    else:
-        yield f"Not proved for every tape: {proof.reason}."
-    cuts = ", ".join(f"{cut.loop} cut from {cut.count:,} to {cut.executed:,}" for cut in execution.shortened)
-    tapes = f"{len(execution.trials)} seeded tape{'s' * (len(execution.trials) != 1)}"
-    yield f"Executed both {f'with {cuts},' if cuts else 'in full'} on {tapes}: the same bits."
-    visits, limit = result.initialization_proof_visits, result.initialization_proof_limit
-    if result.submittable:
-        yield f"Upstream's scorer needs {visits:,} of its {limit:,} visits to accept it."
-    elif visits is None:
-        yield "Upstream's scorer would give up on it, as on the original: clearing memory costs too much."
-    else:
-        yield f"Upstream's scorer does not accept {result.program.arithmetic} arithmetic."

@@ -57,8 +57,12 @@ def breakdown(
     return Bars(title, bars, legend)
 
 
+def count_words(words: int) -> str:
+    return f"{words:,} word{'s' * (words != 1)}"
+
+
 def tile_energy_map(tiles: Sequence[Entry], placed: bool) -> Picture:
-    title = f"Energy by tile, {'after' if placed else 'before'} placement"
+    title = "Energy by tile" + ", after placement" * placed
     return _map(title, _tile_boxes(tiles, "energy_fj"), 10, format_energy)
 
 
@@ -71,7 +75,8 @@ def many_core_pictures(profile: Entry) -> Iterator[Bars | Picture]:
     def share(cycles: float) -> str:
         return f"{100 * cycles / profile['cycles']:.3g}% of the time"
 
-    yield breakdown("Energy by phase", {"after": by_label("energy_fj")}, {})
+    if profile["phases"]:
+        yield breakdown("Energy by phase", {"after": by_label("energy_fj")}, {})
     if profile["cycles"]:
         yield breakdown("Cycles by phase", {"after": by_label("cycles")}, {}, format_count)
         yield _map("Busy cores", _tile_boxes(profile["cores"], "busy_cycles"), 2, share)
@@ -79,9 +84,7 @@ def many_core_pictures(profile: Entry) -> Iterator[Bars | Picture]:
             yield _map("Stalled cores", stalled, 2, share)
     if links := profile["links"]:
         boxes = [(_moved(_LINK_BOXES[link["direction"]], link), link["words"]) for link in links]
-        yield _map(
-            f"The {len(links):,} hottest links", boxes, 2, lambda words: f"{format_count(words)} words"
-        )
+        yield _map(f"The {len(links):,} hottest links, in words", boxes, 2, format_count)
 
 
 def _moved(box: Box, tile: Entry) -> Box:
@@ -94,8 +97,8 @@ def _tile_boxes(tiles: Sequence[Entry], field: str) -> list[tuple[Box, int]]:
 
 def _map(title: str, boxes: Sequence[tuple[Box, int]], ratio: int, show: Callable[[float], str]) -> Picture:
     """The part of the chip that has the boxes. Values fall by `ratio` from one shade to the next."""
-    columns = [int((box[0] + box[1]) // 2) for box, _ in boxes] or [125]
-    rows = [int((box[2] + box[3]) // 2) for box, _ in boxes] or [0]
+    columns = [edge for box, _ in boxes for edge in (math.floor(box[0]), math.ceil(box[1]) - 1)] or [125]
+    rows = [edge for box, _ in boxes for edge in (math.floor(box[2]), math.ceil(box[3]) - 1)] or [0]
     left, right, bottom, top = min(columns) - 2, max(columns) + 3, min(0, *rows), max(rows) + 2
     width = 320 if right - left < 80 else 800
     height = min(320, max(70, width * (top - bottom) / (right - left)))
@@ -111,5 +114,7 @@ def _map(title: str, boxes: Sequence[tuple[Box, int]], ratio: int, show: Callabl
         picture.boxes(f"heat{shade}", alike)
         picture.legend[f"heat{shade}"] = f"up to {show(hottest / ratio**shade)}"
     column_ticks = [(column + 0.5, str(column)) for column in sorted({min(columns), max(columns)})]
-    picture.axes("tile column", column_ticks, "tile row", [(row + 0.5, str(row)) for row in (0, max(rows))])
+    picture.axes(
+        "tile column", column_ticks, "tile row", [(row + 0.5, str(row)) for row in sorted({0, max(rows)})]
+    )
     return picture

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.formats.units import format_count, format_energy
-from tilewright.kinds.chip.pictures import TAPE, breakdown, many_core_pictures, tile_energy_map
+from tilewright.kinds.chip.optimization import describe_checks
+from tilewright.kinds.chip.pictures import TAPE, breakdown, count_words, many_core_pictures, tile_energy_map
 from tilewright.pipeline.outcome import Outcome
 from tilewright.report.drawing import Bars
 from tilewright.report.entry import Detail, Part, Verdict
@@ -34,9 +35,12 @@ def summarize(outcome: Outcome[Any]) -> Verdict:
     if outcome.has("score.json"):
         figures["cores"] = figures["cores"] or 1
     unknown = outcome.document("score.json").get("reason")
+    warnings = [unknown] if unknown else []
+    if optimization := outcome.document("optimization.json"):
+        warnings += [finding.text for finding in describe_checks(optimization) if finding.is_warning]
     return Verdict(
         findings=list(_findings(figures)),
-        warnings=[unknown] if unknown else [],
+        warnings=warnings,
         figures=figures,
         result=outcome.first_of("output.npy", "optimized.json.gz", "placed.json.gz", "score.json"),
         attention=bool(unknown),
@@ -48,10 +52,10 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     profiles = {style: outcome.document(file) for style, file in files.items() if outcome.has(file)}
     if "before" not in profiles:
         return
-    last, legend = (
-        profiles.get("after", profiles["before"]),
-        {style: f"{style} placement" for style in profiles},
-    )
+    figures, last = summarize(outcome).figures, profiles.get("after", profiles["before"])
+    reordered = last != profiles["before"]
+    legend = {style: f"{style} placement" for style in profiles if reordered}
+    profiles = profiles if reordered else {"after": last}
 
     def energies(part: str, key: str, label: str) -> dict[str, Any]:
         return {
@@ -59,14 +63,14 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
             for style, profile in profiles.items()
         }
 
-    figures = summarize(outcome).figures
     yield _describe_placement(figures)
-    yield _totals(figures)
     if "phases" in last:
         yield from _describe_cores(outcome.document("score.json"), last["links"])
+    yield _totals(figures, reordered)
+    if "phases" in last:
         yield from many_core_pictures(last)
     else:
-        yield tile_energy_map(last["tiles"], "after" in profiles)
+        yield tile_energy_map(last["tiles"], reordered)
         yield breakdown("Energy by loop nest", energies("nests", "path", "label"), legend)
     regions = energies("regions", "name", "name")
     for style, entries in regions.items():
@@ -74,8 +78,11 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     yield breakdown(
         f"Energy by region, {format_energy(last['energy_fj'])} in all", regions, legend, shares=True
     )
-    if passes := outcome.document("optimization.json").get("passes"):
-        savings = [(each["name"], each["name"], each["saving_fj"]) for each in passes]
+    if optimization := outcome.document("optimization.json"):
+        cost = "The optimized program takes {energy_after_fj:,} fJ and {cycles_after:,} cycles."
+        checks = [finding.text for finding in describe_checks(optimization) if not finding.is_warning]
+        yield " ".join([cost.format(**optimization), *checks])
+        savings = [(each["name"], each["name"], each["saving_fj"]) for each in optimization["passes"]]
         yield breakdown("Energy saved by each pass of the optimizer", {"after": savings}, {})
 
 
@@ -113,24 +120,26 @@ def _describe_placement(figures: dict[str, Any]) -> str:
 
 
 def _describe_cores(score: dict[str, Any], links: list[dict[str, Any]]) -> Iterator[str]:
+    yield "This is a many-core program, so upstream's scorer cannot confirm its score."
     if score["cycles"]:
         yield (
-            f"The program lasts {score['cycles']:,} cycles. Summed over all cores, {score['busy_cycles']:,} "
-            f"cycles are busy and {score['stall_cycles']:,} stalled. The fullest tile holds "
-            f"{score['max_tile_scratch_words']:,} words."
+            f"Summed over all cores, {score['busy_cycles']:,} cycles are busy and {score['stall_cycles']:,} "
+            f"stalled. The fullest tile holds {count_words(score['max_tile_scratch_words'])}."
         )
     for link in links[:1]:
-        yield "The hottest link runs {direction} from ({column}, {row}), and carries {words:,} words.".format(
-            **link
-        )
+        route = "{direction} from ({column}, {row})".format(**link)
+        yield f"The hottest link runs {route}, and carries {count_words(link['words'])}."
 
 
-def _totals(row: dict[str, Any]) -> Bars:
+def _totals(row: dict[str, Any], reordered: bool) -> Bars:
     bound = row["energy_bound_fj"]
-    energies = (
-        ("naive loop, placed", "naive", row["naive_energy_fj"]),
+    placement = (
         ("before placement", "before", row["energy_fj"]),
         ("after placement", "after", row["placed_energy_fj"]),
+    )
+    energies = (
+        ("naive serial loop, placed", "naive", row["naive_energy_fj"]),
+        *(placement if reordered else [("this program", "after", row["energy_fj"])]),
         ("lower bound", "bound", bound),
         ("optimized, with other instructions", "after", row["optimized_energy_fj"]),
     )
