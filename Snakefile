@@ -27,4 +27,3 @@ rule all:
     default_target: not HOST_HAS_A_TARGET
     input:
         "results/report.receipt.json",
-        results_to_delete,

@@ -57,7 +57,7 @@ import sys
 from tilewright.pipeline import runner
 
 ours = set(sys.modules)
-import tilewright.commands.step as step
+import tilewright.commands.step as step, tilewright.commands.worker
 shared = set(sys.modules) - ours
 assert step.main() == 0
 print(*set(sys.modules) - shared)

@@ -25,6 +25,13 @@ def random_matrix(seed, rows, columns):
     return np.random.default_rng(seed).integers(-(2**31), 2**31, (rows, columns), dtype=np.int32)
 
 
+def small_lists(folder, count):
+    """List `n` needs n + 9 bytes."""
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number}.csv").write_text(f"id,lower,upper,size\na,0,2,{number + 1}\nb,1,3,8\n")
+
+
 def wait_until(condition):
     deadline = time.monotonic() + TIMEOUT
     while not condition():
@@ -49,6 +56,7 @@ class Project:
         self.command = command or [sys.executable, "-m", "snakemake", "--snakefile", CHECKOUT / "Snakefile"]
         self.output = ""
         self.env = {}
+        self.cores = ["--cores", "2"]
         (folder / "config").mkdir(parents=True, exist_ok=True)
 
     def __truediv__(self, name):
@@ -79,7 +87,7 @@ class Project:
     def started(self, *options, env=None):
         """A run in a process group of its own, of which nothing outlives the block."""
         process = subprocess.Popen(
-            [*self.command, "--cores", "2", *options],
+            [*self.command, *self.cores, *options],
             cwd=self.folder,
             env=os.environ | self.env | (env or {}),
             stdout=subprocess.PIPE,

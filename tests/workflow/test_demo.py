@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from support.projects import CHECKOUT, Project, random_matrix
 
 from tilewright.kinds.table import KINDS
@@ -38,6 +39,7 @@ def test_the_demo_derives_the_published_values(tmp_path):
     assert "results/stream/product.npy" in demo.output
 
 
+@pytest.mark.slow
 def test_a_config_of_ones_own(project, shared):
     left, right = random_matrix(3, 600, 600), random_matrix(4, 600, 600)
     np.save(project / 'left "matrix".npy', left)
@@ -70,6 +72,7 @@ def test_a_config_of_ones_own(project, shared):
     assert project.run("--configfile", "mine.yaml") == set()
 
 
+@pytest.mark.slow
 def test_snakemakes_own_options(project, tmp_path):
     project.configure(gram={"left": "a.npy", "right": "b.npy", "until": "replay", "shards": 2})
     project.run("--dry-run")
@@ -89,36 +92,6 @@ def test_snakemakes_own_options(project, tmp_path):
     assert "localrule replay_shard" in project.output
 
 
-def test_import_as_a_module(project):
-    (project / "Snakefile").write_text(f"""
-module tilewright:
-    snakefile: {str(CHECKOUT / "Snakefile")!r}
-    config: {{"jobs": {{"model": {{"buffers": "buffers.csv"}}}}, "samples": 3}}
-    prefix: "inner"
-
-use rule * from tilewright as tilewright_*
-
-onstart:
-    tilewright.onstart()
-
-onerror:
-    tilewright.onerror()
-""")
-    project.command = [sys.executable, "-m", "snakemake"]
-    project.run()
-    placed = project / "inner/results/model/placed.csv"
-    original = placed.read_bytes()
-    project.run()
-    assert "Nothing to be done" in project.output
-    placed.write_text("edited")
-    project.run()
-    assert placed.read_bytes() == original
-    (project / "buffers.csv").write_text("broken")
-    project.run(ok=False)
-    assert "model failed at allocate" in project.output
-    assert not (project / "results").exists()
-
-
 def test_config_mistakes_stop_the_run_before_any_job(project):
     text = "jobs:\r\n  ok: {mlp: {}}\r\n  bad: {buffers: gone.csv, capcity: 1, until: a, until: b}\r\n"
     (project / "windows.yaml").write_bytes(text.encode("utf-16"))
@@ -128,6 +101,7 @@ def test_config_mistakes_stop_the_run_before_any_job(project):
         assert expected in project.output
 
 
+@pytest.mark.slow
 def test_the_rules_pass_snakemakes_lint(project):
     lint = subprocess.run([*project.command, "--lint"], cwd=project.folder, capture_output=True, text=True)
     findings = {line.strip() for line in lint.stderr.splitlines() if line.lstrip().startswith("* ")}

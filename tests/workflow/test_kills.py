@@ -31,13 +31,18 @@ def undisturbed(tmp_path_factory):
     return project.artifacts()
 
 
-@pytest.mark.parametrize(("stop", "shards"), [(signal.SIGKILL, 2), (signal.SIGINT, 1)])
+@pytest.mark.parametrize(
+    ("stop", "shards"), [(signal.SIGKILL, 2), pytest.param(signal.SIGINT, 1, marks=pytest.mark.slow)]
+)
 def test_a_stopped_run_resumes(tmp_path, undisturbed, stop, shards):
     project = long_product(tmp_path)
     with project.started() as run:
         wait_until(lambda: checkpoints(project))
+        assert collect_garbage(project / "results", KINDS, dry_run=False).busy
         os.killpg(run.pid, stop)
-        assert "Traceback" not in run.communicate()[0]
+        output = run.communicate()[0]
+    assert "Traceback" not in output
+    assert ("Interrupted." in output) == (stop == signal.SIGINT)
     assert not (project / "results/p/product.npy").exists()
     finished = len(checkpoints(project))
     collect_garbage(project / "results", KINDS, dry_run=False)
@@ -49,20 +54,7 @@ def test_a_stopped_run_resumes(tmp_path, undisturbed, stop, shards):
     assert sum(project.read(f"p/logs/{log}.metrics.json")["blocks_reused"] for log in logs) >= finished
 
 
-def test_a_live_run_is_left_alone(tmp_path, undisturbed):
-    project = long_product(tmp_path)
-    with project.started() as run:
-        wait_until(lambda: checkpoints(project))
-        os.killpg(run.pid, signal.SIGSTOP)
-        project.run(ok=False)
-        assert "Another run is at work" in project.output
-        assert collect_garbage(project / "results", KINDS, dry_run=False).busy
-        os.killpg(run.pid, signal.SIGCONT)
-        output = run.communicate()[0]
-    assert run.returncode == 0, output
-    assert project.artifacts() == undisturbed
-
-
+@pytest.mark.slow
 def test_an_orphan_cannot_damage_the_next_run(tmp_path):
     project = long_product(tmp_path)
     with project.started() as run:

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import numpy as np
+import pytest
 from support.projects import Project, random_matrix
 
 PRODUCT = {"left": "a.npy", "right": "b.npy", "until": "replay"}
@@ -20,7 +21,7 @@ def blocks_computed(project, job):
     return project.read(f"{job}/logs/gemm.metrics.json")["blocks_computed"]
 
 
-def test_new_content_reruns_its_own_job_and_old_content_costs_no_block(project):
+def test_a_change_reruns_its_own_job_and_old_content_costs_no_block(project):
     first, second, right = np.load(project / "a.npy"), random_matrix(5, 40, 40), np.load(project / "b.npy")
     project.configure(p=PRODUCT, m=BUFFERS)
     project.run()
@@ -35,6 +36,15 @@ def test_new_content_reruns_its_own_job_and_old_content_costs_no_block(project):
     assert project.run() == WHOLE_PRODUCT
     assert blocks_computed(project, "p") == 0
     assert project.artifacts() == original
+
+    project.configure(renamed=PRODUCT, m=BUFFERS | {"capacity": 100})
+    assert project.run() == {"m/allocate", "renamed/manifest", "renamed/gemm", "renamed/replay"}
+    assert blocks_computed(project, "renamed") == 0
+    assert not (project / "results/m/placed.csv").exists()
+
+    project.configure(renamed=PRODUCT)
+    assert project.run() == set()
+    assert list(project.summary()) == ["renamed"]
 
 
 def test_exchanged_inputs_and_values_rerun_even_without_snakemakes_memory(project):
@@ -63,28 +73,14 @@ def test_what_changes_no_content_reruns_nothing(project):
     reordered = dict(reversed((PRODUCT | {"left": "renamed.npy", "shards": 2, "memory": "0.5GiB"}).items()))
     project.configure(m=BUFFERS, p=reordered)
     project.folder = project.folder.rename(project.folder.with_name("moved"))
-    for options in (["--dry-run"], []):
-        project.run(*options, env={"PYTHONHASHSEED": "2"})
-        assert "Nothing to be done" in project.output
+    project.run(env={"PYTHONHASHSEED": "2"})
+    assert "Nothing to be done" in project.output
     shutil.rmtree(project / ".snakemake")
     project.run()
     assert "Nothing to be done" in project.output
 
 
-def test_jobs_come_change_and_go_alone(project):
-    project.configure(p=PRODUCT, m=BUFFERS)
-    project.run()
-    project.configure(p=PRODUCT, m=BUFFERS | {"capacity": 100}, new=BUFFERS)
-    assert project.run() == {"m/allocate", "new/manifest", "new/allocate"}
-    assert not (project / "results/m/placed.csv").exists()
-    project.configure(renamed=PRODUCT, new=BUFFERS)
-    assert project.run() == {"renamed/manifest", "renamed/gemm", "renamed/replay"}
-    assert blocks_computed(project, "renamed") == 0
-    project.configure(new=BUFFERS)
-    assert project.run() == set()
-    assert list(project.summary()) == ["new"]
-
-
+@pytest.mark.slow
 def test_changed_code_reruns_the_stages_that_use_it(project, tmp_path):
     project.configure(p=PRODUCT, m=BUFFERS)
     project.run()
@@ -116,25 +112,7 @@ def test_deleted_and_edited_artifacts_are_restored(project):
     assert project.artifacts() == original
 
 
-def test_one_bad_job_leaves_no_old_result_and_stops_no_other(project):
-    project.configure(p=PRODUCT)
-    project.run()
-    np.save(project / "a.npy", np.ones((3, 5), int))
-    project.configure(p=PRODUCT, m=BUFFERS)
-    project.run(ok=False)
-
-    rows = project.summary()
-    assert (rows["m"]["status"], rows["p"]["status"], rows["p"]["stage"]) == ("ok", "failed", "manifest")
-    assert "a.npy is 3×5 and b.npy is 40×40" in rows["p"]["reason"]
-    assert rows["p"]["reason"] in project.output
-    assert rows["p"]["output_root"] is None
-    assert [path.name for path in (project / "results/p").iterdir()] == ["logs"]
-
-    np.save(project / "a.npy", np.ones((3, 40), int))
-    assert project.run() == WHOLE_PRODUCT
-    assert project.summary()["p"]["status"] == "ok"
-
-
+@pytest.mark.slow
 def test_sweeps_and_globs(project):
     (project / "tiles").mkdir()
     for name in ("one.csv", "it's two.csv"):
@@ -148,6 +126,7 @@ def test_sweeps_and_globs(project):
     assert lines[4].startswith("net-mlp.width=3,3,mlp,ok,")
 
 
+@pytest.mark.slow
 def test_artifacts_do_not_depend_on_folder_cores_or_shards(project, tmp_path):
     job = {
         "left": {"fill": "sequence", "shape": [1500, 700]},

@@ -2,13 +2,13 @@ import os
 import shutil
 
 import pytest
-from support.projects import CHECKOUT, Project
+from support.projects import CHECKOUT, Project, small_lists
 
 pytestmark = pytest.mark.slow
 
 # The test cluster has no accounting, and nobody else to be polite to.
 TEST_CLUSTER = [
-    *("--profile", CHECKOUT / "profiles/slurm", "--max-threads", "1"),
+    *("--profile", CHECKOUT / "profiles/slurm"),
     *("--slurm-no-account", "--slurm-status-command", "squeue"),
     *("--slurm-init-seconds-before-status-checks", "1", "--seconds-between-status-checks", "1"),
 ]
@@ -21,6 +21,7 @@ def on_slurm(project):
     cluster = Project(project.folder.with_name("on the cluster"))
     shutil.copytree(project.folder, cluster.folder, dirs_exist_ok=True)
     cluster.command = [CHECKOUT / "scripts/with-slurm", *cluster.command, *TEST_CLUSTER]
+    cluster.cores = []  # They would cap every rule.
     return cluster
 
 
@@ -56,3 +57,28 @@ def test_a_job_that_slurm_kills_is_retried_and_resumes(on_slurm):
     metrics = on_slurm.read("p/logs/gemm.metrics.json")
     assert metrics["blocks_reused"] > 0
     assert metrics["blocks_computed"] > 0
+
+
+def test_rules_get_their_cores_and_a_refused_submission_is_explained(on_slurm):
+    small_lists(on_slurm / "lists", 8)
+    product = {"left": "a.npy", "right": "b.npy"}
+    tall = {"fill": "sequence", "shape": [64, 40]}
+    on_slurm.configure(
+        grid=product | {"until": "replay"},
+        striped={"left": tall, "right": "b.npy"} | {"schedule": "striped", "lanes": 16, "until": "gemm"},
+        greedy=product | {"memory": "100GiB", "until": "gemm"},
+        t={"buffers": "lists/*.csv"},
+    )
+    (on_slurm / "lists/0.csv").write_text("broken")
+    (on_slurm / "list-jobs").write_text('trap "squeue --states all --format %k=%C" EXIT; "$@"')
+    on_slurm.command[1:1] = ["bash", "list-jobs"]
+    on_slurm.run("--set-threads", "replay=16", "--retries", "0", ok=False)
+    for request in ("gemm_wildcards_grid=8", "replay_wildcards_grid=16", "gemm_wildcards_striped=16"):
+        assert request in on_slurm.output
+    assert {job for job, row in on_slurm.summary().items() if row["status"] != "ok"} == {"greedy", "t-0"}
+    assert "greedy gemm failed" in on_slurm.output
+    assert "sbatch: error" in on_slurm.output
+
+    small_lists(on_slurm / "others", 8)
+    on_slurm.configure(t={"buffers": "others/*.csv"})
+    assert on_slurm.run("--forcerun", "allocate") == {"t-0/manifest", *(f"t-{n}/allocate" for n in range(8))}

@@ -11,9 +11,8 @@ def step(stage=None):
 
 
 def batch_step(wildcards, input):
-    return command(
-        "batch", planner.batches[int(wildcards.batch)], *(f"--force={name}" for name in forced_stages())
-    )
+    options = (f"--force={stage}" for stage in planner.batching.forced)
+    return command("batch", planner.batching.batches[int(wildcards.batch)], *options)
 
 
 def report_step(wildcards, input):

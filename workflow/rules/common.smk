@@ -1,4 +1,4 @@
-# The run's jobs, and the names that rules may match.
+# The run's jobs, and where their results go.
 import re
 import sys
 from contextlib import contextmanager
@@ -8,14 +8,21 @@ from tilewright.errors import TilewrightError, describe_os_error
 from tilewright.formats.text import printable
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.config.files import with_decimal_numbers
+from tilewright.pipeline.config.links import MAX_CHAIN_JOBS
 from tilewright.pipeline.config.load import load_jobs, parse_jobs
 from tilewright.pipeline.layout import artifact_names
 from tilewright.pipeline.planner import Planner, workspace_for
 
 IS_MODULE = not workflow.modifier.is_main_snakefile()
 # Where the rules' paths really are, when this workflow is a module with a prefix.
-RESULTS = Path(workflow.modifier.path_modifier.replace_prefix("results/"))
+RESULTS_PREFIX = workflow.modifier.path_modifier.replace_prefix("results/")
+RESULTS = Path(RESULTS_PREFIX)
 HOST_HAS_A_TARGET = bool(workflow.default_target) and not workflow.get_rule(workflow.default_target).output
+
+if not RESULTS_PREFIX.endswith("/"):
+    sys.exit(f"Error: replace_prefix must turn `results/` into a folder. Write `{RESULTS_PREFIX}/`.")
+# Snakemake takes two or three calls to step back through each stage of a chain.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + 12 * MAX_CHAIN_JOBS))
 
 
 @contextmanager
@@ -39,21 +46,12 @@ def configured_jobs():
 
 
 with plain_errors():
-    planner = Planner(configured_jobs(), workspace_for(RESULTS, KINDS))
-
-
-def any_of(names):
-    return "|".join(map(re.escape, sorted(names))) or "(?!)"
-
-
-def job_pattern(batched):
-    """Matches the jobs that run in batches, or the others. It lists whichever are fewer."""
-    wanted = {name for name in planner.jobs if (name in planner.batch_of) == batched}
-    others = planner.jobs.keys() - wanted
-    return any_of(wanted) if len(wanted) <= len(others) else f"(?!(?:{any_of(others | {'logs'})})/)[^/]+"
+    planner = Planner(
+        configured_jobs(), workspace_for(RESULTS, KINDS), lambda: choose_batching(), workflow.is_main_process
+    )
 
 
 wildcard_constraints:
-    job=job_pattern(batched=False),
+    job="(?!logs/)[^/]+",
     shard=r"\d+",
     batch=r"\d+",

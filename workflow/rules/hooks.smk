@@ -13,8 +13,7 @@ def wants_calm():
 
 def show_current_summary():
     with plain_errors():
-        if rows := planner.current_rows(planner.survey):
-            print_summary(rows, RESULTS)
+        print_summary(planner.rows(), RESULTS)
 
 
 def watch_the_terminal():
@@ -34,8 +33,11 @@ def finish(failed):
     with plain_errors():
         rows = planner.finish(failed)
         print_summary(rows, RESULTS)
-    if WATCH and failed and not any(row["reason"] for row in rows):
-        WATCH.explain_failed_steps()
+        if WATCH and failed:
+            WATCH.explain_failed_steps({row["job"] for row in rows if row["reason"]})
+        if not (stops_early() or workflow.touch) and (unmet := list(planner.unmet_requests(failed))):
+            more = f" So it is with {len(unmet) - 1:,} more." if unmet[1:] else ""
+            raise TilewrightError(unmet[0] + more)
 
 
 onstart:

@@ -1,22 +1,13 @@
-# Let targets and other workflows name a job's results. The stage has written them, so there is nothing to do.
+# Let targets and other workflows name a job's results, and the receipts of a job that runs in a batch.
+# The stage has written them, so there is nothing to do.
 rule result:
     input:
         proof_of_result,
     output:
-        "results/{owner}/{file}",
+        "results/{job}/{file}",
     wildcard_constraints:
-        owner="[^/]+",
-        file=any_of(artifact_names(KINDS)),
+        file="|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, sorted(artifact_names(KINDS)))]),
     localrule: True
 
 
-# The same for the receipts of a job that runs in a batch.
-rule batched_receipt:
-    input:
-        proof_of_result,
-    output:
-        "results/{owner}/{file}",
-    wildcard_constraints:
-        owner=job_pattern(batched=True),
-        file=r"\w+\.receipt\.json",
-    localrule: True
+ruleorder: result > manifest > gemm > replay > lower > score > allocate > execute > other_stage

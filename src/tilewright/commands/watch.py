@@ -3,7 +3,7 @@
 import atexit
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,12 @@ from tilewright.report.live import Display
 
 _MOST_PASSED_ON = 12
 _MOST_FAILED_STEPS = 3
+_REPORT = "report"
 # What Snakemake says about a step that has failed, where the table gives the real reason.
 _ECHO_OF_FAILURE = re.compile(
     r"CalledProcessError|did not complete successfully|job execution failed|Will exit after finishing"
-    r"|Shutting down|Error in rule"
+    r"|Shutting down|Error in rule|MissingOutputException in rule result"
 )
-_WORTH_KNOWING = re.compile(r"has been submitted|Terminating processes")
 
 
 class Watch(logging.Filter):
@@ -27,18 +27,24 @@ class Watch(logging.Filter):
         super().__init__()
         self.display = Display()
         self._on_nothing_to_do = on_nothing_to_do
-        self._failed_steps: dict[int, str] = {}
+        self._failed_steps: dict[int, tuple[str, str]] = {}
         self._passed_on = 0
-        self._executing = self._begun = False
+        self._executing = self._begun = self._interrupted = False
 
     def start(self) -> None:
         self._begun = True
         self.display.start()
         atexit.register(self.display.stop)
 
-    def explain_failed_steps(self) -> None:
-        """For failures of which no job's own step left a reason: a refused submission, say."""
-        for line in list(self._failed_steps.values())[:_MOST_FAILED_STEPS]:
+    def explain_failed_steps(self, explained: Collection[str]) -> None:
+        """For failures that left no reason, such as a refused submission. The `explained` jobs have one."""
+        if self._interrupted:
+            self.display.console.print("Interrupted. Run the same command to go on from here.")
+            return
+        # The report fails whenever a job has.
+        known = {*explained, _REPORT} if explained else set()
+        lines = [line for job, line in self._failed_steps.values() if job not in known]
+        for line in lines[:_MOST_FAILED_STEPS]:
             self.display.console.print(printable(line))
 
     def filter(self, record: logging.LogRecord) -> bool:
@@ -57,17 +63,20 @@ class Watch(logging.Filter):
                 display.running.pop(fields["job_id"], None)
             case "progress":
                 display.done, display.total = fields["done"], fields["total"]
-            case "job_error":
+            case "job_error" if fields["log"]:
                 name, _ = display.running.pop(fields["jobid"], (fields["rule_name"], None))
-                said = " ".join((fields["rule_msg"] or "").split())
-                logs = f" See {', '.join(fields['log'])}." if fields["log"] else ""
-                self._failed_steps.setdefault(fields["jobid"], f"{name} failed. {said}".strip() + logs)
+                owner = Path(fields["log"][0]).parents[1].name if name != _REPORT else _REPORT
+                said = " ".join((fields["rule_msg"] or "").partition("sbatch call:")[0].split())
+                line = f"{name} failed. {said}".strip() + f" See {', '.join(fields['log'])}."
+                self._failed_steps.setdefault(fields["jobid"], (owner, line))
             case _ if message.startswith("Nothing to be done"):
                 display.console.print("Nothing to be done.")
                 self._on_nothing_to_do()
+            case _ if message.startswith("Terminating processes"):
+                self._interrupted = True
             case _ if record.levelno >= logging.WARNING and not self._begun:
                 return True
-            case _ if record.levelno >= logging.WARNING or _WORTH_KNOWING.search(message):
+            case _ if record.levelno >= logging.WARNING or "has been submitted" in message:
                 self._pass_on(message)
         return False
 

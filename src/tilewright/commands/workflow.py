@@ -1,5 +1,6 @@
 """Commands for the workflow and its results folder."""
 
+import argparse
 import os
 import sys
 import tempfile
@@ -42,6 +43,9 @@ def run(context: typer.Context) -> None:
     Snakemake's own output goes to its log; `--printshellcmds` or `--verbose` shows it.
     Start with `--cores 2`, add `--dry-run` to see the plan, and use `-h` to list Snakemake's options.
     """
+    folder = _working_directory(context.args)
+    if {"-h", "--help"}.isdisjoint(context.args):
+        _check_writable(folder)
     arguments = []
     in_config_files = False
     for argument in context.args:
@@ -49,15 +53,22 @@ def run(context: typer.Context) -> None:
         if argument.startswith("-"):
             names_config = option in ("--configfile", "--configfiles")
             in_config_files = names_config and not equals
-            arguments.append(f"{option}={_as_utf8(value)}" if names_config and equals else argument)
+            arguments.append(f"{option}={_as_utf8(value, folder)}" if names_config and equals else argument)
         else:
-            arguments.append(_as_utf8(argument) if in_config_files else argument)
-    if not any(argument.startswith(("-d", "--directory", "-h", "--help")) for argument in arguments):
-        _check_writable(Path.cwd())
-    _find_room_for_snakemakes_cache()
+            arguments.append(_as_utf8(argument, folder) if in_config_files else argument)
+    # Snakemake fails with a traceback where the user's cache folder is read-only.
+    if not _can_write_in(platformdirs.user_cache_path("snakemake")):
+        os.environ["XDG_CACHE_HOME"] = str(folder / ".snakemake/cache")
     os.execv(
         sys.executable, [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile(), *arguments]
     )
+
+
+def _working_directory(arguments: list[str]) -> Path:
+    parser = argparse.ArgumentParser(prog="tilewright run", add_help=False)
+    parser.add_argument("-d", "--directory", type=Path, default=Path())
+    folder: Path = parser.parse_known_args(arguments)[0].directory
+    return folder.absolute()
 
 
 def _check_writable(folder: Path) -> None:
@@ -66,12 +77,6 @@ def _check_writable(folder: Path) -> None:
             raise TilewrightError(
                 f"{path}: cannot be written. Run in a writable folder, or name one with --directory."
             )
-
-
-def _find_room_for_snakemakes_cache() -> None:
-    """Snakemake fails with a traceback where the user's cache folder is read-only."""
-    if not _can_write_in(platformdirs.user_cache_path("snakemake")):
-        os.environ["XDG_CACHE_HOME"] = str(Path(".snakemake/cache").absolute())
 
 
 def _can_write_in(folder: Path) -> bool:
@@ -83,7 +88,7 @@ def _can_write_in(folder: Path) -> bool:
         return False
 
 
-def _as_utf8(config_file: str) -> str:
+def _as_utf8(config_file: str, folder: Path) -> str:
     """Snakemake reads only UTF-8, and names no line when it refuses a file. Give it one that it will take."""
     from tilewright.pipeline.config.files import read_config
     from tilewright.pipeline.digests import digest_value
@@ -93,7 +98,7 @@ def _as_utf8(config_file: str) -> str:
     text = read_text(path)
     if text.encode() == path.read_bytes():
         return config_file
-    copy = Path(".snakemake/tilewright/configs", digest_value(text)[:16], path.name)
+    copy = Path(folder, ".snakemake/tilewright/configs", digest_value(text)[:16], path.name)
     write_bytes(copy.with_suffix(".yaml"), text.encode())
     return str(copy.with_suffix(".yaml"))
 

@@ -1,7 +1,8 @@
 """Running many small jobs in a few processes, as starting processes would take most of their time."""
 
 import multiprocessing
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from tilewright.pipeline.graph import Graph
@@ -15,15 +16,17 @@ _LOOK_SECONDS = 1
 Item = TypeVar("Item")
 
 
-def choose_batches(graph: Graph) -> list[list[str]]:
-    """The names of the jobs in each batch. A job in a chain keeps its own rules, which order it."""
-    small = [
-        name
-        for name, job in graph.jobs.items()
-        if not graph.is_linked(name) and job.settings.is_small(job.paths)
-    ]
-    count = -(-len(small) // MAX_BATCH_SIZE) if len(small) >= LEAST_BATCHED_JOBS else 0
-    return [small[first::count] for first in range(count)]
+def choose_batches(graph: Graph, group_of: Callable[[str], Hashable]) -> list[list[str]]:
+    """The names of the jobs in each batch, all of one group. A job in a chain keeps its own rules."""
+    groups: dict[Hashable, list[str]] = defaultdict(list)
+    for name, job in graph.jobs.items():
+        if not graph.is_linked(name) and job.settings.is_small(job.paths):
+            groups[group_of(name)].append(name)
+    batches = []
+    for names in groups.values():
+        count = -(-len(names) // MAX_BATCH_SIZE) if len(names) >= LEAST_BATCHED_JOBS else 0
+        batches += [names[first::count] for first in range(count)]
+    return batches
 
 
 def work_through(

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from graphlib import TopologicalSorter
 from typing import Any
 
 from tilewright.errors import TilewrightError
@@ -38,6 +39,11 @@ class Graph:
             self._tasks[name] = Task(job, recipes, readers)
         return self._tasks[name]
 
+    def in_order(self) -> Iterable[str]:
+        """Each job's name after those of the jobs that it reads."""
+        reads = {name: [edge.job for edge in job.edges.values()] for name, job in self.jobs.items()}
+        return TopologicalSorter(reads).static_order()
+
     def is_linked(self, name: str) -> bool:
         return bool(self.jobs[name].edges or self._readers.get(name))
 
@@ -70,12 +76,15 @@ class Survey:
 
     def receipts(self, name: str) -> dict[str, Receipt]:
         """Those of the job's current stages. No stage is current unless all that the job reads is."""
-        if name not in self._receipts:
-            started = (self.workspace.results / name / receipt_name(FIRST_STAGE)).exists()
-            keys = self.keys(name) if started else {}
-            self._receipts[name] = current_receipts(
-                self.workspace.results / name, keys, self.workspace.digests
-            )
+        pending = [name]  # A chain may be too long for recursion.
+        while name not in self._receipts:
+            edges = self.graph.jobs[pending[-1]].edges.values()
+            if unknown := next((edge.job for edge in edges if edge.job not in self._receipts), None):
+                pending.append(unknown)
+                continue
+            folder = self.workspace.results / (known := pending.pop())
+            keys = self.keys(known) if (folder / receipt_name(FIRST_STAGE)).exists() else {}
+            self._receipts[known] = current_receipts(folder, keys, self.workspace.digests)
         return self._receipts[name]
 
     def keys(self, name: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.errors import TilewrightError
 from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.layout import Workspace, receipt_name
-from tilewright.pipeline.receipts import load_receipt
+from tilewright.pipeline.receipts import Receipt, load_receipt
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,17 @@ def changed_meanwhile(path: Path) -> TilewrightError:
     return TilewrightError(f"{path}: changed while the run was under way. Run the same command again.")
 
 
+def job_changed_meanwhile(job: str) -> str:
+    return (
+        f"An input or a result of job {job} changed while the run was under way. Run the same command again."
+    )
+
+
+def not_written(path: Path, receipt: Receipt) -> TilewrightError:
+    why = receipt.skipped or f"It wrote {', '.join(receipt.wrote)}; see its verdict."
+    return TilewrightError(f"{path}: job {path.parent.name} did not write this file. {why}")
+
+
 def _vouched_file(edge: Edge, workspace: Workspace) -> str:
     folder = workspace.results / edge.job
     receipt = load_receipt(folder, edge.stage)
@@ -38,8 +49,7 @@ def _vouched_file(edge: Edge, workspace: Workspace) -> str:
         raise changed_meanwhile(folder / receipt_name(edge.stage))
     name = next((name for name in edge.files if name in receipt.wrote), None)
     if name is None:
-        why = receipt.skipped or f"It wrote {', '.join(receipt.wrote)}; see its verdict."
-        raise TilewrightError(f"{folder / edge.files[0]}: job {edge.job} did not write this file. {why}")
+        raise not_written(folder / edge.files[0], receipt)
     if workspace.digests.of_artifact(folder / name) != receipt.wrote[name]:
         raise changed_meanwhile(folder / name)
     return f"{edge.job}/{name}"

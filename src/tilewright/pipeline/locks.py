@@ -1,6 +1,7 @@
 """Keeping runs apart. The locks are `flock`s, which die with their process and never need clearing."""
 
 import fcntl
+import io
 import os
 import threading
 import time
@@ -36,15 +37,16 @@ def claim_folder(state: Path) -> IO[bytes]:
         raise TilewrightError(
             f"Another run is at work in {Path.cwd()}. Wait for it to end, or stop it."
         ) from None
-    run = os.environ[_variable_for(state)] = os.urandom(16).hex()
+    run = os.environ[variable_for("RUN", state)] = os.urandom(16).hex()
     write_bytes(state / "run.id", run.encode())
     return held
 
 
 def exit_if_disowned(state: Path) -> None:
     """End a job that outlived its run, without touching the files of the run that followed."""
-    with suppress(OSError, KeyError):
-        if (state / "run.id").read_text() != os.environ[_variable_for(state)]:
+    # A step asks before every write, so this goes without pathlib and buffers.
+    with suppress(OSError, KeyError), io.FileIO(f"{state}/run.id") as file:
+        if file.read() != os.environ[variable_for("RUN", state)].encode():
             os._exit(1)
 
 
@@ -57,9 +59,9 @@ def watch_for_later_runs(state: Path) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _variable_for(state: Path) -> str:
-    """Jobs learn their run from the environment: a variable for each folder, as a run may claim several."""
-    return f"TILEWRIGHT_RUN_{zlib.crc32(bytes(state)):08X}"
+def variable_for(subject: str, state: Path) -> str:
+    """Jobs learn of their run from the environment: a variable for each folder, as a run may have several."""
+    return f"TILEWRIGHT_{subject}_{zlib.crc32(bytes(state)):08X}"
 
 
 def _lock(path: Path, operation: int) -> IO[bytes]:

@@ -1,7 +1,8 @@
 """Receipts: a stage's last write, and the only evidence that its artifacts are current."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +29,18 @@ class Receipt:
     upstream: dict[str, str] = field(default_factory=dict)
 
     def document(self) -> dict[str, Any]:
-        members = {"format": FORMAT, **asdict(self)}
+        members = {"format": FORMAT, **{part.name: getattr(self, part.name) for part in fields(self)}}
         if not self.upstream:
             del members["upstream"]
         return members | {"seal": digest_value(members)}
 
+    @cached_property
+    def data(self) -> bytes:
+        """The content of its file."""
+        return json_bytes(self.document())
+
     def digest(self) -> str:
-        """That of the receipt's own file."""
-        return blake3(json_bytes(self.document())).hexdigest()
+        return blake3(self.data).hexdigest()
 
     def changed_files(self, folder: Path, digests: Digests) -> list[str]:
         recorded = self.read | self.wrote
@@ -48,7 +53,7 @@ def load_receipt(folder: Path, stage: str) -> Receipt | None:
         data = (folder / receipt_name(stage)).read_bytes()
         members = json.loads(data)
         receipt = Receipt(**{key: value for key, value in members.items() if key not in ("format", "seal")})
-        return receipt if receipt.stage == stage and json_bytes(receipt.document()) == data else None
+        return receipt if receipt.stage == stage and receipt.data == data else None
     except (OSError, ValueError, TypeError, AttributeError, RecursionError):
         return None
 

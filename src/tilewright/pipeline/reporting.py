@@ -47,18 +47,23 @@ def run_report(survey: Survey) -> list[Row]:
     def write() -> None:
         from tilewright.report.page import render_page
 
-        known: dict[str, Entry] = {}
-        entries = [_entry(survey, name, known) for name in survey.graph.jobs]
+        entries = _entries(survey)
         for name in survey.graph.jobs:
+            if _obstacle(survey, name, entries):
+                clear_job(workspace.results / name, workspace.kinds, (), ())
             for stage, receipt in survey.receipts(name).items():
                 step.read[f"{name}/{receipt_name(stage)}"] = receipt.digest()
-        rows.extend(map(summary_row, entries))
+        rows.extend(map(summary_row, entries.values()))
         step.write("summary.csv", summary_csv(rows).encode(errors="replace"))
-        step.write("report.html", render_page(entries, rows).encode(errors="replace"))
+        step.write("report.html", render_page([*entries.values()], rows).encode(errors="replace"))
         step.write_json("summary.json", {"format": "tilewright.summary/1", "jobs": rows})
 
     run_step(step, write)
     return rows
+
+
+def summary_rows(survey: Survey) -> list[Row]:
+    return list(map(summary_row, _entries(survey).values()))
 
 
 def _key(survey: Survey) -> str:
@@ -73,34 +78,38 @@ def _key(survey: Survey) -> str:
     )
 
 
+def _entries(survey: Survey) -> dict[str, Entry]:
+    known: dict[str, Entry] = {}
+    for name in survey.graph.in_order():
+        known[name] = _entry(survey, name, known)
+    return {name: known[name] for name in survey.graph.jobs}
+
+
 def _entry(survey: Survey, name: str, known: dict[str, Entry]) -> Entry:
-    if name not in known:
-        job = survey.graph.jobs[name]
-        outcome = Outcome(job, survey.workspace, survey.receipts(name))
-        unfinished = list(job.stages)[len(outcome.receipts) :]
-        if not unfinished:
-            standing = Standing("ok", job.last_stage)
-        elif obstacle := _obstacle(survey, name, known):
-            clear_job(outcome.folder, survey.workspace.kinds, (), ())
-            standing = Standing("pending", FIRST_STAGE, obstacle)
-        elif missing := next((path for path in job.paths.values() if not path.exists()), None):
-            standing = Standing("pending", FIRST_STAGE, f"It needs {missing}, which does not exist.")
-        elif failure := _failure(survey, name, unfinished):
-            outcome = replace(outcome, evidence=failure.evidence)
-            standing = Standing("failed", failure.stage, failure.reason)
-        else:
-            standing = Standing("pending", unfinished[0])
-        known[name] = Entry(
-            name=name,
-            kind=job.settings.name,
-            standing=standing,
-            skipped=outcome.skipped,
-            sweep=job.sweep,
-            swept=job.swept,
-            verdict=load_function(job.settings.summarize)(outcome),
-            illustrate=partial(_illustrate, outcome),
-        )
-    return known[name]
+    job = survey.graph.jobs[name]
+    outcome = Outcome(job, survey.workspace, survey.receipts(name))
+    unfinished = list(job.stages)[len(outcome.receipts) :]
+    if not unfinished:
+        standing = Standing("ok", job.last_stage)
+    elif obstacle := _obstacle(survey, name, known):
+        standing = Standing("pending", FIRST_STAGE, obstacle)
+    elif missing := next((path for path in job.paths.values() if not path.exists()), None):
+        standing = Standing("pending", FIRST_STAGE, f"It needs {missing}, which does not exist.")
+    elif failure := _failure(survey, name, unfinished):
+        outcome = replace(outcome, evidence=failure.evidence)
+        standing = Standing("failed", failure.stage, failure.reason)
+    else:
+        standing = Standing("pending", unfinished[0])
+    return Entry(
+        name=name,
+        kind=job.settings.name,
+        standing=standing,
+        skipped=outcome.skipped,
+        sweep=job.sweep,
+        swept=job.swept,
+        verdict=load_function(job.settings.summarize)(outcome),
+        illustrate=partial(_illustrate, outcome),
+    )
 
 
 def _illustrate(outcome: Outcome[Any], detail: Detail) -> Iterable[Part]:
@@ -112,7 +121,7 @@ def _obstacle(survey: Survey, name: str, known: dict[str, Entry]) -> str | None:
     """Why a job could not be run, if a job that it reads has failed."""
     for edge in survey.graph.jobs[name].edges.values():
         if edge.stage not in survey.receipts(edge.job):
-            other = _entry(survey, edge.job, known).standing
+            other = known[edge.job].standing
             if other.status == "failed":
                 return f"It needs job {edge.job}, which failed at {other.stage}."
             if other.reason:

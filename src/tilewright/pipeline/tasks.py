@@ -25,7 +25,7 @@ class Task:
     def keys(self, inputs: Inputs) -> dict[str, str]:
         """Each key names every part that it covers, so exchanging two inputs or two values changes it."""
         keys = {}
-        key = digest_value(asdict(inputs))
+        key = digest_value(vars(inputs))
         for stage, recipe in self.recipes.items():
             key = keys[stage] = digest_value({"after": key, "recipe": recipe})
         return keys

@@ -44,7 +44,7 @@ class Display:
             # A kill would leave the cursor hidden.
             self.console.show_cursor()
         else:
-            self.console.print(f"Running {self.total:,} steps.")
+            self.console.print(f"Running {self.total:,} step{'s' * (self.total != 1)}.")
             threading.Thread(target=self._print_now_and_then, daemon=True).start()
 
     def stop(self) -> None:

@@ -13,6 +13,9 @@ from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.kind import Kind, Kinds, Mistake
 from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_FILES, STORE, artifact_names
 
+# Snakemake follows a chain by recursion.
+MAX_CHAIN_JOBS = 500
+
 
 class LinkError(Exception):
     """An input cannot be what the config says."""
@@ -121,6 +124,17 @@ class Linker:
 def _aliases(path: Path) -> list[Path]:
     """Where a path's own folder entry is, and where it leads."""
     return [Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))]
+
+
+def end_of_overlong_chain(jobs: dict[str, Job[Any]]) -> str | None:
+    """The jobs must form no cycle."""
+    reads = {name: [edge.job for edge in job.edges.values()] for name, job in jobs.items() if job.edges}
+    lengths: dict[str, int] = {}
+    for name in TopologicalSorter(reads).static_order():
+        lengths[name] = 1 + max((lengths[other] for other in reads.get(name, ())), default=0)
+        if lengths[name] > MAX_CHAIN_JOBS:
+            return name
+    return None
 
 
 def cycles_among(jobs: dict[str, Job[Any]]) -> Iterator[list[str]]:

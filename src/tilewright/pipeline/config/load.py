@@ -10,7 +10,14 @@ from tilewright.errors import TilewrightError
 from tilewright.pipeline.config import names
 from tilewright.pipeline.config.expand import MAX_JOBS, ExpansionError, Variant, count_combinations, expand
 from tilewright.pipeline.config.files import describe_place, read_config, with_decimal_numbers
-from tilewright.pipeline.config.links import Linker, absence_of, cycles_among, sources_in
+from tilewright.pipeline.config.links import (
+    MAX_CHAIN_JOBS,
+    Linker,
+    absence_of,
+    cycles_among,
+    end_of_overlong_chain,
+    sources_in,
+)
 from tilewright.pipeline.config.settings import check_settings, kind_of, unknown_key
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.kind import Kinds, Mistake
@@ -120,9 +127,11 @@ class _Parser:
             if self._faulty.isdisjoint(sources_in(job.config, type(job.settings), "job").values()):
                 linked[name] = linker.link(job, found)
             self._note(job.sweep or name, found)
-        for cycle in cycles_among(linked):
+        for cycle in (cycles := list(cycles_among(linked))):
             loop = f"these jobs form a cycle: {cycle[0]} reads {', which reads '.join(cycle[1:])}."
             self._note(cycle[0], [((), f"{loop} Let one of them read a file instead.")])
+        if not cycles and (end := end_of_overlong_chain(linked)):
+            self._note(end, [((), f"ends a chain of over {MAX_CHAIN_JOBS} jobs. Split it between two runs.")])
         for name, key, path in self._paths:
             if (absence := absence_of(path)) and not (
                 linker.is_in_a_jobs_folder(path) or path.parent.name in self._faulty or may_appear(path)
