@@ -69,9 +69,9 @@ def _phases_and_links(profile: dict[str, Any]) -> Iterator[str]:
     if profile["cycles"]:
         yield from _ranking("Longest phases", profile["phases"], "label", profile["cycles"], "cycles")
     if profile["links"]:
-        yield "\nHottest links:"
+        yield "\nHottest links, in words:"
     for link in profile["links"][:_MOST_LINKS]:
-        yield "  {words:>17,} words {direction} from ({column}, {row})".format(**link)
+        yield "  {words:>17,}  {direction} from ({column}, {row})".format(**link)
 
 
 def _ranking(

@@ -78,6 +78,10 @@ def with_rival(first, second, *, owner=(1, 0)):
 
 
 REFUSALS = {
+    "body[0].phase[0].body[2].dst: a race. In one phase, core (0, 0) at p=0, r=0 writes word 5 of region "
+    "'x', and core (1, 0) at p=1, r=0 writes it in body[0].phase[0].body[1].dst": [
+        phase(task(PAIR, *(put(word("x", offset, p=2)) for offset in (0, 3, 5))))
+    ],
     "body[0].phase[0].cores: reaches tile (250, 0), off the chip": [phase(task(grid(248, 0, 2, 1, 2)))],
     "body[0].phase[0].cores.origin[1]: is -1": [phase(task(grid(0, -1)))],
     "body[0].phase[0].cores.step[0]: is 0": [phase(task(grid(0, 0, si=0)))],
