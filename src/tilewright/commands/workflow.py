@@ -13,7 +13,7 @@ import typer
 
 from tilewright.commands.output import CHECK_FAILED, AsJson, show
 from tilewright.errors import TilewrightError
-from tilewright.files import write_bytes
+from tilewright.files import atomic_write, write_bytes
 from tilewright.formats.text import read_text
 from tilewright.formats.units import format_bytes
 from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root, snakefile
@@ -31,7 +31,8 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write; made if ne
         if (folder / name).exists() and (folder / name).read_bytes() != source.read_bytes():
             raise TilewrightError(f"{folder / name}: exists already. Move it away, or give another folder.")
     for name, source in copies.items():
-        write_bytes(folder / name, source.read_bytes())
+        with atomic_write(folder / name) as copy:
+            copy.write(source.read_bytes())
         print(f"Wrote {folder / name}")
     print(f"Now run `tilewright run --cores 2`{'' if folder == Path() else f' in {folder}'}.")
 
