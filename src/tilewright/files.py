@@ -21,6 +21,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with temporary.open("xb") as file:
             yield file
         temporary.replace(path)
+    except OSError as error:
+        if error.filename == str(temporary):  # That name would mean nothing to the user.
+            error.filename = str(path)
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

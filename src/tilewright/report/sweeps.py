@@ -1,14 +1,16 @@
 """How the jobs of a sweep compare."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 from tilewright.formats.units import format_count, format_energy
-from tilewright.report.drawing import Picture, Table, spread
+from tilewright.report.drawing import Picture, Table, Ticks, spread
 from tilewright.report.summary import Row
 
 _MOST_LABELLED_JOBS = 26
 # Dots this near, in percent across and upwards, share a label.
 _NEAR = 7, 10
+_WIDEST_LINEAR = 20
 
 
 def sweep_parts(name: str, rows: list[Row]) -> Iterator[Picture | Table]:
@@ -21,22 +23,22 @@ def sweep_parts(name: str, rows: list[Row]) -> Iterator[Picture | Table]:
     show = "{:.1%}".format if by_accuracy else format_count
     xs = [row["accuracy"] if by_accuracy else row["placed_cycles"] or row["cycles"] for row in rows]
     ys = [row["placed_energy_fj"] or row["energy_fj"] for row in rows]
-    picture = Picture(f"Sweep {name}: energy against {measure}", _padded(xs), _padded(ys), plot_height=260)
+    across, up = _Scale(xs), _Scale(ys)
+    picture = Picture(f"Sweep {name}: energy against {measure}", across.span, up.span, plot_height=260)
     labelled: list[tuple[float, float]] = []
     key = []
     for row, x, y in zip(rows, xs, ys, strict=True):
-        at = picture.at(x, y)
+        at = picture.at(across.of(x), up.of(y))
         near = [
             all(abs(a - b) < most for a, b, most in zip(at, other, _NEAR, strict=True)) for other in labelled
         ]
         number = near.index(True) + 1 if any(near) else len(labelled) + 1
         labelled += [] if any(near) else [at]
         label = "" if any(near) or len(rows) > _MOST_LABELLED_JOBS else _letter(number)
-        picture.dot(x, y, f"{row['job']}: {format_energy(y)}, {measure} {show(x)}", label)
+        picture.dot(across.of(x), up.of(y), f"{row['job']}: {format_energy(y)}, {measure} {show(x)}", label)
         settings = ", ".join(f"{key} {value}" for key, value in row["swept"].items())
         key.append((_letter(number), settings or row["job"], format_energy(y), show(x)))
-    x_ticks = [(x, show(x)) for x in spread(min(xs), max(xs))]
-    picture.axes(measure, x_ticks, "energy", [(y, format_energy(y)) for y in spread(min(ys), max(ys))])
+    picture.axes(across.titled(measure), across.ticks(show), up.titled("energy"), up.ticks(format_energy))
     yield picture
     if len(rows) <= _MOST_LABELLED_JOBS:
         yield Table(
@@ -48,6 +50,20 @@ def _letter(number: int) -> str:
     return chr(ord("A") + number - 1)
 
 
-def _padded(values: list[float]) -> tuple[float, float]:
-    margin = (max(values) - min(values)) / 7 or 1
-    return min(values) - margin, max(values) + margin
+class _Scale:
+    """Logarithmic where the values span so much that the small ones would fall on one spot."""
+
+    def __init__(self, values: list[float]) -> None:
+        self._is_log = 0 < _WIDEST_LINEAR * min(values) < max(values)
+        self._least, self._most = self.of(min(values)), self.of(max(values))
+        margin = (self._most - self._least) / 7 or 1
+        self.span = self._least - margin, self._most + margin
+
+    def of(self, value: float) -> float:
+        return math.log(value) if self._is_log else value
+
+    def titled(self, name: str) -> str:
+        return f"{name}, on a log scale" if self._is_log else name
+
+    def ticks(self, show: Callable[[float], str]) -> Ticks:
+        return [(at, show(math.exp(at) if self._is_log else at)) for at in spread(self._least, self._most)]
