@@ -151,14 +151,12 @@ def _place_regions(
     path: Path, capacity: str | None, memories: list[str] | None, settings: "ModelSettings"
 ) -> _Answer:
     from tilewright.kinds.allocate import place_program
-    from tilewright.spatial.api import program_bytes
-    from tilewright.spatial.chip.place import ChipPlacement
+    from tilewright.spatial.api import ChipProgram, program_bytes
 
     placement = place_program(path, capacity, memories or None, settings)
     before, after = placement.energy_before_fj, placement.energy_after_fj
-    freedom = (
-        "order of the regions" if isinstance(placement, ChipPlacement) else "placement of these instructions"
-    )
+    many_cores = isinstance(placement.program, ChipProgram)
+    freedom = "order of the regions" if many_cores else "placement of these instructions"
     lines = [
         f"Placed {len(placement.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
         f"That saves {(before - after) / (before or 1):.2%}.",

@@ -18,8 +18,7 @@ from tilewright.formats.text import read_text
 
 if TYPE_CHECKING:
     from tilewright.allocator.result import Allocation
-    from tilewright.spatial.chip.place import ChipPlacement
-    from tilewright.spatial.optimize.place import RegionOrder
+    from tilewright.spatial.placement import RegionOrder
 
 _PROGRAM_FORMATS = ("sutro-serial-spatial", "tilewright-parallel-spatial")
 
@@ -34,7 +33,7 @@ def allocate(
     shapes: Shapes | None = None,
     scratch: Scratch | None = None,
     output: str | os.PathLike[str] | None = None,
-) -> "Allocation | RegionOrder | ChipPlacement":
+) -> "Allocation | RegionOrder":
     """Give each buffer an address, or explain why they cannot all have one.
 
     `source` is the path of a tile dump or a buffer CSV, a parsed dump, or a list of rows with the CSV's
@@ -85,9 +84,7 @@ def is_program(source: Source) -> bool:
     return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMATS)
 
 
-def place_program(
-    source: Any, capacity: object, memories: object, settings: ModelSettings
-) -> "RegionOrder | ChipPlacement":
+def place_program(source: Any, capacity: object, memories: object, settings: ModelSettings) -> "RegionOrder":
     from tilewright.spatial.api import load_any_program, place_any_program
 
     for name, value in (("capacity", capacity), ("memories", memories)):

@@ -11,10 +11,6 @@ from tilewright.spatial.chip.timing import Timing, time_program
 from tilewright.spatial.placement import RegionOrder
 
 
-class ChipPlacement(RegionOrder):
-    """Of a many-core program."""
-
-
 def hottest_first(program: ChipProgram) -> ChipProgram:
     """With the regions in order of accesses per word. Tiles, and so all times, stay as they are."""
     accesses: Counter[str] = Counter()
@@ -33,7 +29,7 @@ def place_on_chip(program: ChipProgram, timing: Timing | None = None) -> RegionO
             placed, cell_fj = reordered, reordered_fj
     score = make_score(placed, cell_fj, timing or time_program(program))
     firsts = zip(placed.regions, hand_out(placed.regions), strict=True)
-    return ChipPlacement.checked(
+    return RegionOrder.checked(
         program,
         placed,
         score,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilewright.spatial.cost.pricing import price_program
 from tilewright.spatial.cost.score import score_ledger
 from tilewright.spatial.optimize.ordering import find_order
-from tilewright.spatial.placement import RegionOrder as RegionOrder
+from tilewright.spatial.placement import RegionOrder
 from tilewright.spatial.program.model import Program
 
 
