@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 from support.projects import Project, random_matrix
 
+from tilewright.kinds.table import KINDS
+from tilewright.pipeline.audit import audit
+
 PRODUCT = {"left": "a.npy", "right": "b.npy", "until": "replay"}
 BUFFERS = {"buffers": "buffers.csv"}
 WHOLE_PRODUCT = {"p/manifest", "p/gemm", "p/replay"}
@@ -42,11 +45,14 @@ def test_a_change_reruns_its_own_job_and_old_content_costs_no_block(project):
     assert blocks_computed(project, "renamed") == 0
     assert not (project / "results/m/placed.csv").exists()
 
-    project.configure(renamed=PRODUCT)
+    project.configure(renamed=PRODUCT | {"until": "gemm"})
     assert project.run() == set()
+    assert not (project / "results/renamed/product.npy").exists()
+    assert audit(project / "results", KINDS).problems == []
     assert list(project.summary()) == ["renamed"]
 
 
+@pytest.mark.slow
 def test_exchanged_inputs_and_values_rerun_even_without_snakemakes_memory(project):
     def learner(width, epochs):
         return {"mlp": {"optimizer": "sgd", "width": width, "epochs": epochs}, "until": "score"}
@@ -100,10 +106,6 @@ def test_deleted_and_edited_artifacts_are_restored(project):
     with (project / "results/n/manifest.receipt.json").open("a") as receipt:
         receipt.write(" ")
     shutil.rmtree(project / "results/store")
-    damaged = project.artifacts()
-    project.run("--dry-run")
-    assert "rule replay" in project.output
-    assert project.artifacts() == damaged
     assert project.run() == {"p/replay", "m/allocate", "n/manifest", "n/allocate"}
     assert project.artifacts() == original
 

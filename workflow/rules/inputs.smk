@@ -35,10 +35,10 @@ def refusal(job, file):
 
 @cache
 def host_job_for(name, folders_only):
-    for rule in workflow.rules:
-        for output in rule.output:
+    for maker in workflow.rules:
+        for output in maker.output:
             if (output.is_directory or not folders_only) and (match := output.match(name)):
-                return rule.name, *sorted(match.groupdict().items())
+                return maker.name, *sorted(match.groupdict().items())
     return None
 
 

@@ -47,6 +47,11 @@ class Receipt:
         return [name for name, digest in recorded.items() if digests.of_artifact(folder / name) != digest]
 
 
+def files_of(receipts: dict[str, Receipt]) -> set[str]:
+    """These stages' receipts and artifacts."""
+    return {name for stage, receipt in receipts.items() for name in (receipt_name(stage), *receipt.wrote)}
+
+
 def load_receipt(folder: Path, stage: str) -> Receipt | None:
     """None if the receipt is missing or any byte of it has changed."""
     try:

@@ -13,7 +13,7 @@ from tilewright.pipeline.graph import Survey
 from tilewright.pipeline.kind import load_function
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_STAGE, receipt_name
 from tilewright.pipeline.outcome import Outcome, read_metrics
-from tilewright.pipeline.receipts import current_receipts
+from tilewright.pipeline.receipts import current_receipts, files_of
 from tilewright.pipeline.runner import run_step
 from tilewright.pipeline.step import Step
 from tilewright.report.entry import Detail, Entry, Part, Standing
@@ -48,9 +48,14 @@ def run_report(survey: Survey) -> list[Row]:
         from tilewright.report.page import render_page
 
         entries = _entries(survey)
-        for name in survey.graph.jobs:
+        for name, job in survey.graph.jobs.items():
             if _obstacle(survey, name, entries):
                 clear_job(workspace.results / name, workspace.kinds, (), ())
+            elif "until" in job.config and survey.is_finished(name):
+                # Nothing keeps the files of the stages after `until` up to date.
+                clear_job(
+                    workspace.results / name, workspace.kinds, files_of(survey.receipts(name)), job.stages
+                )
             for stage, receipt in survey.receipts(name).items():
                 step.read[f"{name}/{receipt_name(stage)}"] = receipt.digest()
         rows.extend(map(summary_row, entries.values()))

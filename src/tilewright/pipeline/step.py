@@ -19,7 +19,7 @@ from tilewright.pipeline.jobs import Job, Settings
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, Workspace, receipt_name
 from tilewright.pipeline.locks import exit_if_disowned
 from tilewright.pipeline.meter import LINE_SECONDS, Unit, meter
-from tilewright.pipeline.receipts import Receipt, json_bytes, load_receipt
+from tilewright.pipeline.receipts import Receipt, files_of, json_bytes, load_receipt
 from tilewright.pipeline.tasks import Task
 from tilewright.progress import Progress
 from tilewright.schemas import validate
@@ -190,8 +190,7 @@ class JobStep(Step, Generic[Settings]):
         self.earlier = {stage: found for stage in before if (found := load_receipt(self.folder, stage))}
         self.read = {receipt_name(stage): receipt.digest() for stage, receipt in self.earlier.items()}
         self.skipped = next((receipt.skipped for receipt in self.earlier.values() if receipt.skipped), None)
-        kept = {*self.read, *(name for receipt in self.earlier.values() for name in receipt.wrote)}
-        clear_job(self.folder, self.workspace.kinds, kept, [*before, self.stage])
+        clear_job(self.folder, self.workspace.kinds, files_of(self.earlier), [*before, self.stage])
 
         if self.stage == FIRST_STAGE:
             self.inputs = hash_inputs(self.job, self.workspace)
