@@ -11,9 +11,9 @@ from support.products import flip_bit, plan_with_blocks
 from tilewright import schemas
 from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.expression import Expression
-from tilewright.arithmetic.stacking import stored_shape
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.gemm import batches
 from tilewright.gemm.checkpoints import checkpoint_path

@@ -10,8 +10,8 @@ from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.elements import OBJECT, convert
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
-from tilewright.arithmetic.stacking import stored_shape
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
+from tilewright.formats.matrices.source import stored_shape
 from tilewright.gemm import layer as layers
 from tilewright.gemm.layer_rounding import requantize
 from tilewright.store.tensors import Store

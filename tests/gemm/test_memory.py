@@ -10,8 +10,8 @@ import pytest
 from support.products import operands, stored
 
 from tilewright.arithmetic.expression import Expression
-from tilewright.arithmetic.stacking import stored_shape
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
+from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.mfenx.plan import striped_plan

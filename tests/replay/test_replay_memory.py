@@ -11,8 +11,8 @@ from support.products import operands, true_product
 
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
-from tilewright.arithmetic.stacking import stored_shape
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
+from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.replay.check import Subject, check

@@ -10,13 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.source import stored_shape
 
 Index = TypeVar("Index", int, NDArray[np.int64])
-
-
-def stored_shape(shape: Sequence[int]) -> tuple[int, int]:
-    """How an array lies in the store: a stack's matrices one below another, and a vector as one row."""
-    return prod(shape[:-1]), prod(shape[-1:])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewright.formats.matrices.source import Shape, stacked_shape
+from tilewright.formats.matrices.source import Shape, stored_shape
 from tilewright.formats.npy import npy_pieces, raw_pieces
 from tilewright.formats.words import to_integers
 
@@ -19,7 +19,7 @@ Writer = Callable[[Shape, np.dtype[Any], Arrays], Iterator[bytes | memoryview]]
 
 
 def _csv(shape: Shape, dtype: np.dtype[Any], pieces: Arrays) -> Iterator[bytes]:
-    columns, done = stacked_shape(shape)[1], 0
+    columns, done = stored_shape(shape)[1], 0
     for run in _short_runs(dtype, pieces):
         endings = [","] * len(run)
         row_ends = range((-done - 1) % columns, len(run), columns)

@@ -11,7 +11,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import in_row_major_order
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import Cursor, read_at
-from tilewright.formats.matrices.source import MatrixStream, Shape, stacked_shape
+from tilewright.formats.matrices.source import MatrixStream, Shape, stored_shape
 from tilewright.formats.matrices.sparse import ENTRIES_AT_ONCE, Entries, sparse_stream
 from tilewright.formats.npy import NUMBER_KINDS, Archive, raw_pieces
 
@@ -81,7 +81,7 @@ class _SparseFile:
         self._require(len(sizes) == (3 if self._layout == "bsr" else 1), "data")
         count, height, width = (*sizes, 1, 1)[:3]
         order = -1 if self._layout == "csc" else 1
-        rows, columns = stacked_shape(self.shape)[::order]
+        rows, columns = stored_shape(self.shape)[::order]
         self._require(height * width > 0 and rows % height == 0 and columns % width == 0, "data")
         indices = self._indices("indices", (count,))
         for tops in self._owners(rows // height, count):

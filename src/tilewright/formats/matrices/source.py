@@ -64,14 +64,14 @@ class MatrixStream:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return stacked_shape(self.array_shape)
+        return stored_shape(self.array_shape)
 
 
 def is_zarr_folder(path: Path) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
 
 
-def stacked_shape(shape: Sequence[int]) -> tuple[int, int]:
+def stored_shape(shape: Sequence[int]) -> tuple[int, int]:
     """A stack is its matrices one below another, and a vector is one row."""
     return prod(shape[:-1]), prod(shape[-1:])
 

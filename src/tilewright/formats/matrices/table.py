@@ -10,7 +10,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import in_row_major_order
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import read_run
-from tilewright.formats.matrices.source import MatrixStream, Shape, checked_shape, stacked_shape
+from tilewright.formats.matrices.source import MatrixStream, Shape, checked_shape, stored_shape
 from tilewright.formats.matrices.table_layout import detect_layout
 from tilewright.formats.matrices.table_rows import RowParser, line_starts
 from tilewright.formats.npy import ArrayHeader, shape_text
@@ -49,7 +49,7 @@ def read_table(reading: Reading) -> MatrixStream:
 def _shape(reading: Reading, found: Shape, notes: list[str]) -> Shape:
     """A table may hold a stack's rows one below another, or any array's values one to a line."""
     stated = reading.stated_shape()
-    if stated is None or found == stacked_shape(stated):
+    if stated is None or found == stored_shape(stated):
         return found if stated is None else stated
     if found == (prod(stated), 1):
         if len(stated) > 1 and reading.source.shape is None:

@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from tilewright.arithmetic.admission import SystemAdmission, with_admission
 from tilewright.arithmetic.elements import I64, Elements, ElementType, is_wide, narrowest_type
-from tilewright.arithmetic.stacking import Stacking, stored_shape
+from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import MAX_EXACT_BITS
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix
@@ -23,6 +23,7 @@ from tilewright.formats.matrices.source import (
     Pieces,
     Shape,
     element_place,
+    stored_shape,
 )
 from tilewright.formats.matrices.vectors import read_floats, read_vector
 from tilewright.formats.npy import shape_text

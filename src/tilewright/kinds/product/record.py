@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tilewright.arithmetic.stacking import Stacking, stored_shape
+from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
+from tilewright.formats.matrices.source import stored_shape
 from tilewright.kinds.product.sources import OFFSET_KEYS
 from tilewright.pipeline.step import JobStep
 
