@@ -115,7 +115,7 @@ def test_without_scripts_it_answers_the_first_questions(visit, results):
         assert expected in product
     regions = section(page, "product").locator("figure", has_text="Energy by region").text_content()
     assert "the tape" in regions
-    assert sum(map(float, re.findall(r"([\d.]+)%", regions))) == pytest.approx(200, abs=1)
+    assert sum(map(float, re.findall(r"([\d.]+)%", regions))) == pytest.approx(100, abs=1)
 
 
 def test_a_buffer_can_be_found_and_zoomed_to(visit):
