@@ -56,6 +56,7 @@ def test_snakemakes_options_reach_into_batches(project):
     assert project.run("--force", "results/t-3/placed.csv") == {"t-3/allocate"}
 
 
+@pytest.mark.slow
 def test_naming_a_result_that_was_not_written_fails_and_says_why(project):
     small_lists(project / "lists", 8)
     project.configure(t={"buffers": "lists/*.csv", "capacity": 15})

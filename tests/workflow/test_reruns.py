@@ -96,6 +96,7 @@ def test_changed_code_reruns_the_stages_that_use_it(project, tmp_path):
     assert project.run() == {"p/replay"}
 
 
+@pytest.mark.slow
 def test_deleted_and_edited_artifacts_are_restored(project):
     project.configure(p=PRODUCT, m=BUFFERS, n=BUFFERS)
     project.run()
