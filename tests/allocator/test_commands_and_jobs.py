@@ -40,6 +40,7 @@ def test_the_command_and_the_job_give_the_same_answer_and_it_checks():
     call("check", "out.csv", *OPTIONS)
     call("check", "in.csv", "results/job/allocation.json", *OPTIONS)
     assert "range: " in call("check", "out.csv", "--memory", "sram=256", *OPTIONS[2:], code=1).stdout
+    assert "out.csv: The column memory is not applied" in call("check", "in.csv", "out.csv", code=1).stderr
 
 
 def test_the_report_shows_a_spill():

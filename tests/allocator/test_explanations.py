@@ -5,7 +5,7 @@ import re
 import pytest
 from support.buffers import as_rows, request
 
-from tilewright import allocate
+from tilewright import TilewrightError, allocate
 from tilewright.allocator.result import Peak
 
 
@@ -78,3 +78,43 @@ def test_gaps_may_pass_the_lifetime():
     rows = as_rows([(2, 6, 4), (0, 3, 4), (5, 9, 4)])
     rows[0]["gaps"] = "0-3 5-8 20-30"
     assert allocate(rows).height == 4
+
+
+def test_a_count_of_part_of_the_shortfall_follows_the_whole():
+    sentences = allocate(as_rows([(0, 1, 10)] * 6), 25).describe()
+    openings = [
+        "Infeasible: 35",
+        "The peak is 60",
+        "The least",
+        "Part of",
+        "At step 0",
+        "More than",
+        "Spilling 4",
+    ]
+    assert [each[: len(start)] for each, start in zip(sentences, openings, strict=True)] == openings
+
+
+def test_a_pin_that_fails_by_itself_is_blamed_even_in_an_alias():
+    rows = named(["huge", "host", "view"], [(5, 6, 900), (0, 2, 64), (1, 3, 32)])
+    rows[2] |= {"alias_of": "host", "alias_offset": 32, "offset": 96}
+    result = allocate(rows, 100)
+    assert result.proof.buffers == [1, 2]
+    assert "host with its alias is pinned at 64 and so ends at 128" in result.proof.explanation
+    assert result.describe()[-1].startswith("No spill can help")
+
+
+def test_an_error_gives_an_id_whole():
+    host = "model\\layer" * 20
+    with pytest.raises(TilewrightError, match=re.escape(f'"{host}" is the id of no buffers')):
+        allocate([row | {"alias_of": host} for row in as_rows([(0, 1, 4)])])
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("accesses", "read"), ("Accesses", "0.5"), ("accesses", "-1"), ("Alias Offset", "8"), ("Memory", "DDR")],
+)
+def test_a_users_own_column_with_one_of_our_names_is_kept(column, cell, tmp_path):
+    with pytest.warns(UserWarning, match="is not applied, since"):
+        allocate([row | {column: cell} for row in named("a", [(0, 1, 4)])], output=tmp_path / "placed.csv")
+    header, row = (tmp_path / "placed.csv").read_text().splitlines()
+    assert (header.split(",")[-2], row.split(",")[-2]) == (column, cell)

@@ -134,7 +134,7 @@ def test_an_alias_holds_only_its_own_bytes_once_its_host_is_dead():
         ({"alias_of": "twin"}, "id of 2 buffers"),
         ({"alias_of": "last"}, "circle"),
         ({"alias_of": "host", "alias_offset": 5}, "would end at 9"),
-        ({"alias_offset": 4}, "no alias_of"),
+        ({"alias_of": "", "alias_offset": 4}, "no alias_of"),
         ({"memory": "sram flash"}, "Choose from sram, psram"),
         ({"accesses": -1}, "negative"),
     ],

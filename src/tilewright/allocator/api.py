@@ -1,6 +1,7 @@
 """Allocating and checking, from a source to a verified answer."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -44,19 +45,21 @@ def solve_file(file: BufferFile, time_limit: float, progress: Progress = no_prog
     return replace(answer, warnings=list(file.warnings))
 
 
-def check_file(file: BufferFile, placement: PlacementSource | None = None) -> list[Violation]:
+def check_file(
+    file: BufferFile, placement: PlacementSource | None = None, warn: Callable[[str], None] = lambda _: None
+) -> list[Violation]:
     """The rules that a placement breaks; none if it is valid.
 
     `placement` is a placed file, an `allocation.json` or a list of addresses. Without one, the
-    addresses are those that `file` itself records.
+    addresses are those that `file` itself records. `warn` is told what a placed file says in vain.
     """
     if isinstance(file, ModelFile):
         from tilewright.allocator.models.answers import check_model
 
-        return check_model(file, placement)
+        return check_model(file, placement, warn)
     if placement is None:
         return check_spans(file.problem, file.recorded_spans())
-    return check_spans(file.problem, *read_placement(placement, file.problem))
+    return check_spans(file.problem, *read_placement(placement, file.problem, warn))
 
 
 def solve(problem: Problem, time_limit: float, progress: Progress = no_progress) -> Allocation:

@@ -173,6 +173,11 @@ class Problem:
             members += [(index, start + offset) for index, offset in self._aliases.get(host, ())]
         return members
 
+    def pins(self, root: int) -> set[int]:
+        """The addresses that the pins in a family demand of its root."""
+        pins = ((self.buffers[index].pin, offset) for index, offset in self.family(root))
+        return {pin - offset for pin, offset in pins if pin is not None}
+
     def with_aliases(self, roots: Iterable[int]) -> list[int]:
         return sorted(index for root in roots for index, _ in self.family(root))
 

@@ -36,8 +36,14 @@ def describe(answer: Allocation, problem: Problem) -> list[str]:
     peak = [_peak(answer.peak, problem)] if answer.peak and answer.peak.bytes else []
     if answer.proof and answer.repairs:
         proof, repairs = answer.proof, answer.repairs
-        sentences = [_shortfall(answer, problem), proof.explanation, *_extent(proof, problem), *peak]
-        sentences += [*_more_memory(answer, repairs), *_fewer_buffers(proof, repairs, problem)]
+        reason = [proof.explanation, *_extent(proof, repairs, problem)]
+        amount = [*peak, *_more_memory(answer, repairs)]
+        argument = (
+            [*amount, "Part of the shortfall can be checked by hand.", *reason]
+            if _counts_only_part(proof, answer)
+            else [*reason, *amount]
+        )
+        sentences = [_shortfall(answer, problem), *argument, *_fewer_buffers(proof, repairs, problem)]
     elif answer.status == "placed":
         sentences = [*(_cost(answer, problem) if len(problem.memories) > 1 else _height(answer)), *peak]
     else:
@@ -93,10 +99,18 @@ def _shortfall(answer: Allocation, problem: Problem) -> str:
     return "Infeasible in these memories." if len(problem.memories) > 1 else "Infeasible at any capacity."
 
 
-def _extent(proof: Proof, problem: Problem) -> Iterator[str]:
+def _counts_only_part(proof: Proof, answer: Allocation) -> bool:
+    count, shortfall = proof.count, answer.shortfall_bytes or min(answer.shortfall_bounds or [0])
+    return bool(
+        count and count.memory and count.unit == "bytes" and count.needed - count.available < shortfall
+    )
+
+
+def _extent(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
+    """Where no single drop helps, that the proof needs each buffer would sound as if one did."""
     if not proof.irreducible:
         yield "Fewer of these buffers may be enough to show it."
-    elif sum(not problem.buffers[index].alias for index in proof.buffers) > 2:
+    elif repairs.drop_one and sum(not problem.buffers[index].alias for index in proof.buffers) > 2:
         yield "That argument needs every one of these buffers."
 
 
@@ -108,17 +122,17 @@ def _more_memory(answer: Allocation, repairs: Repairs) -> Iterator[str]:
 
 
 def _fewer_buffers(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
-    pinned = [problem.buffers[index].pin is not None for index in proof.buffers]
+    pinned = [bool(problem.pins(index)) for index in proof.buffers if not problem.buffers[index].alias]
     if repairs.drop_one:
         yield f"The rest fits if buffer {names(problem, repairs.drop_one, 'or')} is dropped."
     if repairs.drop_undecided:
         yield f"Whether dropping buffer {names(problem, repairs.drop_undecided, 'or')} helps is open."
     if not (repairs.drop_one or repairs.drop_undecided):
         if all(pinned):
-            yield "Only pinned buffers are to blame. Move a pin, or leave its offset blank."
+            yield "No spill can help, since pinned buffers stay. Move a pin, or leave its offset blank."
         else:
             unpinned = " that is not pinned" * any(pinned)
-            yield f"Whichever one buffer{unpinned} is dropped, the rest still does not fit."
+            yield f"More than one buffer{unpinned} must go for the rest to fit."
     if repairs.spill:
         roots = [index for index in repairs.spill if not problem.buffers[index].alias]
         roots.sort(key=lambda index: -problem.buffers[index].size)

@@ -187,12 +187,19 @@ def check(
     file = _read(buffers, capacity, memory, settings)
     if isinstance(file, ModelFile) and file.lacks_plan and placement is None:
         _warn(f"{buffers}: carries no plan, so this checks the one that the runtime would make.")
-    violations = check_file(file, placement)
+
+    def warn_if_new(warning: str) -> None:
+        if warning not in file.warnings:
+            _warn(f"{placement}: {warning}")
+
+    violations = check_file(file, placement, warn_if_new)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]
     rest = "; --json lists the rest" if len(violations) > _MOST_VIOLATIONS else ""
     lines.append(
         f"Not valid: {len(violations):,} violation(s){rest}." if violations else "The placement is valid."
     )
+    if isinstance(file, ModelFile) and not in_place and any(each.rule == "overlap" for each in violations):
+        lines.append("If the plan was made with --in-place, give that here too.")
     show(
         {"valid": not violations, "violations": [asdict(violation) for violation in violations]},
         lines,

@@ -3,11 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewright.allocator.formats.csv_table import MEANINGS, REQUIRED, Table
+from tilewright.allocator.formats.csv_table import MEANINGS, OWN_COLUMNS, REQUIRED, Table
 from tilewright.allocator.formats.unapplied import unapplied_columns
 from tilewright.allocator.problem import ADDRESS_LIMIT, MAX_BUFFERS, Alias, Buffer, Gap, Memory, Problem, Span
 from tilewright.errors import TilewrightError
@@ -22,6 +22,7 @@ _TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
 class BufferCsv:
     problem: Problem
     table: Table
+    unread: frozenset[str]
     placed_name = "placed.csv"
 
     @property
@@ -29,7 +30,7 @@ class BufferCsv:
         unread = [
             name
             for position, name in enumerate(self.table.header)
-            if name not in MEANINGS or (name == "memory" and not self.problem.memories)
+            if name not in MEANINGS or name in self.unread
             if any(row[position].strip() for row in self.table.rows)
         ]
         return list(unapplied_columns(unread))
@@ -42,7 +43,8 @@ class BufferCsv:
         plain = csv.writer(text, lineterminator="\n")
         # The csv module leaves a lone carriage return and a leading space bare, and would misread both.
         quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        plain.writerow(header)
+        spellings = dict(zip(self.table.header, self.table.spellings, strict=True))
+        plain.writerow(spellings.get(name, name) if name in OWN_COLUMNS else name for name in header)
         rows = zip(self.table.rows, self.problem.buffers, addresses, strict=True)
         for index, (row, buffer, address) in enumerate(rows):
             values: dict[str, object] = {
@@ -59,7 +61,8 @@ class BufferCsv:
                 values["memory"] = memories[index]
             writer = quoted if any("\r" in cell or cell[:1] == " " for cell in row) else plain
             writer.writerow(
-                values.get(name, cell) for name, cell in zip(header, [*row, "", ""], strict=False)
+                cell if name in self.unread else values.get(name, cell)
+                for name, cell in zip(header, [*row, "", ""], strict=False)
             )
         return text.getvalue().encode(errors="replace")
 
@@ -74,6 +77,8 @@ def parse_buffer_csv(table: Table, capacity: int | None, memories: tuple[Memory,
     if len(table.rows) > MAX_BUFFERS:
         raise TilewrightError(f"{table.name}: has more than {MAX_BUFFERS:,} buffers. Split it.")
     sheet = _Sheet(table, _columns(table), [memory.name for memory in memories])
+    unread = frozenset(_unread(sheet))
+    sheet = replace(sheet, columns={name: at for name, at in sheet.columns.items() if name not in unread})
     buffers = tuple(_Row(sheet, index).buffer() for index in range(len(table.rows)))
     if len(buffers) > 2 and _TOTAL.search(buffers[-1].label) and _sums_the_rest(buffers):
         raise TilewrightError(
@@ -86,7 +91,20 @@ def parse_buffer_csv(table: Table, capacity: int | None, memories: tuple[Memory,
     problem = replace(Problem(buffers).with_capacity(capacity), memories=memories)
     if len(problem.roots) < len(buffers):
         _check_aliases(problem, sheet)
-    return BufferCsv(problem, table)
+    return BufferCsv(problem, table, unread)
+
+
+def _unread(sheet: "_Sheet") -> Iterator[str]:
+    """Columns with our names that cannot have our meaning here."""
+    if "alias_of" not in sheet.columns:
+        yield "alias_offset"
+    if not sheet.memories:
+        yield "memory"
+        try:
+            for index in range(len(sheet.table.rows)) if "accesses" in sheet.columns else ():
+                _Row(sheet, index).accesses()
+        except TilewrightError:
+            yield "accesses"
 
 
 def _sums_the_rest(buffers: tuple[Buffer, ...]) -> bool:
@@ -170,8 +188,11 @@ class _Row:
             pin=self._amount("offset", "a buffer that is free"),
             alias=self._alias(),
             memories=self._memories(),
-            accesses=self._amount("accesses", "the buffer's size"),
+            accesses=self.accesses(),
         )
+
+    def accesses(self) -> int | None:
+        return self._amount("accesses", "the buffer's size")
 
     def _gaps(self, lower: int, upper: int, size: int, inclusive: bool) -> tuple[Gap, ...]:
         """What passes the lifetime is cut off."""
@@ -205,14 +226,14 @@ class _Row:
         rows = self.sheet.rows_by_id.get(host) or self.sheet.rows_by_id.get(host.removesuffix(".0"), [])
         if len(rows) != 1:
             raise self.error(
-                "alias_of", f"is the id of {len(rows) or 'no'} buffers. Give the id of exactly one"
+                "alias_of", f"is the id of {len(rows) or 'no'} buffers. Give the id of one, or leave it blank"
             )
         return Alias(rows[0], offset or 0)
 
     def _memories(self) -> tuple[str, ...]:
-        if not (known := self.sheet.memories):
+        if not (words := self._text("memory").split()):
             return ()
-        words = self._text("memory").split()
+        known = self.sheet.memories
         names = dict.fromkeys(word if word in known else word.removesuffix(".0") for word in words)
         if not names.keys() <= set(known):
             raise self.error("memory", f"names no memory that is given. Choose from {', '.join(known)}")
@@ -236,8 +257,9 @@ class _Row:
         return amount
 
     def error(self, meaning: str, complaint: str) -> TilewrightError:
-        table = self.sheet.table
+        table, text = self.sheet.table, self._text(meaning)
+        shown = f'"{text}"' if meaning == "alias_of" else show(text)
         return TilewrightError(
             f"{table.name}, {table.unit} {table.places[self.index]}, "
-            f"column {table.header[self.sheet.columns[meaning]]}: {show(self._text(meaning))} {complaint}."
+            f"column {table.header[self.sheet.columns[meaning]]}: {shown} {complaint}."
         )

@@ -18,13 +18,14 @@ from tilewright.formats.tables import (
     split_cells,
 )
 
+# MiniMalloc does not know these, so a file may have one of them for a purpose of its own.
+OWN_COLUMNS = ("memory", "accesses", "alias_of", "alias_offset")
 # What each column name means. `end` differs from `upper` in being inclusive.
 MEANINGS = {
     **dict.fromkeys(("id", "buffer", "buffer_id"), "id"),
     **dict.fromkeys(("lower", "start", "begin"), "lower"),
     **dict.fromkeys(("upper", "end"), "upper"),
-    **{name: name for name in ("size", "alignment", "gaps", "offset", "hint")},
-    **{name: name for name in ("memory", "accesses", "alias_of", "alias_offset")},
+    **{name: name for name in ("size", "alignment", "gaps", "offset", "hint", *OWN_COLUMNS)},
 }
 REQUIRED = ("id", "lower", "upper", "size")
 
@@ -38,10 +39,14 @@ _SPLIT_NUMBER = re.compile(r"[1-9][0-9]{0,2} 0[0-9]{1,2}")
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text as wide as the header. `places` has each row's number, counted in `unit`s."""
+    """Rows of text as wide as the header. `places` has each row's number, counted in `unit`s.
+
+    `spellings` is the header as it was written.
+    """
 
     name: str
     header: list[str]
+    spellings: list[str]
     rows: list[list[str]]
     places: Sequence[int]
     unit: str = "line"
@@ -76,7 +81,7 @@ def table_from_text(text: str, name: str) -> Table:
             _check_not_split(cells, amounts, delimiter, f"{name}, line {number}")
         rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
         places.append(number)
-    return Table(name, header, rows, places, decimal_comma=delimiter != ",")
+    return Table(name, header, names, rows, places, decimal_comma=delimiter != ",")
 
 
 def table_from_rows(rows: Sequence[Any], name: str) -> Table:
@@ -92,7 +97,7 @@ def table_from_rows(rows: Sequence[Any], name: str) -> Table:
         cells = [[_cell(row.get(key)) for key in keys] for row in rows]
     except ValueError:
         raise TilewrightError(f"{name}: holds a number thousands of digits long. Shorten it.") from None
-    return Table(name, [_column_name(key) for key in keys], cells, range(len(rows)), unit="row")
+    return Table(name, [_column_name(key) for key in keys], keys, cells, range(len(rows)), unit="row")
 
 
 def _cell(value: Any) -> str:

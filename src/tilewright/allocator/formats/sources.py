@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -68,7 +68,9 @@ def read_buffers(
     return _parse(data, name, size, named)
 
 
-def read_placement(placement: PlacementSource, problem: Problem) -> tuple[list[set[Span]], list[str | None]]:
+def read_placement(
+    placement: PlacementSource, problem: Problem, warn: Callable[[str], None]
+) -> tuple[list[set[Span]], list[str | None]]:
     """The spans and the memory that a placed file, an allocation or a list of addresses gives each buffer."""
     is_listed = isinstance(placement, Iterable) and not isinstance(placement, str | bytes | Mapping)
     data, name = _load([*cast(Iterable[Any], placement)] if is_listed else placement, "the placement")
@@ -84,6 +86,8 @@ def read_placement(placement: PlacementSource, problem: Problem) -> tuple[list[s
         return [_span_at(address, index, problem, name) for index, address in enumerate(data)], homes
     placed = _parse(data, name, None, problem.memories)
     _check_count(len(placed.problem.buffers), problem, name)
+    for warning in placed.warnings:
+        warn(warning)
     spans, rows = placed.recorded_spans(), _matching_rows(problem, placed.problem, name)
     named = [placed.problem.buffers[row].memories for row in rows]
     return [spans[row] for row in rows], [each[0] if len(each) == 1 else None for each in named]

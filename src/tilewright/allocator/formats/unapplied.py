@@ -20,6 +20,11 @@ _SYNONYMS = {
 _INTENTS = {
     word: intent for intent, words in _SYNONYMS.items() for word in (intent.replace("_", ""), *words.split())
 }
+_WHY_UNREAD = {
+    "memory": "no memories are given. Give memories (--memory)",
+    "accesses": "not all of it is whole numbers from 0 up. Correct it, or spills are chosen by size",
+    "alias_offset": "there is no column alias_of. Add that, with the id of each alias's host",
+}
 _CSV_REMEDIES = {
     "memory": "To say where a buffer may lie, name the column memory and give memories (--memory).",
     "capacity": "Give the capacity as a setting (--capacity).",
@@ -39,8 +44,8 @@ _DUMP_REMEDIES = {
 def unapplied_columns(names: Iterable[str]) -> Iterator[str]:
     """`names` are those of the columns that hold something and were not read."""
     for name in names:
-        if name == "memory":
-            yield "The column memory is not applied, since no memories are given. Give memories (--memory)."
+        if name in _WHY_UNREAD:
+            yield f"The column {name} is not applied, since {_WHY_UNREAD[name]}."
         elif intent := _intent(name):
             remedy = _CSV_REMEDIES.get(intent, f"If it is meant as a constraint, name it {intent}.")
             yield f"The column {name.strip()} is not applied. {remedy}"

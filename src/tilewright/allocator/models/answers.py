@@ -44,14 +44,14 @@ def solve_model(
     return replace(answer, arena=plan, measured=measured)
 
 
-def check_model(model: BufferFile, placement: Any) -> list[Violation]:
+def check_model(model: BufferFile, placement: Any, warn: Callable[[str], None]) -> list[Violation]:
     if isinstance(model, TfliteModel) and placement is None:
         return model.violations()
     if isinstance(model, TfliteModel) and model_format(placement) == "tflite":
         return _placed_copy(model, Path(placement)).violations()
     if placement is None:
         raise TilewrightError("An ONNX model holds no placement. Name the placed CSV after it.")
-    spans, homes = read_placement(placement, model.problem)
+    spans, homes = read_placement(placement, model.problem, warn)
     return check_spans(with_aliases_used(model.problem, list(zip(homes, spans, strict=True))), spans, homes)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from tilewright.allocator.result import ArenaPlan, Measurement
+from tilewright.allocator.sentences import plural
 
 
 def describe_arena(plan: ArenaPlan) -> Iterator[str]:
@@ -28,7 +29,7 @@ def describe_measurement(measured: Measurement | str) -> str:
     if measured.total_before == measured.total_after:
         return f"{opening} stays at {before}."
     outputs = (
-        f"The outputs of {measured.invocations} invocation(s) are the same."
+        f"The outputs of {plural(measured.invocations, 'invocation')} are the same."
         if measured.invocations
         else "The model does not run on noise, so its outputs were not compared."
     )

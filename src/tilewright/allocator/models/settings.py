@@ -59,7 +59,7 @@ def _pairs(options: Sequence[str], flag: str, example: str) -> dict[str, str]:
         if not name:
             raise TilewrightError(f"{flag}: {show(option)} has no name. Write it as {example}.")
         if name in pairs:
-            raise TilewrightError(f"{flag}: {show(name)} is given twice. Keep one.")
+            raise TilewrightError(f"{flag}: {name} is given twice. Keep one.")
         pairs[name] = value.strip()
     return pairs
 

@@ -32,6 +32,10 @@ def verified(flat: Flat, addresses: list[int]) -> Placement:
 
 def shrink(flat: Flat, impossible: Impossible, quota: Quota) -> tuple[Impossible, bool]:
     """Leave out buffers for as long as the others still do not fit. Also says whether no more can go."""
+    if not all(map(flat.is_pinned, impossible.buffers)):
+        # No repair removes a pin, so pins that fail by themselves are the thing to say.
+        pinned, verdict = _pins_alone(flat, quota)
+        impossible = verdict.renumbered(pinned) if isinstance(verdict, Impossible) else impossible
     buffers, count = impossible.buffers, impossible.count
     suspects = [] if count and _merely_stack(flat, buffers) else buffers
     untested = set(suspects)
@@ -93,14 +97,18 @@ def _single_drops(
     return sorted(enough), sorted(undecided)
 
 
+def _pins_alone(flat: Flat, quota: Quota) -> tuple[list[int], Verdict]:
+    pinned = [index for index in range(len(flat.problem.buffers)) if flat.is_pinned(index)]
+    return pinned, decide(flat.problem.subset(pinned), quota) if pinned else []
+
+
 def _with_spill(flat: Flat, repairs: Repairs, quota: Quota) -> Repairs:
-    zones = Model(flat.problem).zones
-    pinned = [index for index in range(len(zones)) if flat.is_pinned(index)]
-    if not isinstance(verdict := decide(flat.problem.subset(pinned), quota) if pinned else [], list):
+    pinned, verdict = _pins_alone(flat, quota)
+    if not isinstance(verdict, list):
         return repairs
     only_pinned = dict(zip(pinned, verdict, strict=True))
     # What fits nowhere is spilled whatever it costs.
-    able = [index for index, own in enumerate(zones) if own]
+    able = [index for index, own in enumerate(Model(flat.problem).zones) if own]
     addresses, _ = cheapest(price_spills(flat.subset(able)), list(map(only_pinned.get, able)), quota)
     kept = [index for index, address in zip(able, addresses, strict=True) if address is not None]
     placement = verified(flat.subset(kept), [address for address in addresses if address is not None])

@@ -16,17 +16,20 @@ def in_words(flat: Flat, found: Count, shortfall: int | None) -> str:
     who, memory = names(problem, count.buffers), _memory(problem, count)
     causes = "sizes, classes and lifetimes" if problem.tile else "sizes and constraints"
     confined = f"their {causes} confine them to {memory}"
+    several = sum(start < end for start, end in count.memory) > 1
+    has, touches = ("have", "touch") if several else ("has", "touches")
     if count.step is None:
         return (
             f"Buffers {who} all conflict with each other and need {count.needed:,} elements, "
-            f"but {confined}, which touches only {count.available:,}."
+            f"but {confined}, which {touches} only {count.available:,}."
         )
     model = Model(flat.problem.subset(found.buffers))
     sizes = [bytes_held(model, position, count.step) for position in range(len(model))]
     if count.unit == "slots":
         return (
             f"At step {count.step}, the {count.needed:,} buffers {who} are alive together and each need "
-            f"{min(sizes):,} unbroken bytes or more, but {confined}, which has room for {count.available:,}."
+            f"{min(sizes):,} unbroken bytes or more, but {confined}, "
+            f"which {has} room for {count.available:,}."
         )
     total = f"{count.needed:,} bytes"
     if len(model) <= MAX_LISTED:
@@ -35,9 +38,11 @@ def in_words(flat: Flat, found: Count, shortfall: int | None) -> str:
     if count.alignment > 1:
         total += f" with the padding that aligns them to {count.alignment:,}"
     if all(map(flat.is_pinned, found.buffers)):
-        room = f"they are pinned within {memory}, which has"
+        room = f"they are pinned within {memory}, which {has}"
     else:
-        room = f"{confined}, which has" if problem.tile or len(flat.problem.ranges) > 1 else "the memory has"
+        room = (
+            f"{confined}, which {has}" if problem.tile or len(flat.problem.ranges) > 1 else "the memory has"
+        )
     available, excess = plural(count.available, "byte"), count.needed - count.available
     together = f"At step {count.step}, buffers {who} are alive together"
     if shortfall in (None, excess):
@@ -61,13 +66,15 @@ def _memory(problem: Problem, count: Count) -> str:
 
 def _why_nowhere(flat: Flat, index: int) -> str:
     [root] = flat.roots([index])
-    buffer, pin = flat.problem.buffers[index], flat.source.buffers[root].pin
+    buffer, pins = flat.problem.buffers[index], flat.source.pins(root)
     subject = f"Buffer {names(flat.source, [root])}"
-    if flat.is_pinned(index) or buffer.within == ():
-        if pin is None or len(flat.source.family(root)) > 1:
+    if pins or buffer.within == ():
+        pin = min(pins, default=0)
+        misaligned = pin % buffer.alignment != buffer.phase
+        if buffer.within == () or pin < 0 or (misaligned and len(flat.source.family(root)) > 1):
             return f"{subject} fits nowhere: no address suits all their pins, alignments and memories."
         pinned = f"{subject} is pinned at {pin}"
-        if pin % buffer.alignment:
+        if misaligned:
             return f"{pinned}, which is not a multiple of its alignment, {buffer.alignment}."
         reserved = " or in reserved memory" * any(memory.reserved for memory in flat.source.memories)
         return f"{pinned} and so ends at {pin + buffer.size}, past the capacity{reserved}."

@@ -40,7 +40,7 @@ class Flat:
         return self.source.with_aliases(self.roots(indices))
 
     def is_pinned(self, index: int) -> bool:
-        return any(self.source.buffers[member].pin is not None for member in self.members([index]))
+        return bool(self.source.pins(self.source.roots[index]))
 
     def placement(self, addresses: list[int]) -> Placement:
         """The source's placement, from the flat problem's."""
@@ -111,7 +111,7 @@ def _folded(source: Problem, root: int) -> Buffer:
         return source.buffers[root]
     members = [(source.buffers[index], offset) for index, offset in family]
     whole = source.buffers[root]
-    pins = {each.pin - offset for each, offset in members if each.pin is not None}
+    pins = source.pins(root)
     wishes = [each.memories for each, _ in members if each.memories]
     memories = tuple(set.intersection(*map(set, wishes))) if wishes else ()
     alignment, phase = _common_alignment(members)

@@ -62,7 +62,8 @@ def read_onnx(
         if memories
         else Problem(tuple(buffers)).with_capacity(capacity)
     )
-    return OnnxModel(problem, table_from_rows(rows, name), tuple(timeline.unapplied(settings.scratch)))
+    unapplied = tuple(timeline.unapplied(settings.scratch))
+    return OnnxModel(problem, table_from_rows(rows, name), frozenset(), unapplied)
 
 
 def trace(data: bytes, shapes: Shapes) -> Timeline:
