@@ -169,3 +169,11 @@ def test_memories_go_with_neither_a_capacity_nor_a_dump():
         allocate(as_rows([(0, 1, 4)]), 8, memories=TWO)
     with pytest.raises(TilewrightError, match="one memory"):
         allocate({"ranges": [[0, 8]], "requests": []}, memories=TWO)
+
+
+@pytest.mark.parametrize("none", [-1, -1.0, "-", "None", "n/a", False])
+def test_a_word_for_no_host_is_a_blank_unless_it_is_an_id(none):
+    box = {"lower": 0, "upper": 1, "size": 4}
+    row = box | {"id": "view", "alias_of": none}
+    assert allocate([box | {"id": "host"}, row | {"alias_offset": none}]).height == 8
+    assert allocate([box | {"id": none}, row]).height == 4

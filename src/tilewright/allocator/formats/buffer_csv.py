@@ -15,6 +15,7 @@ from tilewright.formats.numerals import NotWholeError, parse_whole_number, show
 
 _NUMBER = r"0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20}"
 _GAP = re.compile(rf"(-?[0-9]{{1,20}})-(-?[0-9]{{1,20}})(?:@({_NUMBER}):({_NUMBER}))?")
+_NONE = re.compile(r"|-|-1(\.0)?|none|null|nan|n/?a|false", re.IGNORECASE)
 _TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
 
 
@@ -54,9 +55,10 @@ class BufferCsv:
                 "size": buffer.size,
                 "alignment": buffer.alignment,
                 "accesses": buffer.accesses,
-                "alias_offset": buffer.alias and buffer.alias.offset,
                 "offset": address,
             }
+            if buffer.alias:
+                values["alias_offset"] = buffer.alias.offset
             if memories:
                 values["memory"] = memories[index]
             writer = quoted if any("\r" in cell or cell[:1] == " " for cell in row) else plain
@@ -155,8 +157,12 @@ class _Sheet:
     columns: dict[str, int]
     memories: list[str]
 
+    def rows_named(self, label: str) -> list[int]:
+        # pandas makes floats of a column of numbers that has blanks.
+        return self._rows_by_id.get(label) or self._rows_by_id.get(label.removesuffix(".0"), [])
+
     @cached_property
-    def rows_by_id(self) -> dict[str, list[int]]:
+    def _rows_by_id(self) -> dict[str, list[int]]:
         rows: dict[str, list[int]] = {}
         for index, row in enumerate(self.table.rows):
             rows.setdefault(row[self.columns["id"]].strip(), []).append(index)
@@ -215,20 +221,18 @@ class _Row:
         return tuple(gaps)
 
     def _alias(self) -> Alias | None:
-        offset = self._amount("alias_offset", "the start of the host")
-        if not (host := self._text("alias_of")):
-            if offset:
+        host = self._text("alias_of")
+        if not host or (_NONE.fullmatch(host) and not self.sheet.rows_named(host)):
+            if not _NONE.fullmatch(self._text("alias_offset")) and self._number("alias_offset"):
                 raise self.error(
                     "alias_offset", "has no alias_of beside it. Give the host's id, or leave it blank"
                 )
             return None
-        # pandas makes floats of a column of numbers that has blanks.
-        rows = self.sheet.rows_by_id.get(host) or self.sheet.rows_by_id.get(host.removesuffix(".0"), [])
-        if len(rows) != 1:
+        if len(rows := self.sheet.rows_named(host)) != 1:
             raise self.error(
                 "alias_of", f"is the id of {len(rows) or 'no'} buffers. Give the id of one, or leave it blank"
             )
-        return Alias(rows[0], offset or 0)
+        return Alias(rows[0], self._amount("alias_offset", "the start of the host") or 0)
 
     def _memories(self) -> tuple[str, ...]:
         if not (words := self._text("memory").split()):
