@@ -8,10 +8,11 @@ from support.buffers import cut_rows
 from tilewright import allocate
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.checker import check_addresses
+from tilewright.allocator.solvers import turns
 from tilewright.allocator.solvers.blocks.reduction import Reducer
 from tilewright.allocator.solvers.first_fit import first_fit, orders
 from tilewright.allocator.solvers.model import Model
-from tilewright.allocator.solvers.quota import Clock, Quota
+from tilewright.allocator.solvers.quota import SECOND, Clock, Quota
 
 
 def test_any_placement_of_the_blocks_is_one_of_the_buffers():
@@ -48,3 +49,27 @@ def test_what_fits_its_peak_fits_a_little_more(monkeypatch):
     rows = cut_rows(3, 200)
     tight, roomy = (allocate(rows, capacity, time_limit=120) for capacity in (4096, 4140))
     assert roomy.addresses == tight.addresses
+
+
+def test_blocks_get_the_same_attempts_at_the_peak_whatever_the_capacity(monkeypatch):
+    problem = read_buffers(cut_rows(3, 80)).problem
+
+    class Luckless:
+        exact, finished = True, False
+
+        def __init__(self, model):
+            self.problem = model.problem
+
+        def run(self, quota):
+            if self.problem.capacity == 4096 and self.problem.buffers != problem.buffers:
+                attempts[-1].append((self.problem, quota.left))
+            quota.spend(quota.left)
+
+    monkeypatch.setattr(turns, "Search", Luckless)
+    attempts = []
+    for capacity in (4096, 4098):
+        attempts.append([])
+        turns.take_turns(Model(problem.with_capacity(capacity)), Quota(Clock(60), 5 * SECOND), 4096)
+    tight, roomy = attempts
+    assert len(roomy) > 6
+    assert roomy[:6] == tight[:6]

@@ -1,5 +1,7 @@
 """The solvers take turns on one part, with more work for each in every round."""
 
+from itertools import count
+
 from tilewright.allocator.proofs.counting import counted_out
 from tilewright.allocator.solvers.blocks.reduction import Reducer
 from tilewright.allocator.solvers.compiled.search import Search
@@ -11,6 +13,10 @@ _MAX_SEARCHED = 4000
 # Beside a search that covers every rule, CP-SAT pays its way only on small problems.
 _MAX_SHARED_WITH_CPSAT = 64
 _FIRST_EFFORT = 300 * MILLISECOND
+# The work to search one reduction to blocks at one capacity.
+_FIRST_SHARE = 75 * MILLISECOND
+_ATTEMPTS_PER_DOUBLING = 5
+_SHARES_TO_REDUCE = 8
 
 
 def take_turns(model: Model, quota: Quota, bound: int) -> Verdict:
@@ -27,9 +33,8 @@ def take_turns(model: Model, quota: Quota, bound: int) -> Verdict:
             return verdict
         if search.finished:
             return _ask_cpsat(model, quota)
-        for shortcut in (shortcuts.by_blocks, shortcuts.in_less_room):
-            if addresses := shortcut(quota.part(effort)):
-                return addresses
+        if addresses := shortcuts.by_blocks(quota, effort) or shortcuts.in_less_room(quota.part(effort)):
+            return addresses
         wanted = len(model) <= _MAX_SHARED_WITH_CPSAT or not search.exact
         if wanted and (verdict := _ask_cpsat(model, quota.part(effort))) is not None:
             return verdict
@@ -45,10 +50,15 @@ class _Shortcuts:
         start, self._capacity = model.problem.ranges[-1]
         self._tight = min(max(bound, start), self._capacity)
         self._tight_search: Search | None = None
+        self._shares = (_FIRST_SHARE << attempt // _ATTEMPTS_PER_DOUBLING for attempt in count())
 
-    def by_blocks(self, quota: Quota) -> list[int] | None:
-        share = quota.left / 4
-        while not quota.exhausted() and (reduction := self._reducer.reduce(quota)):
+    def by_blocks(self, quota: Quota, effort: float) -> list[int] | None:
+        """An attempt may overrun the `effort`. Cut short, it would end differently at each capacity."""
+        until = quota.spent + effort
+        while quota.spent < until and not quota.exhausted():
+            share = next(self._shares)
+            if not (reduction := self._reducer.reduce(quota.part(_SHARES_TO_REDUCE * share))):
+                break
             for capacity in sorted({self._tight, self._capacity}):
                 smaller = Model(reduction.problem.with_capacity(capacity))
                 verdict = counted_out(smaller, quota) or Search(smaller).run(quota.part(share))
