@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
+from tilewright.allocator.proofs.counting import lower_bound
 from tilewright.allocator.solvers.costs.pricing import Pricing, Selection
 from tilewright.allocator.solvers.greedy import first_fit_in, first_pass, improve
 from tilewright.allocator.solvers.model import Model
@@ -109,7 +110,9 @@ class _Best:
             if not members or (addresses := first_pass(model, quota)) is None:
                 continue
             addresses = improve(model, addresses, top, quota)
-            lower(model, addresses, top, quota.part(quota.left / 2))
+            if model.problem.height(addresses) > top:
+                share = quota if len(members) == len(tiers) else quota.part(quota.left / 2)
+                lower(model, addresses, top, share, lower_bound(model))
             for index, address in zip(members, addresses, strict=True):
                 selection[index] = address if address + problem.size_at(index, address) <= top else None
         self.refill(selection, quota)
