@@ -98,7 +98,7 @@ def choose_batching():
         return job if stops_early() or job in named else frozenset(host_jobs(job).values())
 
     def is_forced(name):
-        return hasattr(rules, name) and getattr(rules, name).rule in workflow.dag.forcerules
+        return rules.has(name) and getattr(rules, name).rule in workflow.dag.forcerules
 
     stages = sorted({stage.name for kind in KINDS for stage in kind.chain})
     forced = [stage for stage in stages if is_forced(stage) or is_forced("batch")]
