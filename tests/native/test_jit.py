@@ -48,4 +48,6 @@ def test_a_damaged_or_unusable_cache_costs_only_time(run, tmp_path):
     [entry] = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
     entry.write_bytes(entry.read_bytes()[:-9])
     assert [run(1), run(1)] == [(51, True), (51, False)]
-    assert run(1, TILEWRIGHT_CACHE=str(entry / "beneath a file")) == (51, True)
+    # The cache then lies in the temporary folder, where an earlier run must not have filled it.
+    unusable = {"TILEWRIGHT_CACHE": str(entry / "beneath a file"), "TMPDIR": str(tmp_path)}
+    assert [run(1, **unusable), run(1, **unusable)] == [(51, True), (51, False)]
