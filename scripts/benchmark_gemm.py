@@ -232,7 +232,7 @@ def stage_seconds(store, numbers, shape, side):
 def sustained_rate(multiply, side):
     """A stage is one long run, which cannot pick the machine's best moment. Neither can this."""
     start, runs = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - start) < 1:
+    while (seconds := time.perf_counter() - start) < 3:
         multiply()
         runs += 1
     return 2e-9 * runs * side**3 / seconds

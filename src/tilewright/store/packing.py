@@ -29,7 +29,9 @@ def pack(chunk: memoryview, element_bytes: int) -> list[bytes | memoryview] | No
         return None
     words = np.frombuffer(chunk, f"<i{word_bytes}")
     values, top = words, 0
-    name = _narrowest(words)
+    name = _narrowest(words[:_SAMPLE])
+    if _NARROW[name].itemsize < word_bytes:  # Or the rest cannot make it any wider.
+        name = _narrowest(words)
     width = _NARROW[name].itemsize
     if width > 1 and _NARROW[_narrowest(_centred(words[:_SAMPLE])[0])].itemsize < width:
         centred, centred_top = _centred(words)
