@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Prints the tables of docs/benchmarks/models.md. It needs both model extras, and ../shared."""
 
 from pathlib import Path

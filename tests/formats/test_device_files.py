@@ -64,7 +64,7 @@ def test_wide_exports_are_read_back(read, name):
     ("content", "name", "options", "expected"),
     [
         ("10\n20\n", "m.hex", {"dtype": "int8"}, [16, 32]),
-        (gzip.compress(b"10\n20\n"), "m.mem.gz", {"dtype": "int8"}, [16, 32]),
+        (gzip.compress(b"10\n20\n", mtime=0), "m.mem.gz", {"dtype": "int8"}, [16, 32]),
         ("10\n20\n", "m.txt", {"dtype": "int8", "format": "hex"}, [16, 32]),
         ("10\n20\n", "m.hex", {"format": "csv"}, [10, 20]),
         ("FF\r\n01", "m.txt", {"dtype": "int8"}, [-1, 1]),
