@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import tilewright
 from tilewright.commands.app import make_app
-from tilewright.spatial.chip import timing
+from tilewright.spatial.parallel import timing
 
 pytestmark = pytest.mark.usefixtures("here")
 

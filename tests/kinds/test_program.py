@@ -9,8 +9,8 @@ from support.stages import prepare, read, run_all, run_job
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build import chip_mlp
-from tilewright.spatial.chip import timing
 from tilewright.spatial.optimize.equivalence import proof
+from tilewright.spatial.parallel import timing
 from tilewright.spatial.run.tape import mnist_draw
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -8,8 +8,8 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+from tilewright.allocator.formats.models.detection import ModelFile
 from tilewright.allocator.formats.sources import BufferFile, PlacementSource, read_placement
-from tilewright.allocator.models.detection import ModelFile
 from tilewright.allocator.problem import CHIP_TOP, Problem
 from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.proofs.counting import find_count, lower_bound
@@ -37,7 +37,7 @@ _SECONDS_TO_FINISH_PER_BUFFER = 12e-6
 def solve_file(file: BufferFile, time_limit: float, progress: Progress = no_progress) -> Allocation:
     """`solve`, with the file's warnings in the answer, and for a .tflite model what becomes of its arena."""
     if isinstance(file, ModelFile):
-        from tilewright.allocator.models.answers import solve_model
+        from tilewright.allocator.formats.models.answers import solve_model
 
         answer = solve_model(file, _seconds(time_limit), partial(solve, progress=progress))
     else:
@@ -54,7 +54,7 @@ def check_file(
     addresses are those that `file` itself records. `warn` is told what a placed file says in vain.
     """
     if isinstance(file, ModelFile):
-        from tilewright.allocator.models.answers import check_model
+        from tilewright.allocator.formats.models.answers import check_model
 
         return check_model(file, placement, warn)
     if placement is None:

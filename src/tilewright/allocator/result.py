@@ -157,7 +157,7 @@ class Allocation:
 
     def describe(self) -> list[str]:
         """The verdict, the peak, the proof and the repairs in plain sentences."""
-        from tilewright.allocator.models.sentences import describe_arena, describe_measurement
+        from tilewright.allocator.formats.models.sentences import describe_arena, describe_measurement
         from tilewright.allocator.sentences import describe
 
         sentences = describe(self, self._problem)

@@ -3,14 +3,13 @@
 import gc
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from tilewright.commands.output import guarded
-from tilewright.commands.plain import plain_arguments
 
 _WORKFLOW, _DIRECT = "The workflow", "One job, without a config"
 # Each command's module, and its panel in the help.
@@ -53,15 +52,11 @@ def make_app(commands: Collection[str] = _COMMANDS) -> typer.Typer:
         "1 a check or a job failed, 2 bad input or usage, 130 interrupted.",
     )
     for name in commands:
-        _, panel = _COMMANDS[name]
+        module, panel = _COMMANDS[name]
+        command = getattr(import_module(f"tilewright.commands.{module}"), name)
         settings = _PASS_ON if name == "run" else None
-        app.command(rich_help_panel=panel, context_settings=settings)(_command(name))
+        app.command(rich_help_panel=panel, context_settings=settings)(guarded(command))
     return app
-
-
-def _command(name: str) -> Callable[..., None]:
-    module, _ = _COMMANDS[name]
-    return guarded(getattr(import_module(f"tilewright.commands.{module}"), name))
 
 
 def main() -> None:
@@ -74,22 +69,6 @@ def main() -> None:
         if named & {"allocate", "check"}:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
             gc.set_threshold(100_000)
-            _exit_after_plain_call(_command(sys.argv[1]), sys.argv[2:])
         make_app(named or _COMMANDS)(prog_name="tilewright")
     finally:
         gc.freeze()
-
-
-def _exit_after_plain_call(command: Callable[..., None], words: list[str]) -> None:
-    """Returns only if the words need Typer."""
-    if (arguments := plain_arguments(command, words)) is None:
-        return
-    try:
-        command(**arguments)
-    except typer.Exit as stop:
-        sys.exit(stop.exit_code)
-    except BrokenPipeError:
-        # Python would fail again, and say so, as it flushes at the exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    sys.exit(0)

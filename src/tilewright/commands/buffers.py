@@ -15,8 +15,8 @@ from tilewright.formats.text import printable
 from tilewright.pipeline.meter import meter
 
 if TYPE_CHECKING:
+    from tilewright.allocator.formats.models.settings import ModelSettings
     from tilewright.allocator.formats.sources import BufferFile
-    from tilewright.allocator.models.settings import ModelSettings
 
 _MOST_VIOLATIONS = 50
 
@@ -85,7 +85,7 @@ def allocate(
     Given a .tflite model, write a plan for TFLite Micro; given an ONNX model, a CSV of its tensors.
     Given a spatial program, order its regions for least energy.
     """
-    from tilewright.allocator.models.settings import settings_from_options
+    from tilewright.allocator.formats.models.settings import settings_from_options
     from tilewright.kinds.allocate import check_placed_name, is_program
 
     check_output(output, buffers)
@@ -180,8 +180,8 @@ def check(
 ) -> None:
     """Validate anyone's placement, and name each rule that it breaks. Exits 1 if it breaks any."""
     from tilewright.allocator.api import check_file
-    from tilewright.allocator.models.detection import ModelFile
-    from tilewright.allocator.models.settings import settings_from_options
+    from tilewright.allocator.formats.models.detection import ModelFile
+    from tilewright.allocator.formats.models.settings import settings_from_options
 
     settings = settings_from_options(in_place, shape or (), scratch or ())
     file = _read(buffers, capacity, memory, settings)

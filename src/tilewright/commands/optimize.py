@@ -24,7 +24,7 @@ def optimize(
     as_json: AsJson = False,
 ) -> None:
     """Rewrite a serial program to send the same bits for less energy, and check that it does."""
-    from tilewright.kinds.chip.optimization import describe_checks
+    from tilewright.kinds.spatial.optimization import describe_checks
     from tilewright.schemas import validate
     from tilewright.spatial.api import load_program
     from tilewright.spatial.optimize.optimizer import optimize_program

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.allocator.api import solve_file
 from tilewright.allocator.formats.memories import Memories
+from tilewright.allocator.formats.models.detection import model_format
+from tilewright.allocator.formats.models.settings import ModelSettings, Scratch, Shapes, parse_settings
 from tilewright.allocator.formats.sources import BufferFile, Source, read_buffers
-from tilewright.allocator.models.detection import model_format
-from tilewright.allocator.models.settings import ModelSettings, Scratch, Shapes, parse_settings
 from tilewright.errors import TilewrightError
 from tilewright.files import check_output, write_bytes
 from tilewright.formats.text import read_text

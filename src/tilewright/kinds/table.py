@@ -2,7 +2,7 @@
 
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.kinds.product.settings import ImageJob, ProductJob
-from tilewright.kinds.program.settings import MlpJob, ProgramJob
+from tilewright.kinds.spatial.settings import MlpJob, ProgramJob
 from tilewright.pipeline.kind import Kinds
 
 KINDS: Kinds = (ProductJob, ImageJob, ProgramJob, MlpJob, BuffersJob)

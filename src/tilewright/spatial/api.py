@@ -9,12 +9,12 @@ from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
-from tilewright.spatial.chip.files import chip_program_bytes, parse_chip_program
-from tilewright.spatial.chip.model import CHIP_FORMAT_FAMILY, AnyProgram, ChipProgram
-from tilewright.spatial.chip.place import place_on_chip
-from tilewright.spatial.chip.score import ChipScore, score_chip_program
 from tilewright.spatial.cost.score import Score, score_program
 from tilewright.spatial.optimize.place import place
+from tilewright.spatial.parallel.files import chip_program_bytes, parse_chip_program
+from tilewright.spatial.parallel.model import CHIP_FORMAT_FAMILY, AnyProgram, ChipProgram
+from tilewright.spatial.parallel.place import place_on_chip
+from tilewright.spatial.parallel.score import ChipScore, score_chip_program
 from tilewright.spatial.placement import RegionOrder
 from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.parse import parse_program

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from tilewright.spatial.chip.model import AnyProgram
-from tilewright.spatial.chip.score import ChipScore
 from tilewright.spatial.cost.score import Score
+from tilewright.spatial.parallel.model import AnyProgram
+from tilewright.spatial.parallel.score import ChipScore
 from tilewright.spatial.placement_check import check_placement
 
 

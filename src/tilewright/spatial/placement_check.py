@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import VerificationError
-from tilewright.spatial.chip.model import AnyProgram
-from tilewright.spatial.chip.nodes import TILES, ChipRegion, member_tiles
 from tilewright.spatial.machine import Integers
+from tilewright.spatial.parallel.model import AnyProgram
+from tilewright.spatial.parallel.nodes import TILES, ChipRegion, member_tiles
 from tilewright.spatial.program.nodes import Region
 
 

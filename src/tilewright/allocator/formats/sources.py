@@ -9,9 +9,9 @@ from typing import Any, Protocol, cast
 from tilewright.allocator.formats.buffer_csv import parse_buffer_csv
 from tilewright.allocator.formats.csv_table import Table, table_from_rows, table_from_text
 from tilewright.allocator.formats.memories import Memories, parse_bytes, parse_memories
+from tilewright.allocator.formats.models.detection import model_format
+from tilewright.allocator.formats.models.settings import ModelSettings
 from tilewright.allocator.formats.tile_dump import parse_tile_dump
-from tilewright.allocator.models.detection import model_format
-from tilewright.allocator.models.settings import ModelSettings
 from tilewright.allocator.problem import Memory, Problem, Span
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, show, whole_number
@@ -59,7 +59,7 @@ def read_buffers(
     size = None if capacity is None else parse_bytes(capacity, "capacity")
     named = () if memories is None else parse_memories(memories)
     if model_format(source):
-        from tilewright.allocator.models.reading import read_model
+        from tilewright.allocator.formats.models.reading import read_model
 
         return read_model(Path(cast(str, source)), size, named, settings or ModelSettings())
     data, name = _load(source, "the buffers")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tilewright.allocator.models.sentences import describe_measurement
+from tilewright.allocator.formats.models.sentences import describe_measurement
 from tilewright.allocator.result import ArenaPlan, Measurement
 from tilewright.formats.units import format_bytes
 from tilewright.kinds.buffers.settings import BuffersJob

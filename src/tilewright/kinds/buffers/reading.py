@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from tilewright.allocator.formats.models.settings import parse_settings
 from tilewright.allocator.formats.sources import BufferFile, read_buffers
-from tilewright.allocator.models.settings import parse_settings
 from tilewright.kinds.buffers.settings import BuffersJob
 
 

@@ -57,7 +57,7 @@ class BuffersJob(Kind):
 
             parse_memories(self.memories)
         if self.shapes or self.scratch:
-            from tilewright.allocator.models.settings import parse_settings
+            from tilewright.allocator.formats.models.settings import parse_settings
 
             parse_settings(self.in_place, self.shapes, self.scratch)
 

@@ -8,8 +8,8 @@ from typing import Any
 from tilewright.arithmetic.systems import INT32
 from tilewright.formats.npy import shape_text
 from tilewright.formats.units import format_bytes
-from tilewright.kinds.chip import report as chip
 from tilewright.kinds.product.record import Record
+from tilewright.kinds.spatial import report as chip
 from tilewright.pipeline.outcome import Outcome
 from tilewright.replay.wording import assurance, wrap_warning
 from tilewright.report.drawing import Bars, Box, Picture, Table

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
-from tilewright.kinds.chip.stages import PRODUCT_STAGES, ChipSettings, chip_needs
 from tilewright.kinds.product.mistakes import product_mistakes
 from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS, reading_options, sources_of
+from tilewright.kinds.spatial.stages import PRODUCT_STAGES, ChipSettings, chip_needs
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
 

@@ -19,9 +19,9 @@ from tilewright.spatial.build.loops import add_products, moved, substitute
 from tilewright.spatial.build.mlp import check_mlp, describe_mlp
 from tilewright.spatial.build.mlp_nests import CLASS, LABEL, PRODUCT, SUM
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
-from tilewright.spatial.chip.model import ChipProgram, make_chip_program
-from tilewright.spatial.chip.nodes import ChipNode, Phase, PhaseLoop
-from tilewright.spatial.chip.place import hottest_first
+from tilewright.spatial.parallel.model import ChipProgram, make_chip_program
+from tilewright.spatial.parallel.nodes import ChipNode, Phase, PhaseLoop
+from tilewright.spatial.parallel.place import hottest_first
 from tilewright.spatial.program.model import BINARY32
 from tilewright.spatial.program.nodes import Loop, Node, Operand, assign, at, compute, repeat
 

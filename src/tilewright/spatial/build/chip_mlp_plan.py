@@ -6,8 +6,8 @@ from tilewright.errors import TilewrightError
 from tilewright.spatial.build.floor import Images, Team, divide_up, store_tiles
 from tilewright.spatial.build.mlp_nests import working_sizes
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
-from tilewright.spatial.chip.nodes import ChipRegion, Grid
 from tilewright.spatial.machine import COLUMNS, ROWS, TILE_CELLS
+from tilewright.spatial.parallel.nodes import ChipRegion, Grid
 
 
 @dataclass(frozen=True)

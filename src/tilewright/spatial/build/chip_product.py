@@ -15,10 +15,10 @@ from tilewright.spatial.build.floor import INPUT, OUTPUT, Images, Team, centred,
 from tilewright.spatial.build.loops import add_products, moved
 from tilewright.spatial.build.lower import TooLargeError
 from tilewright.spatial.build.tape_order import Section, describe_tapes
-from tilewright.spatial.chip.model import ChipProgram, make_chip_program
-from tilewright.spatial.chip.nodes import ChipNode, ChipRegion, Phase, PhaseLoop
-from tilewright.spatial.chip.place import hottest_first
 from tilewright.spatial.machine import CAPACITY_WORDS
+from tilewright.spatial.parallel.model import ChipProgram, make_chip_program
+from tilewright.spatial.parallel.nodes import ChipNode, ChipRegion, Phase, PhaseLoop
+from tilewright.spatial.parallel.place import hottest_first
 from tilewright.spatial.program.model import I32_WRAP
 from tilewright.spatial.program.nodes import Node, Operand, assign, at, compute, repeat
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from math import lcm
 
 from tilewright.spatial.build.loops import map_operands, moved, substitute
-from tilewright.spatial.chip.nodes import ChipNode, ChipRegion, Grid, Phase, PhaseLoop, Task
 from tilewright.spatial.machine import COLUMNS, PORTS, TILE_CELLS
+from tilewright.spatial.parallel.nodes import ChipNode, ChipRegion, Grid, Phase, PhaseLoop, Task
 from tilewright.spatial.program.nodes import Instruction, Node, Operand, assign, at, receive, repeat, send
 
 INPUT, OUTPUT = "input", "output"

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.chip.model import AnyProgram
+from tilewright.spatial.parallel.model import AnyProgram
 from tilewright.spatial.run.pieces import WordReader, Words
 
 _VERSION = "tilewright.product-tape/1"

@@ -7,9 +7,9 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
-from tilewright.spatial.chip.model import REJECT, AnyProgram, ChipProgram
-from tilewright.spatial.chip.ports import tape_positions
-from tilewright.spatial.chip.timing import time_program, why_unknown
+from tilewright.spatial.parallel.model import REJECT, AnyProgram, ChipProgram
+from tilewright.spatial.parallel.ports import tape_positions
+from tilewright.spatial.parallel.timing import time_program, why_unknown
 from tilewright.spatial.program.model import Program
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 from tilewright.spatial.run import bytecode

@@ -1,0 +1,63 @@
+"""Allocating and checking, where the buffers are those of a model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tilewright.allocator.formats.models.detection import model_format
+from tilewright.allocator.formats.models.reading import read_model
+from tilewright.allocator.formats.models.tflite.model import TfliteModel
+from tilewright.allocator.formats.models.tflite.runtime import measure
+from tilewright.allocator.formats.models.timeline import with_aliases_used
+from tilewright.allocator.formats.sources import BufferFile, read_placement
+from tilewright.allocator.problem import Problem
+from tilewright.allocator.proofs.checker import Violation, check_spans
+from tilewright.allocator.result import Allocation
+from tilewright.errors import TilewrightError
+
+
+def solve_model(
+    model: BufferFile, seconds: float, solve: Callable[[Problem, float], Allocation]
+) -> Allocation:
+    """For TFLite Micro, the lowest placement even within a capacity, and what it does to the arena."""
+    if not isinstance(model, TfliteModel):
+        return solve(model.problem, seconds)
+    capacity = model.capacity
+    answer = solve(model.problem.with_capacity(None), seconds if capacity is None else seconds / 2)
+    if capacity is not None and (answer.height or 0) > capacity:
+        answer = solve(model.problem, seconds / 2)
+    answer = replace(answer, capacity=capacity, _problem=model.problem)
+    if answer.addresses is None:
+        return answer
+    plan = model.judge(answer.addresses)
+    if capacity is not None and plan.head_after > capacity:
+        reason = (
+            f"The buffers fit, but no plan can be written that keeps the head of {plan.head_after:,} bytes "
+            f"within {capacity:,}. {plan.reason or 'The runtime places the tensors of later subgraphs.'}"
+        )
+        return replace(answer, status="unknown", reason=reason, addresses=None, height=None, optimal=None)
+    main = model.file.subgraphs[0]
+    measured = measure(
+        model.file.data, model.placed_bytes(answer.addresses), len(main.inputs), len(main.outputs)
+    )
+    return replace(answer, arena=plan, measured=measured)
+
+
+def check_model(model: BufferFile, placement: Any, warn: Callable[[str], None]) -> list[Violation]:
+    if isinstance(model, TfliteModel) and placement is None:
+        return model.violations()
+    if isinstance(model, TfliteModel) and model_format(placement) == "tflite":
+        return _placed_copy(model, Path(placement)).violations()
+    if placement is None:
+        raise TilewrightError("An ONNX model holds no placement. Name the placed CSV after it.")
+    spans, homes = read_placement(placement, model.problem, warn)
+    return check_spans(with_aliases_used(model.problem, list(zip(homes, spans, strict=True))), spans, homes)
+
+
+def _placed_copy(model: TfliteModel, path: Path) -> TfliteModel:
+    placed = read_model(path, model.capacity, (), model.settings)
+    assert isinstance(placed, TfliteModel)
+    if (placed.file.tensors, placed.file.subgraphs) != (model.file.tensors, model.file.subgraphs):
+        raise TilewrightError(f"{path}: has other tensors or operators. Give a placed copy of the model.")
+    return placed

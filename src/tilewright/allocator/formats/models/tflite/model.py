@@ -1,0 +1,250 @@
+"""A TFLite Micro model as a problem, and whether a placement is worth writing into it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilewright.allocator.formats.models.detection import ModelFile
+from tilewright.allocator.formats.models.settings import ModelSettings
+from tilewright.allocator.formats.models.tflite.arena import (
+    ALIGNMENT,
+    NEVER,
+    aligned,
+    head_tensors,
+    runtime_offsets,
+    trace,
+)
+from tilewright.allocator.formats.models.tflite.kernels import POSITION_BOUND, RESIZING, scratch_requests
+from tilewright.allocator.formats.models.timeline import Call, Timeline, with_aliases_used
+from tilewright.allocator.problem import Buffer, Problem, Span
+from tilewright.allocator.proofs.checker import Violation, check_spans
+from tilewright.allocator.result import ArenaPlan
+from tilewright.allocator.sentences import listing
+from tilewright.errors import TilewrightError
+from tilewright.formats.models.flatbuffer import DamagedError
+from tilewright.formats.models.tflite import UNPLANNED, TfliteFile, parse_tflite
+
+# The runtime counts bytes in 32-bit integers.
+_ARENA_LIMIT = 1 << 31
+_MOST_BUFFERS = 5_000
+
+Offsets = Sequence[int | None]
+
+
+@dataclass(frozen=True)
+class TfliteModel(ModelFile):
+    """The problem has a buffer for each tensor of `indices`, and then one for each operator's scratch."""
+
+    file: TfliteFile
+    indices: Sequence[int]
+    timeline: Timeline
+    settings: ModelSettings
+    capacity: int | None
+    placed_name = "placed.tflite"
+
+    @cached_property
+    def problem(self) -> Problem:
+        # The runtime finds room for all of an operator's requests in one gap of their total size.
+        scratch = [
+            call.scratch_buffer(size, ALIGNMENT)
+            for call, own, target in zip(self.timeline.calls, self._reference, self._target, strict=True)
+            if (size := max(sum(own), sum(target)))
+        ]
+        return Problem((*self._tensors, *scratch)).with_capacity(self.capacity)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.timeline.unapplied(self.settings.scratch))
+
+    @property
+    def lacks_plan(self) -> bool:
+        return self.file.plan is None
+
+    def judge(self, addresses: Sequence[int]) -> ArenaPlan:
+        """What writing this placement would do to the head of the arena."""
+        offsets, (before, before_with_reference) = self._offsets(addresses), self._heads_before
+        after, reason = self._head(offsets, self._target), self._obstacle
+        if reason is None and after >= before:
+            own = "runtime's own plan" if self.lacks_plan else "plan that it already carries"
+            reason = f"There is nothing to gain: no plan was found that is smaller than the {own}."
+        if reason is None and self._head(offsets, self._reference) > before_with_reference:
+            reason = "With the reference kernels in place of the stated scratch, the arena would grow."
+        return ArenaPlan(reason is None, before, before if reason else after, reason)
+
+    def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
+        if not self.judge(addresses).written:
+            return self.file.data
+        plan = [UNPLANNED] * len(self.file.tensors)
+        for index, offset in zip(self.indices, self._offsets(addresses), strict=True):
+            plan[index] = UNPLANNED if offset is None else offset
+        return self.file.with_plan(plan)
+
+    def recorded_spans(self) -> list[set[Span]]:
+        """Where the runtime puts each buffer, given the plan that the model carries."""
+        buffers = self.problem.buffers
+        offsets = runtime_offsets(buffers, self._carried)
+        return [{(offset, offset + each.size)} for each, offset in zip(buffers, offsets, strict=True)]
+
+    @property
+    def _carried(self) -> list[int | None]:
+        plan = self.file.plan
+        return [None if plan is None or plan[index] == UNPLANNED else plan[index] for index in self.indices]
+
+    def violations(self) -> list[Violation]:
+        """The rules that the model's own plan breaks."""
+        spans = self.recorded_spans()[: len(self._tensors)]
+        tensors = with_aliases_used(Problem(self._tensors).with_capacity(self.capacity), spans)
+        found = check_spans(tensors, spans)
+        head, _ = self._heads_before
+        if self.capacity is not None and not found and head > self.capacity:
+            message = f"With scratch, the head takes {head} bytes, over the capacity of {self.capacity}."
+            found.append(Violation("range", (), message))
+        for name in self._planned_variables():
+            message = (
+                f"The variable {name} has an offset, so its state may be overwritten between invocations."
+            )
+            found.append(Violation("variable", (), message))
+        return found
+
+    @cached_property
+    def _tensors(self) -> tuple[Buffer, ...]:
+        return tuple(self.timeline.buffers(ALIGNMENT, self.settings.in_place))
+
+    @cached_property
+    def _known(self) -> list[list[int] | None]:
+        operators = self.file.operators
+        return [scratch_requests(operators[call.number], self.file.tensors) for call in self.timeline.calls]
+
+    @cached_property
+    def _reference(self) -> list[list[int]]:
+        """Each operator's requests with the reference kernels, or as stated if it has none."""
+        return [
+            [aligned(size) for size in (self._stated(call) or [] if known is None else known) if size > 0]
+            for call, known in zip(self.timeline.calls, self._known, strict=True)
+        ]
+
+    @cached_property
+    def _target(self) -> list[list[int]]:
+        """The same on the user's target."""
+        return [
+            requests if (stated := self._stated(call)) is None else stated
+            for call, requests in zip(self.timeline.calls, self._reference, strict=True)
+        ]
+
+    @cached_property
+    def _heads_before(self) -> tuple[int, int]:
+        """On the user's target, and with the reference kernels."""
+        target = self._head(self._carried, self._target)
+        return target, target if self._target == self._reference else self._head(
+            self._carried, self._reference
+        )
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        return next(self._obstacles(), None)
+
+    def _stated(self, call: Call) -> list[int] | None:
+        size = call.stated(self.settings.scratch)
+        return None if size is None else [aligned(size)] * (size > 0)
+
+    def _head(self, offsets: Offsets, requests: list[list[int]]) -> int:
+        scratch = [
+            call.scratch_buffer(size, ALIGNMENT)
+            for call, sizes in zip(self.timeline.calls, requests, strict=True)
+            for size in sizes
+        ]
+        everything = Problem((*self._tensors, *scratch))
+        return everything.height(runtime_offsets(everything.buffers, offsets))
+
+    def _offsets(self, addresses: Sequence[int]) -> list[int | None]:
+        """Older runtimes read every subgraph's offsets from the start of the list.
+
+        So that a plan means the same to all, what either kind would read for a later subgraph is left open.
+        """
+        later = self.file.subgraphs[0].tensors.stop
+        in_head = set(self.indices)
+        left_open = {
+            index - subgraph.tensors.start
+            for subgraph in self.file.subgraphs[1:]
+            for index in subgraph.tensors
+            if index in in_head or self.file.tensors[index].is_variable
+        }
+        return [
+            None if index >= later or index in left_open else address
+            for index, address in zip(self.indices, addresses, strict=False)
+        ]
+
+    def _planned_variables(self) -> list[str]:
+        offsets = zip(self.file.tensors, self.file.plan or (), strict=False)
+        return [tensor.name for tensor, offset in offsets if tensor.is_variable and offset != UNPLANNED]
+
+    def _obstacles(self) -> Iterator[str]:
+        """Why no plan can be shown to be safe."""
+        file, calls = self.file, self.timeline.calls
+        if not file.is_movable:
+            yield "It holds data outside its FlatBuffer, or parts too new to know, which cannot be moved."
+        if "COMPRESSION_METADATA" in file.metadata:
+            yield "Its weights are compressed, and the scratch for unpacking them is not known."
+        if bound := sorted({call.kind for call in calls} & POSITION_BOUND):
+            yield f"The operator {bound[0]} relies on where its tensors lie."
+        unknown = {
+            call.kind
+            for call, known in zip(calls, self._known, strict=True)
+            if known is None and self._stated(call) is None
+        }
+        if unknown:
+            yield (
+                f"The scratch of {listing(sorted(unknown))} is not known, so a plan could grow the arena. "
+                f"State it with scratch, as in --scratch {min(unknown)}=0 for none."
+            )
+        for tensor in self.timeline.tensors:
+            if tensor.first == NEVER < tensor.last:
+                yield f"The tensor {tensor.label} is read before it is written, so its place may matter."
+        for operator in file.operators:
+            for output in map(
+                file.tensors.__getitem__, operator.outputs if operator.kind in RESIZING else ()
+            ):
+                if -1 in output.signature[1:] or not output.elements:
+                    yield f"The size of the tensor {output.name} is settled only at run time."
+        if not self.lacks_plan and self._is_plan_unsound():
+            yield "The plan that it carries shares memory in unknown ways, which `check` lists."
+
+    def _is_plan_unsound(self) -> bool:
+        lenient = replace(self, settings=replace(self.settings, in_place=True), capacity=None)
+        return bool(lenient.violations())
+
+
+def read_tflite(data: bytes, name: str, capacity: int | None, settings: ModelSettings) -> TfliteModel:
+    if settings.shapes:
+        raise TilewrightError(f"{name}: TFLite Micro uses the shapes in the file. Leave the shapes out.")
+    try:
+        file = parse_tflite(data)
+        indices = head_tensors(file)
+        model = TfliteModel(file, indices, trace(file, indices), settings, capacity)
+    except DamagedError as error:
+        raise TilewrightError(
+            f"{name}: is not a usable TFLite model: {error}. Copy or convert it again."
+        ) from None
+    if any(operator.kind == "ethos-u" for operator in file.operators):
+        raise TilewrightError(
+            f"{name}: was compiled for an Ethos-U, whose commands depend on the plan that Vela made. "
+            "Use it as it is, or give the model from before Vela."
+        )
+    for index, lifetime in zip(indices, model.timeline.tensors, strict=True):
+        if not lifetime.size or min(file.tensors[index].shape, default=0) < 0:
+            raise TilewrightError(
+                f"{name}, tensor {lifetime.label}: its shape or its type gives it no fixed size. "
+                "Convert the model with fixed shapes and numeric types."
+            )
+    buffers = model.problem.buffers
+    if len(buffers) > _MOST_BUFFERS:
+        raise TilewrightError(
+            f"{name}: has {len(buffers):,} buffers, and the limit is {_MOST_BUFFERS:,}. Split it."
+        )
+    if sum(buffer.size for buffer in buffers) >= _ARENA_LIMIT:
+        largest = max(buffers, key=lambda buffer: buffer.size)
+        raise TilewrightError(
+            f"{name}: its tensors and scratch add up to 2 GiB or more, which TFLite Micro cannot count. "
+            f"Check the size of the largest, {largest.label}."
+        )
+    return model

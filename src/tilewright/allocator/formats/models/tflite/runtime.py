@@ -1,0 +1,104 @@
+"""Measuring a model in the real TFLite Micro interpreter, where that is installed."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from tilewright.allocator.formats.models.child import ChildDiedError, call_in_child
+from tilewright.allocator.result import Measurement
+from tilewright.errors import TilewrightError, VerificationError
+
+_INVOCATIONS = 3
+_SECONDS = 60
+# Pages that the interpreter does not touch cost nothing.
+_ARENA_BYTES = (1 << 31) - 16
+
+
+class Trial(NamedTuple):
+    """`outputs` are those of each invocation, as far as the model ran."""
+
+    head: int
+    total: int
+    outputs: list[list[bytes]]
+
+
+def measure(original: bytes, planned: bytes, inputs: int, outputs: int) -> Measurement | str:
+    """The arena before and after, or why it was not measured. A plan that does harm is an error."""
+    if not find_spec("tflite_micro"):
+        return "its interpreter is not installed (pip install 'tilewright[tflite]')"
+
+    def attempt(model: bytes, seconds: float) -> Trial | str:
+        try:
+            return call_in_child(_try, model, inputs, outputs, seconds=seconds)
+        except ChildDiedError as error:
+            return f"its interpreter {error}"
+        except TilewrightError as error:
+            return str(error)
+
+    if isinstance(before := attempt(original, _SECONDS), str):
+        return before
+    # A slow moment must not pass for a fault of the plan.
+    after = before if planned == original else attempt(planned, 4 * _SECONDS)
+    if isinstance(after, str):
+        harm = f"the model runs without it, but with it {after}"
+    elif after.total > before.total:
+        harm = f"the arena grows from {before.total:,} to {after.total:,} bytes"
+    elif after.outputs != before.outputs:
+        harm = "the outputs change"
+    else:
+        return Measurement(before.head, after.head, before.total, after.total, len(before.outputs))
+    raise VerificationError(
+        f"The plan failed its trial in TFLite Micro, so nothing was written: {harm}. Keep the original "
+        "model, or try again without in_place and with each kernel's scratch stated."
+    )
+
+
+def _try(model: bytes, inputs: int, outputs: int) -> Trial:
+    from tflite_micro import runtime
+
+    with _printed() as text:
+        try:
+            interpreter = runtime.Interpreter.from_bytes(model, arena_size=_ARENA_BYTES)
+        except RuntimeError as error:
+            complaint = (text() or str(error)).splitlines()[0][:200].strip(" .")
+            raise TilewrightError(f"its interpreter cannot load the model ({complaint})") from None
+        interpreter.print_allocations()
+        sizes = dict(re.findall(r"Arena allocation (\w+) (\d+) bytes", text()))
+    return Trial(int(sizes["head"]), int(sizes["total"]), list(_invoke(interpreter, inputs, outputs)))
+
+
+def _invoke(interpreter: Any, inputs: int, outputs: int) -> Iterator[list[bytes]]:
+    import numpy as np
+
+    random = np.random.default_rng(0)
+    for turn in range(_INVOCATIONS):
+        try:
+            for index in range(inputs):
+                details = interpreter.get_input_details(index)
+                dtype = np.dtype(details["dtype"])
+                # Wide integers tend to be indices or counts. Narrow ones get quieter, lest they saturate.
+                narrow = dtype.kind in "iu" and dtype.itemsize <= 2
+                top = np.iinfo(dtype).max >> 2 * turn if narrow else 2
+                signed = dtype.kind == "f" or (narrow and dtype.kind == "i")
+                noise = random.uniform(-top * signed, top, details["shape"])
+                interpreter.set_input((noise if dtype.kind == "f" else np.floor(noise)).astype(dtype), index)
+            interpreter.invoke()
+            yield [interpreter.get_output(index).tobytes() for index in range(outputs)]
+        except (RuntimeError, ValueError):
+            return
+
+
+@contextmanager
+def _printed() -> Iterator[Callable[[], str]]:
+    """Gives a way to read what C code has written to its error stream."""
+    with tempfile.TemporaryFile() as file:
+        stream = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield lambda: os.pread(file.fileno(), 1 << 16, 0).decode(errors="replace").strip()
+        finally:
+            os.dup2(stream, 2)

@@ -1,1 +1,0 @@
-"""The stages on the spatial computer, which product, program and `mlp` jobs share."""

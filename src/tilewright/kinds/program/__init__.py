@@ -1,1 +1,0 @@
-"""Program jobs, and the `mlp` jobs that generate their program."""

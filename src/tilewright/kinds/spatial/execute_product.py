@@ -1,0 +1,39 @@
+"""Run the placed program of a product. It must give the verified product."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilewright.kinds.product.matrices import load_operand, product_shape
+from tilewright.kinds.spatial.execute import programs_to_run, require, write_matched, write_skipped
+from tilewright.pipeline.meter import INSTRUCTIONS
+from tilewright.pipeline.step import JobStep
+from tilewright.spatial.api import load_any_program
+from tilewright.spatial.build.tape_order import is_product, tape_pieces
+from tilewright.spatial.run.execute import stream
+
+MAX_MULTIPLY_ADDS = 1 << 28
+
+
+def run(step: JobStep[Any]) -> None:
+    if reason := step.skipped or _too_large(*product_shape(step)):
+        write_skipped(step, reason)
+        return
+    for name in programs_to_run(step):
+        program = load_any_program(step.artifact(f"{name}.json.gz"))
+        verified = np.load(step.artifact("product.npy"), mmap_mode="r")
+        with step.progress(INSTRUCTIONS) as progress:
+            tape = tape_pieces(program, partial(load_operand, step))
+            require(
+                is_product(program, stream(program, tape, progress), verified), name, "the verified product"
+            )
+    write_matched(
+        step, compared_with="product", input_words=program.input_words, output_words=program.output_words
+    )
+
+
+def _too_large(rows: int, inner: int, columns: int) -> str | None:
+    if rows * inner * columns > MAX_MULTIPLY_ADDS:
+        return f"Products are executed up to M·K·N = 2^28, and this one has {rows * inner * columns:,}."
+    return None

@@ -1,0 +1,70 @@
+"""The stages on the spatial computer, for the kinds that have them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tilewright.formats.units import MIB
+from tilewright.pipeline.kind import Mistake, Needs, Stage
+
+_SCORES = {"score.json": "score", "profile.json": "profile"}
+_PLACE = Stage(
+    "allocate",
+    "tilewright.kinds.spatial.place:run",
+    {
+        "allocation.json": "program-allocation",
+        "placed.json.gz": "program",
+        "placed-score.json": "score",
+        "placed-profile.json": "profile",
+    },
+    {"optimized.json.gz": "program", "optimized-score.json": "score", "optimization.json": "optimization"},
+)
+
+PRODUCT_STAGES = (
+    Stage(
+        "lower",
+        "tilewright.kinds.spatial.lower:run",
+        {"program.json.gz": "program", "lowering.json": "lowering"},
+    ),
+    Stage("score", "tilewright.kinds.spatial.score:run", _SCORES),
+    _PLACE,
+    Stage("execute", "tilewright.kinds.spatial.execute_product:run", {"execution.json": "execution"}),
+)
+
+
+@dataclass(frozen=True)
+class ChipSettings:
+    """The keys `chip_cores` and `optimize`."""
+
+    cores: int = 1
+    optimize: bool = False
+
+    @classmethod
+    def parse(cls, config: dict[str, Any]) -> Self:
+        return cls(int(config.get("chip_cores", 1)), config["optimize"])
+
+    @staticmethod
+    def mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+        if config["optimize"] is True and config["chip_cores"] != 1:
+            yield ("optimize",), "applies to serial programs only. Remove it, or set `chip_cores: 1`."
+
+    def settings_for(self, stage: str) -> Any:
+        """A product's program is written by lower, and a learner's by score."""
+        return {"lower": self.cores, "score": self.cores, "allocate": self.optimize}.get(stage)
+
+
+def program_stages(score_step: str) -> tuple[Stage, ...]:
+    """`score_step` reads or builds the program, and then scores it."""
+    return (
+        Stage("score", score_step, {"program.json.gz": "program", **_SCORES}),
+        _PLACE,
+        Stage(
+            "execute",
+            "tilewright.kinds.spatial.execute_tape:run",
+            {"execution.json": "execution", "output.npy": None},
+        ),
+    )
+
+
+def chip_needs(stage: str) -> Needs:
+    return Needs(memory_bytes=3072 * MIB) if stage == "execute" else Needs()

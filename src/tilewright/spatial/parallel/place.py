@@ -1,0 +1,39 @@
+"""Allocation for a many-core program. Its tiles are given, so what is left is the order of cells in each."""
+
+from collections import Counter
+from dataclasses import replace
+from fractions import Fraction
+
+from tilewright.spatial.parallel.cells import hand_out
+from tilewright.spatial.parallel.model import ChipProgram
+from tilewright.spatial.parallel.score import cell_energy, make_score
+from tilewright.spatial.parallel.timing import Timing, time_program
+from tilewright.spatial.placement import RegionOrder
+
+
+def hottest_first(program: ChipProgram) -> ChipProgram:
+    """With the regions in order of accesses per word. Tiles, and so all times, stay as they are."""
+    accesses: Counter[str] = Counter()
+    for use, count in zip(program.uses, program.traffic.accesses.tolist(), strict=True):
+        accesses[use.region.name] += count
+    regions = sorted(program.regions, key=lambda region: -Fraction(accesses[region.name], region.words))
+    return replace(program, regions=tuple(regions))
+
+
+def place_on_chip(program: ChipProgram, timing: Timing | None = None) -> RegionOrder:
+    """Without a saving, the order stays as it is. `timing` is the program's, if that is known already."""
+    placed, cell_fj, saving = program, cell_energy(program), 0
+    if (reordered := hottest_first(program)).regions != program.regions:
+        reordered_fj = cell_energy(reordered)
+        if (saving := max(0, int(cell_fj.sum() - reordered_fj.sum()))) > 0:
+            placed, cell_fj = reordered, reordered_fj
+    score = make_score(placed, cell_fj, timing or time_program(program))
+    firsts = zip(placed.regions, hand_out(placed.regions), strict=True)
+    return RegionOrder.checked(
+        program,
+        placed,
+        score,
+        energy_before_fj=score.energy_fj + saving,
+        positions={region.name: int(cells[0]) for region, cells in firsts},
+        words=score.max_tile_scratch_words,
+    )

@@ -1,0 +1,150 @@
+"""Where a many-core program's energy and time go: by phase, region, core and link."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.spatial.machine import CHEAPEST_ACCESS_FJ, COLUMNS
+from tilewright.spatial.parallel.model import ChipProgram
+from tilewright.spatial.parallel.nodes import TILES
+from tilewright.spatial.parallel.sites import RECEIVE, SEND, WRITING, PhaseSite
+from tilewright.spatial.parallel.timing import PhaseTime, Timing
+from tilewright.spatial.parallel.traffic import DIRECTIONS
+
+MOST_LINKS = 256
+_MOST_NAMES_SHOWN = 3
+
+
+class PhaseCost(NamedTuple):
+    path: str
+    label: str
+    rounds: int
+    cores: int
+    energy_fj: int
+    cycles: int | None
+    busy_cycles: int
+    stall_cycles: int | None
+
+
+class RegionCost(NamedTuple):
+    name: str
+    words: int
+    accesses: int
+    energy_fj: int
+
+
+class CoreTime(NamedTuple):
+    column: int
+    row: int
+    busy_cycles: int
+    stall_cycles: int | None
+
+
+class LinkLoad(NamedTuple):
+    """The link that leaves a tile in a direction. Ports lie in row −1."""
+
+    column: int
+    row: int
+    direction: str
+    words: int
+
+
+@dataclass(frozen=True)
+class ChipProfile:
+    """The phases add up to the totals, and the regions to the energy less the tape's.
+
+    `lower_bound_fj` is all the travel, plus every access in the cheapest cell. No order of regions goes below
+    it.
+    """
+
+    energy_fj: int
+    cycles: int | None
+    lower_bound_fj: int
+    tape_energy_fj: int
+    phases: tuple[PhaseCost, ...] = field(repr=False)
+    regions: tuple[RegionCost, ...] = field(repr=False)
+    cores: tuple[CoreTime, ...] = field(repr=False)
+    links: tuple[LinkLoad, ...] = field(repr=False)
+
+    def document(self) -> dict[str, Any]:
+        """profile.json."""
+        members = {
+            name: [entry._asdict() for entry in value] if isinstance(value, tuple) else value
+            for name, value in vars(self).items()
+        }
+        return {"format": "tilewright.chip-profile/1", **members}
+
+
+def make_profile(program: ChipProgram, cell_fj: NDArray[Any], timing: Timing) -> ChipProfile:
+    traffic = program.traffic
+    cells, travel, accesses, busy = (
+        totals.tolist() for totals in (cell_fj, traffic.travel_fj, traffic.accesses, traffic.busy_cycles)
+    )
+    region_accesses = dict.fromkeys((region.name for region in program.regions), 0)
+    region_fj, tape_fj = dict(region_accesses), 0
+    for use, count, in_cells, on_links in zip(program.uses, accesses, cells, travel, strict=True):
+        region_accesses[use.region.name] += count
+        region_fj[use.region.name] += in_cells + on_links * (use.kind < RECEIVE)
+        tape_fj += on_links * (use.kind >= RECEIVE)
+    phases = []
+    for phase, (cycles, stalls) in zip(program.phases, timing.phases, strict=True):
+        own = slice(phase.tasks[0].uses[0].number, phase.tasks[-1].uses[-1].number + 1)
+        energy = sum(cells[own]) + sum(travel[own])
+        phases.append(
+            PhaseCost(
+                phase.path, _label(phase), phase.rounds, phase.cores, energy, cycles, sum(busy[own]), stalls
+            )
+        )
+    total = known_sum([phase.cycles for phase in phases])
+    stalled = timing.core_stall_cycles.tolist() if total is not None else [None] * TILES
+    return ChipProfile(
+        energy_fj=sum(cells) + sum(travel),
+        cycles=total,
+        lower_bound_fj=CHEAPEST_ACCESS_FJ * sum(accesses) + sum(travel),
+        tape_energy_fj=tape_fj,
+        phases=tuple(phases),
+        regions=tuple(
+            RegionCost(name, words, region_accesses[name], region_fj[name])
+            for name, words, _, _ in program.regions
+        ),
+        cores=tuple(
+            CoreTime(tile % COLUMNS, tile // COLUMNS, int(traffic.core_busy_cycles[tile]), stalled[tile])
+            for tile in np.flatnonzero(traffic.core_busy_cycles).tolist()
+        ),
+        links=_hottest_links(traffic.link_words),
+    )
+
+
+def recorded_timing(profile: dict[str, Any]) -> Timing:
+    """From profile.json. It holds for every order of the regions."""
+    stalls = np.zeros(TILES, object)
+    for core in profile["cores"]:
+        stalls[core["row"] * COLUMNS + core["column"]] = core["stall_cycles"]
+    return Timing([PhaseTime(phase["cycles"], phase["stall_cycles"]) for phase in profile["phases"]], stalls)
+
+
+def known_sum(parts: Sequence[int | None]) -> int | None:
+    return None if None in parts else sum(filter(None, parts))
+
+
+def _label(phase: PhaseSite) -> str:
+    """Its loops, its opcode if it has only one, and the regions that it writes, the largest first."""
+    uses = phase.uses
+    written = sorted({(-use.region.words, use.region.name) for use in uses if use.kind in WRITING})
+    names = [name for _, name in written[:_MOST_NAMES_SHOWN]] + ["…"] * (len(written) > _MOST_NAMES_SHOWN)
+    names += ["output"] * any(use.kind == SEND for use in uses)
+    ops = {use.op for use in uses}
+    parts = [*(loop.variable for loop in phase.loops), ops.pop() if len(ops) == 1 else "compute"]
+    return f"{' / '.join(parts)} → {', '.join(names)}"
+
+
+def _hottest_links(words: NDArray[Any]) -> tuple[LinkLoad, ...]:
+    used = np.flatnonzero(words)
+    hottest = used[np.argsort(-words.ravel()[used], kind="stable")[:MOST_LINKS]]
+    return tuple(
+        LinkLoad(column, row - 1, DIRECTIONS[direction], int(words[direction, row, column]))
+        for direction, row, column in np.transpose(np.unravel_index(hottest, words.shape)).tolist()
+    )

@@ -1,0 +1,203 @@
+"""How long each phase lasts. Only cores that can meet are simulated, once for each distinct round."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.errors import TilewrightError
+from tilewright.spatial.machine import COLUMNS, ROWS, Integers
+from tilewright.spatial.parallel.journeys import follow
+from tilewright.spatial.parallel.model import REJECT, ChipProgram
+from tilewright.spatial.parallel.nodes import TILES
+from tilewright.spatial.parallel.sites import RECEIVE, PhaseSite, RuleError, Use
+from tilewright.spatial.parallel.sums import (
+    BATCH,
+    Effort,
+    ExhaustedError,
+    Rounds,
+    count_listed,
+    counters_of,
+    distinct_rounds,
+    list_sums,
+)
+from tilewright.spatial.program.trace import Shape
+
+if TYPE_CHECKING:
+    from tilewright.spatial.parallel.simulation import Round, Simulation
+
+MAX_TIMING_EFFORT = 1 << 34
+# Shorter rounds are simulated sooner than it is seen that their cores never meet.
+LONG_ROUND_ACCESSES = 1 << 18
+# No access that needs links takes the simulator less effort.
+_LEAST_ACCESS_EFFORT = 32
+_JOURNEY_EFFORT = 64
+_ROUND_EFFORT = 1 << 18
+
+
+class PhaseTime(NamedTuple):
+    """Of all its rounds. Both are None where the budget did not reach."""
+
+    cycles: int | None
+    stall_cycles: int | None
+
+
+@dataclass(frozen=True)
+class Timing:
+    phases: list[PhaseTime]
+    core_stall_cycles: NDArray[Any]
+
+
+def time_program(program: ChipProgram) -> Timing:
+    """Refuses a conflict under `reject`."""
+    timer = _Timer(program)
+    times = []
+    for phase in program.phases:
+        try:
+            times.append(timer.time(phase))
+        except ExhaustedError:
+            times.append(PhaseTime(None, None))
+        except RuleError as error:
+            raise TilewrightError(f"{program.name}, {error}") from None
+    return Timing(times, timer.stalls)
+
+
+def why_unknown(program: ChipProgram, timing: Timing) -> str | None:
+    for phase, time in zip(program.phases, timing.phases, strict=True):
+        if time.cycles is None:
+            unchecked = " So is whether it has a conflict." * (program.contention == REJECT)
+            return (
+                f"Simulating {phase.path} would pass the limit on work, so its time is unknown.{unchecked} "
+                "Put loops that repeat the same journeys around phases, not inside tasks."
+            )
+    return None
+
+
+class _Timer:
+    def __init__(self, program: ChipProgram) -> None:
+        self._program, self._traffic = program, program.traffic
+        self._effort = Effort(MAX_TIMING_EFFORT)
+        self._known: dict[object, Round] = {}
+        self.stalls = np.zeros(TILES, program.traffic.busy_cycles.dtype)
+
+    @cached_property
+    def _simulation(self) -> "Simulation":
+        from tilewright.spatial.parallel.simulation import Simulation
+
+        return Simulation(self._program.contention == REJECT, self._effort)
+
+    def time(self, phase: PhaseSite) -> PhaseTime:
+        if phase.cores == 1:
+            return PhaseTime(sum(int(self._traffic.busy_cycles[use.number]) for use in phase.uses), 0)
+        remote = [use for use in phase.uses if not self._traffic.is_local(use)]
+        if not remote:
+            return PhaseTime(phase.rounds * max(site.steps.accesses for site in phase.tasks), 0)
+        rounds = _distinct_rounds(phase, remote, self._effort)
+        accesses = sum(int(self._traffic.accesses[use.number]) for use in remote) // phase.rounds
+        if accesses >= LONG_ROUND_ACCESSES and self._never_meet(remote, phase):
+            return PhaseTime(sum(count * self._slowest(phase, counters) for counters, count, _ in rounds), 0)
+        if accesses * _LEAST_ACCESS_EFFORT > MAX_TIMING_EFFORT:
+            raise ExhaustedError
+        return self._simulate(phase, remote, rounds)
+
+    def _simulate(
+        self, phase: PhaseSite, remote: Sequence[Use], rounds: Iterator[tuple[list[int], int, Integers]]
+    ) -> PhaseTime:
+        from tilewright.spatial.parallel.simulation import Script
+
+        script = Script(phase, {use.number: use for use in remote})
+        timed = []
+        for counters, count, starts in rounds:
+            if (key := script.set_round(starts)) not in self._known:
+                self._known[key] = self._simulation.time(script, counters)
+            timed.append((count, self._known[key]))
+        for count, (_, cores, stalls) in timed:
+            self.stalls[cores] += stalls.astype(self.stalls.dtype) * count
+        return PhaseTime(
+            sum(count * each.cycles for count, each in timed),
+            sum(count * sum(each.stalls.tolist()) for count, each in timed),
+        )
+
+    def _never_meet(self, remote: Sequence[Use], phase: PhaseSite) -> bool:
+        """Whether the rectangles that hold each core's routes are disjoint."""
+        cores = np.concatenate([site.task.cores.tiles() for site in phase.tasks])
+        low = np.stack(np.divmod(np.arange(TILES), COLUMNS))
+        high = low.copy()
+        for journeys in follow(remote, self._journey_effort()):
+            row, column = np.divmod(journeys.owner, COLUMNS)
+            for axis, reached in enumerate((np.where(journeys.kind >= RECEIVE, 0, row), column)):
+                np.minimum.at(low[axis], journeys.core, reached)
+                np.maximum.at(high[axis], journeys.core, reached)
+        (bottom, left), (top, right) = low[:, cores], high[:, cores] + 1
+        corners = np.zeros((ROWS + 1, COLUMNS + 1), np.int64)
+        for corner, sign in (
+            ((bottom, left), 1),
+            ((bottom, right), -1),
+            ((top, left), -1),
+            ((top, right), 1),
+        ):
+            np.add.at(corners, corner, sign)
+        return bool(corners.cumsum(axis=0).cumsum(axis=1).max() == 1)
+
+    def _slowest(self, phase: PhaseSite, counters: Sequence[int]) -> int:
+        self._effort.spend(_ROUND_EFFORT)
+        busy = np.zeros(TILES, self.stalls.dtype)
+        for journeys in follow(phase.uses, self._journey_effort(), counters):
+            np.add.at(busy, journeys.core, journeys.accesses.astype(busy.dtype) * journeys.prices()[1])
+        return int(busy.max())
+
+    def _journey_effort(self) -> Effort:
+        return Effort(self._effort.left // _JOURNEY_EFFORT)
+
+
+def _distinct_rounds(
+    phase: PhaseSite, remote: Sequence[Use], effort: Effort
+) -> Iterator[tuple[list[int], int, Integers]]:
+    """For each sequence of tiles: its first round's counters, its rounds, and uses' starts that give it."""
+    lengths = [loop.length for loop in phase.loops]
+    movers = [(use.motion.outer, use.region.period) if _changes_tile(use) else None for use in remote]
+    moving = list(dict.fromkeys(filter(None, movers)))
+    rounds = distinct_rounds(
+        lengths, [outer for outer, _ in moving], [period for _, period in moving], effort
+    )
+    effort.spend(_JOURNEY_EFFORT * len(rounds.counts) * len(remote))
+    shifts = dict(zip(moving, rounds.sums.T, strict=True))
+    still = np.zeros(len(rounds.counts), np.int64)
+    starts = [
+        _least_start(use, shifts[mover] if mover else still)
+        for use, mover in zip(remote, movers, strict=True)
+    ]
+    rounds = Rounds(np.stack(starts, axis=1), rounds.counts, rounds.firsts).merged()
+    for sums, count, first in zip(rounds.sums, rounds.counts.tolist(), rounds.firsts.tolist(), strict=True):
+        yield counters_of(first, lengths), count, sums
+
+
+def _changes_tile(use: Use) -> bool:
+    """Whether the rounds move it, and some core leaves its block."""
+    motion, (block, members) = use.motion, use.region.dealing
+    if members == 1 or not any(motion.outer):
+        return False
+    r, p = np.divmod(np.arange(motion.site.task.cores.size), motion.site.task.cores.shape[0])
+    lowest = use.first + motion.of_core.shift + p * motion.per_column + r * motion.per_row
+    return int((lowest % block).max()) + motion.of_core.span > block
+
+
+def _least_start(use: Use, shifts: Integers) -> Integers:
+    """For each shift, the use's first word moved down for as long as none of its words changes its tile."""
+    (block, _), (shift, _, shape, _) = use.region.dealing, use.motion.of_round
+    lowest = (use.first + shift + shifts) % use.region.period
+    marks, within = _marks(shape, block), lowest % block
+    if marks is not None:
+        lowest += marks[np.searchsorted(marks, within, side="right") - 1] - within
+    return lowest - shift
+
+
+@lru_cache(maxsize=16)
+def _marks(shape: Shape, block: int) -> Integers | None:
+    """The distances by which the lowest word lies past a block's start when some word is at one."""
+    if block == 1 or count_listed(shape) > BATCH:
+        return None
+    return np.unique(np.concatenate([-sums % block for sums, _ in list_sums(shape)]))
