@@ -4,17 +4,17 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.elements import convert, narrowest_type, value_range
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem, number_system
+from tilewright.arithmetic.validation import with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.words import to_integers
 
 
-def admitted(system, values, dtype=object, claim=False):
+def validated(system, values, dtype=object, claim=False):
     values = np.array(values, dtype)
-    return with_admission(system, lambda each: each.admit(values, "at {}".format), claim=claim)
+    return with_validator(system, lambda each: each.validate(values, "at {}".format), claim=claim)
 
 
 @pytest.mark.parametrize(
@@ -53,21 +53,21 @@ def test_one_setting_chooses_the_system():
 def test_any_integer_becomes_its_residue(modulus, dtype):
     least, greatest = (-(3**200), 3**200) if dtype is object else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     values = [least, least + 1, 0, 1, greatest - 1, greatest]
-    elements, admission = admitted(NumberSystem(modulus), values, dtype)
+    elements, validator = validated(NumberSystem(modulus), values, dtype)
     assert elements.tolist() == [value % modulus for value in values]
-    assert elements.dtype == admission.dtype
-    assert admission.reduced == (elements.tolist() != values)
-    assert admission.greatest == max(elements.tolist())
+    assert elements.dtype == validator.dtype
+    assert validator.reduced == (elements.tolist() != values)
+    assert validator.greatest == max(elements.tolist())
 
 
 def test_unsigned_words_keep_their_bits():
     for system, dtype, bits in ((INT32, "u4", 32), (INT64, "u8", 64)):
-        for elements, admission in (
-            admitted(system, [2**bits - 1, 5], dtype),
-            admitted(system, [2**bits - 1, 5], claim=True),
+        for elements, validator in (
+            validated(system, [2**bits - 1, 5], dtype),
+            validated(system, [2**bits - 1, 5], claim=True),
         ):
-            assert (elements.tolist(), admission.reduced, admission.magnitude) == ([-1, 5], True, 5)
-        assert not admitted(system, [5], dtype)[1].reduced
+            assert (elements.tolist(), validator.reduced, validator.magnitude) == ([-1, 5], True, 5)
+        assert not validated(system, [5], dtype)[1].reduced
 
 
 @pytest.mark.parametrize(
@@ -76,9 +76,9 @@ def test_unsigned_words_keep_their_bits():
     ids=lambda value: str(value)[:22],
 )
 def test_true_integers_get_the_narrowest_elements(value, width):
-    elements, _ = admitted(EXACT, [-1, value])
+    elements, _ = validated(EXACT, [-1, value])
     assert (elements.itemsize, to_integers(elements)) == (width, [-1, value])
-    again, _ = admitted(EXACT, convert(elements, np.dtype("V160")), "V160")
+    again, _ = validated(EXACT, convert(elements, np.dtype("V160")), "V160")
     assert again.tobytes() == elements.tobytes()
 
 
@@ -100,14 +100,14 @@ def test_true_integers_get_the_narrowest_elements(value, width):
 )
 def test_an_unfit_value_is_placed_and_gets_advice(system, value, dtype, advice):
     with pytest.raises(TilewrightError, match=f"at 3: .*{advice}"):
-        admitted(system, [[0, 1], [2, value]], dtype)
+        validated(system, [[0, 1], [2, value]], dtype)
 
 
 def test_a_claim_is_not_reduced_for_its_maker():
-    elements, admission = admitted(NumberSystem(7), [6, 7, -1], claim=True)
-    assert (elements.tolist(), admission.reduced) == ([6, 7, -1], False)
+    elements, validator = validated(NumberSystem(7), [6, 7, -1], claim=True)
+    assert (elements.tolist(), validator.reduced) == ([6, 7, -1], False)
     with pytest.raises(TilewrightError, match="at 1: 2147483648 is not a residue from 0 to 6"):
-        admitted(NumberSystem(7), [6, 2**31], claim=True)
+        validated(NumberSystem(7), [6, 2**31], claim=True)
 
 
 def test_wide_elements_know_their_range():

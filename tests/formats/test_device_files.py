@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support.matrix_files import market, npy, npz
 
-from tilewright.arithmetic.admission import SystemAdmission
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
+from tilewright.arithmetic.validation import SystemValidator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.export import EXPORTS, export_pieces
 from tilewright.formats.matrices.source import MatrixSource
@@ -22,7 +22,7 @@ def exported(name, array, dtype):
 
 
 def read_integers(source):
-    return read_vector(source, SystemAdmission())
+    return read_vector(source, SystemValidator())
 
 
 def test_exports_are_what_other_tools_expect():

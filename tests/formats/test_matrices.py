@@ -15,7 +15,7 @@ import scipy.sparse
 import zstandard
 from support.matrix_files import VALUES, market, npy, npz, safetensors, table
 
-from tilewright.arithmetic.admission import SystemAdmission
+from tilewright.arithmetic.validation import SystemValidator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix, peek_shape
 from tilewright.formats.matrices.source import MatrixSource
@@ -34,7 +34,7 @@ def test_npy_of_any_type_and_order(read, dtype, order):
 
 def test_uint32_is_taken_modulo_and_says_so(read):
     assert read(npy(np.array([[2**32 - 1, 2**31]], ">u4"))) == [[-1, -(2**31)]]
-    assert read.admission.reduced
+    assert read.validator.reduced
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -152,11 +152,11 @@ def test_a_zstd_window_counts_against_the_budget_as_it_fills(read, window_log, w
 
     assert read(compress(VALUES)) == VALUES.tolist()
     large = MatrixSource(read.save(compress(np.ones((3000, 3000), "i1"))))
-    with open_matrix(large, None, 32 * MIB, SystemAdmission()) as stream:
+    with open_matrix(large, None, 32 * MIB, SystemValidator()) as stream:
         assert sum(piece.sum() for piece in stream.pieces) == 3000**2
     with (
         pytest.raises(TilewrightError, match=f"a window of {window}.*Raise `memory`"),
-        open_matrix(large, None, 16 * MIB, SystemAdmission()) as stream,
+        open_matrix(large, None, 16 * MIB, SystemValidator()) as stream,
     ):
         sum(map(len, stream.pieces))
 
@@ -292,7 +292,7 @@ def test_reading_stays_within_the_budget(read, kind):
     }
     source = MatrixSource(read.save(content[kind]()), transpose="transposed" in kind)
     tracemalloc.start()
-    with open_matrix(source, None, 8 * MIB, SystemAdmission()) as stream:
+    with open_matrix(source, None, 8 * MIB, SystemValidator()) as stream:
         assert sum(map(len, stream.pieces)) > 1_000_000
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -75,7 +75,7 @@ def test_matrix_market_as_scipy_writes_it(read, form, dtype):
 def test_wide_entries_add_up_exactly(read):
     body = f"2 2 5004\n1 1 {2**200}\n" + "2 1 1\n" * 5000 + f"1 1 {5 - 2**200}\n1 2 {2**62}\n1 2 {2**62}\n"
     assert read(market("coordinate integer general", body), system=EXACT) == [[5, 2**63], [5000, 0]]
-    assert read.admission.dtype.itemsize == 16
+    assert read.validator.dtype.itemsize == 16
 
 
 def saved(matrix):

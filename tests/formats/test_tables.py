@@ -162,7 +162,7 @@ def test_text_of_any_width_is_exact(read):
     assert read("9007199254740993.0,1e18\n", system=INT64) == [[2**53 + 1, 10**18]]
 
 
-def test_a_value_that_is_not_admitted_is_named_by_its_line(read):
+def test_a_value_that_is_not_valid_is_named_by_its_line(read):
     with pytest.raises(TilewrightError, match="line 5003, row 5000, column 1 "):
         read("a,b\n\n" + "1,2\n" * 5000 + "3,4000000000\n1,2\n")
 

@@ -9,9 +9,9 @@ import pytest
 from support.products import flip_bit, plan_with_blocks
 
 from tilewright import schemas
-from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
+from tilewright.arithmetic.validation import with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
@@ -41,19 +41,19 @@ def random_array(shape, bits):
     return np.array(values, object).reshape(shape)
 
 
-def admitted(store, system, values, chunk_bytes=None, claim=False):
+def validated(store, system, values, chunk_bytes=None, claim=False):
     values = np.array(values, object)
 
-    def put(admission):
-        elements = admission.admit(values, str)
-        return store.put(stored_shape(values.shape), [elements], chunk_bytes, dtype=admission.dtype)
+    def put(validator):
+        elements = validator.validate(values, str)
+        return store.put(stored_shape(values.shape), [elements], chunk_bytes, dtype=validator.dtype)
 
-    return with_admission(system, put, claim=claim)[0]
+    return with_validator(system, put, claim=claim)[0]
 
 
 def true_root(store, system, a, b):
     """A claim of the right values must have the root that the engine gives."""
-    return admitted(store, system, np.frompyfunc(system.reduce, 1, 1)(a @ b), claim=True).root
+    return validated(store, system, np.frompyfunc(system.reduce, 1, 1)(a @ b), claim=True).root
 
 
 @pytest.mark.parametrize(("system", "bits"), SYSTEMS, ids=str)
@@ -61,7 +61,7 @@ def test_blocks_shards_edits_and_damage_in_every_system(store, system, bits):
     a, b = random_array((9, 12), bits), random_array((12, 10), bits)
 
     def plan():
-        left, right = (admitted(store, system, matrix, 50) for matrix in (a, b))
+        left, right = (validated(store, system, matrix, 50) for matrix in (a, b))
         return plan_with_blocks(left, right, (5, 7, 6), 4, 3, system=system)
 
     def blocks_computed():
@@ -83,7 +83,7 @@ def test_no_two_systems_share_a_checkpoint(store):
     systems = [INT32, INT64, EXACT, *map(NumberSystem, (7, 11, 2**31, 2**32, 2**64))]
     keys = set()
     for system in systems:
-        matrix = admitted(store, system, [[1, 2], [3, 4]])
+        matrix = validated(store, system, [[1, 2], [3, 4]])
         keys.update(make_plan(Expression.of(matrix, matrix, system), 16 * MIB).keys)
     assert len(keys) == len(systems)
 
@@ -101,7 +101,7 @@ def test_no_two_systems_share_a_checkpoint(store):
 )
 def test_an_exact_product_is_stored_as_wide_as_it_is(store, a, b, dtype):
     a, b = np.array(a, object), np.array(b, object)
-    expression = Expression.of(admitted(store, EXACT, a), admitted(store, EXACT, b), EXACT)
+    expression = Expression.of(validated(store, EXACT, a), validated(store, EXACT, b), EXACT)
     tensor = compute_product(make_plan(expression, 16 * MIB), store, threads=1).tensor
     assert (tensor.dtype, tensor.root) == (dtype, true_root(store, EXACT, a, b))
 
@@ -131,7 +131,7 @@ def test_small_true_integers_are_planned_as_int32_is(store):
 )
 def test_stacks_are_broadcast_however_they_are_cut(store, monkeypatch, left_shape, right_shape, system, bits):
     a, b = random_array(left_shape, bits), random_array(right_shape, bits)
-    left, right = (admitted(store, system, array, 100) for array in (a, b))
+    left, right = (validated(store, system, array, 100) for array in (a, b))
     options = {"system": system, "left_shape": left_shape, "right_shape": right_shape}
     plans = [plan_with_blocks(left, right, (2, 2, 3), 1, **options)]
     for size in (200, 500, 3000, MIB):
@@ -146,7 +146,7 @@ def test_stacks_are_broadcast_however_they_are_cut(store, monkeypatch, left_shap
 
 
 def test_the_same_matrices_paired_otherwise_share_no_checkpoint(store):
-    matrices = admitted(store, INT32, random_array((4, 2, 2), 9))
+    matrices = validated(store, INT32, random_array((4, 2, 2), 9))
     pairings = [((4,), (4,)), ((4, 1), (1, 4)), ((1, 4), (4, 1)), ((2, 1, 2), (2, 2, 1))]
     expressions = (
         Expression.of(matrices, matrices, left_shape=(*left, 2, 2), right_shape=(*right, 2, 2))
@@ -171,6 +171,6 @@ def test_a_million_small_products_make_few_blocks_and_an_edit_is_in_one(store):
     "options", [{"system": EXACT}, {"left_shape": (2, 1, 2)}, {"left_shape": (4,), "right_shape": (4,)}]
 )
 def test_a_striped_job_is_one_int32_product(store, options):
-    matrix = admitted(store, INT32, [[1, 2], [3, 4]])
+    matrix = validated(store, INT32, [[1, 2], [3, 4]])
     with pytest.raises(TilewrightError, match="Use `schedule: grid`"):
         striped_plan(Expression.of(matrix, matrix, **options), 64 * MIB)

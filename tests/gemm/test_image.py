@@ -13,7 +13,7 @@ from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
-from tilewright.gemm.mfenx.image import admit_image, image_bytes
+from tilewright.gemm.mfenx.image import image_bytes, import_image
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.store.manifest import compact_json
 from tilewright.store.tensors import Store
@@ -61,7 +61,7 @@ def test_the_published_streaming_job(store, shared, published):
     published("seed/left.manifest.json", store.manifest_path(left.root).read_bytes())
     schemas.validate("image", plan.image, "image.json")
     schemas.validate("plan", plan.document(), "plan.json")
-    assert admit_image(shared / "gemm/reference/seed-image.json", store).right == right
+    assert import_image(shared / "gemm/reference/seed-image.json", store).right == right
     assert run(plan, store).root == "4691a345a8818af410da311bc4d79131dcd093ff47384e71d4832ca08fed638c"
 
 
@@ -107,21 +107,21 @@ def test_the_published_scaling_jobs(store, published):
     ],
     ids=["odd chunks", "idle lane"],
 )
-def test_a_foreign_image_is_admitted_and_run(tmp_path, store, shape, chunks, choices, image_digest, root):
+def test_a_foreign_image_is_imported_and_run(tmp_path, store, shape, chunks, choices, image_digest, root):
     foreign = Store(tmp_path / "foreign")
     left, right = (
         stored(foreign, sequence(*shape[:2]), chunks[0]),
         stored(foreign, sequence(*shape[1:]), chunks[1]),
     )
     memory, io_bytes, lanes = choices
-    image = striped_plan(Expression.of(left, right), memory, lanes, io_bytes=io_bytes, admitted=True).image
+    image = striped_plan(Expression.of(left, right), memory, lanes, io_bytes=io_bytes, imported=True).image
     assert digest_of(image) == image_digest
     (tmp_path / "image.json").write_text(json.dumps(image, sort_keys=True, indent="\t") + "\r\n")
 
-    admitted = admit_image(tmp_path / "image.json", foreign)
-    assert (admitted.memory, admitted.io_bytes, admitted.lanes) == choices
-    left, right = (store.put(t.shape, t.pieces(), t.chunk_bytes) for t in (admitted.left, admitted.right))
-    plan = striped_plan(Expression.of(left, right), memory, lanes, io_bytes=io_bytes, admitted=True)
+    imported = import_image(tmp_path / "image.json", foreign)
+    assert (imported.memory, imported.io_bytes, imported.lanes) == choices
+    left, right = (store.put(t.shape, t.pieces(), t.chunk_bytes) for t in (imported.left, imported.right))
+    plan = striped_plan(Expression.of(left, right), memory, lanes, io_bytes=io_bytes, imported=True)
     assert run(plan, store).root == root
 
 
@@ -133,7 +133,7 @@ def valid(tmp_path, store):
     peak = image["resource_certificate"]["certified_managed_peak_bytes"]
     image = striped_plan(Expression.of(left, right), peak, 2, io_bytes=30).image
     (tmp_path / "image.json").write_bytes(image_bytes(image))
-    assert admit_image(tmp_path / "image.json", store).memory == peak
+    assert import_image(tmp_path / "image.json", store).memory == peak
     return image
 
 
@@ -172,7 +172,7 @@ def test_a_change_to_any_one_member_is_refused(tmp_path, store, valid):
     for mutant in mutants:
         (tmp_path / "image.json").write_bytes(mutant)
         with pytest.raises(TilewrightError, match=r"image\.json"):
-            admit_image(tmp_path / "image.json", store)
+            import_image(tmp_path / "image.json", store)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_a_change_to_any_one_member_is_refused(tmp_path, store, valid):
 def test_loose_json_is_refused(tmp_path, store, valid, old, new, message):
     (tmp_path / "image.json").write_bytes(image_bytes(valid).replace(old, new, 1))
     with pytest.raises(TilewrightError, match=message):
-        admit_image(tmp_path / "image.json", store)
+        import_image(tmp_path / "image.json", store)
 
 
 def test_any_bytes_give_the_image_or_an_error(tmp_path, store, valid):
@@ -204,10 +204,10 @@ def test_any_bytes_give_the_image_or_an_error(tmp_path, store, valid):
         mutant = original[:at] + choose.randbytes(choose.randrange(3)) + original[at + choose.randrange(9) :]
         (tmp_path / "image.json").write_bytes(mutant)
         try:
-            admitted = admit_image(tmp_path / "image.json", store)
+            imported = import_image(tmp_path / "image.json", store)
         except TilewrightError:
             continue
-        assert admitted.left.handle() == valid["inputs"]["left"]
+        assert imported.left.handle() == valid["inputs"]["left"]
 
 
 def test_a_flipped_bit_in_any_file_of_the_store_is_refused(tmp_path, store, valid):
@@ -216,7 +216,7 @@ def test_a_flipped_bit_in_any_file_of_the_store_is_refused(tmp_path, store, vali
     for path in files:
         flip_bit(path, 3)
         with pytest.raises(TilewrightError, match=path.name):
-            admit_image(tmp_path / "image.json", store)
+            import_image(tmp_path / "image.json", store)
         flip_bit(path, 3)
 
 
@@ -228,4 +228,4 @@ def test_a_link_in_the_store_is_refused(tmp_path, store, valid, pattern):
     path.rename(tmp_path / "moved")
     path.symlink_to(tmp_path / "moved")
     with pytest.raises(TilewrightError, match="symbolic link"):
-        admit_image(tmp_path / "image.json", store)
+        import_image(tmp_path / "image.json", store)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from support.layers import true_requantized, true_sums
 
-from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.elements import OBJECT, convert
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
+from tilewright.arithmetic.validation import with_validator
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.gemm import layer as layers
 from tilewright.gemm.layer_rounding import requantize
@@ -23,15 +23,15 @@ def store(tmp_path):
 
 
 def put(store, values, system, chunk_bytes=None):
-    def read(admission):
-        elements = admission.admit(values.ravel(), str)
-        return store.put(stored_shape(values.shape), [elements], chunk_bytes, dtype=admission.dtype)
+    def read(validator):
+        elements = validator.validate(values.ravel(), str)
+        return store.put(stored_shape(values.shape), [elements], chunk_bytes, dtype=validator.dtype)
 
-    return with_admission(system, read, claim=system == EXACT)[0]
+    return with_validator(system, read, claim=system == EXACT)[0]
 
 
 def parameter(values, system=INT32):
-    return Parameter(with_admission(system, lambda admission: admission.admit(np.ravel(values), str))[0])
+    return Parameter(with_validator(system, lambda validator: validator.validate(np.ravel(values), str))[0])
 
 
 def reduced(values, system):

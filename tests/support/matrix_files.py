@@ -5,9 +5,9 @@ import json
 
 import numpy as np
 
-from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.elements import OBJECT, convert
 from tilewright.arithmetic.systems import INT32
+from tilewright.arithmetic.validation import with_validator
 from tilewright.formats.matrices.matrix import open_matrix
 from tilewright.formats.matrices.source import Expected, MatrixSource
 from tilewright.formats.npy import gather
@@ -32,13 +32,13 @@ class Reader:
         source = MatrixSource(content if content is None else self.save(content, name), **options)
         expected = claim and Expected(claim[0], np.dtype(claim[1]))
 
-        def read(admission):
-            with open_matrix(source, self.folder, memory, admission, expected) as stream:
-                elements = gather(stream.array_shape, stream.pieces, admission.dtype)
+        def read(validator):
+            with open_matrix(source, self.folder, memory, validator, expected) as stream:
+                elements = gather(stream.array_shape, stream.pieces, validator.dtype)
             self.notes = list(stream.notes)
             return elements
 
-        elements, self.admission = with_admission(system, read, claim=bool(claim))
+        elements, self.validator = with_validator(system, read, claim=bool(claim))
         return convert(elements, OBJECT).tolist()
 
 

@@ -59,7 +59,7 @@ class Requantization:
 
 @dataclass(frozen=True)
 class Layer:
-    """Zero points and bias are int32, int64 or uint64 values that the product's number system has admitted.
+    """Zero points and bias are int32, int64 or uint64 values that the product's number system has validated.
 
     `left_zero` goes by the rows of the left tensor, in which a stack's matrices lie one below another. The
     others go by columns. Only int32 sums are requantized.

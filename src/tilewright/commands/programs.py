@@ -146,7 +146,7 @@ def tape(
     as_json: AsJson = False,
 ) -> None:
     """Build an input tape: a draw from MNIST with its test labels, or a lowered product's operands."""
-    from tilewright.arithmetic.admission import SystemAdmission
+    from tilewright.arithmetic.validation import SystemValidator
     from tilewright.formats.matrices.matrix import load_matrix
     from tilewright.formats.matrices.source import MatrixSource
     from tilewright.spatial.api import load_any_program
@@ -157,7 +157,7 @@ def tape(
         raise TilewrightError("Give an .npz, or IDX images and labels, or with --program two matrices.")
     check_output(output, *files, program, suffixes=(".npy",))
     if program is not None:
-        left, right = (load_matrix(MatrixSource(str(path)), SystemAdmission()) for path in files)
+        left, right = (load_matrix(MatrixSource(str(path)), SystemValidator()) for path in files)
         words = product_tape(load_any_program(program), left, right)
         show({"tape": str(output), "words": len(words)}, [_save(output, words)], as_json)
         return

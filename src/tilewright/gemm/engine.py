@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from tilewright.arithmetic.admission import SystemAdmission, with_admission
 from tilewright.arithmetic.elements import I32, Elements
+from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.gemm.blocks import Block, Tiling, ceil_div, cut, frame_shape
 from tilewright.gemm.checkpoints import Checkpoint, checkpoints_of
 from tilewright.gemm.kernel.multiply import Multiplier
@@ -88,16 +88,16 @@ def compute_product(plan: Plan, store: Store, *, threads: int, progress: Progres
     metrics = compute_blocks(plan, store, threads=threads, progress=progress)
     operands, pieces = plan.operands, assembled_pieces(plan, store)
 
-    def put_narrowed(admission: SystemAdmission) -> Tensor:
-        narrowed = (admission.admit(piece, str) for piece in assembled_pieces(plan, store))
-        return store.put(operands.stored_shape, narrowed, dtype=admission.dtype)
+    def put_narrowed(validator: SystemValidator) -> Tensor:
+        narrowed = (validator.validate(piece, str) for piece in assembled_pieces(plan, store))
+        return store.put(operands.stored_shape, narrowed, dtype=validator.dtype)
 
     if plan.image:
         io_bytes = plan.image["resource_certificate"]["max_io_bytes"]
         tensor = store.put(operands.stored_shape, pieces, io_bytes, plain=True)
     elif operands.system.dtype is None and operands.sums != I32:
         # The sums are as wide as the product might have been. It is stored as wide as it is, like a claim.
-        tensor, _ = with_admission(operands.system, put_narrowed, claim=True)
+        tensor, _ = with_validator(operands.system, put_narrowed, claim=True)
     else:
         tensor = store.put(operands.stored_shape, pieces, dtype=operands.sums)
     return Product(tensor, plan.keys, metrics)

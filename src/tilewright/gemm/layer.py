@@ -14,7 +14,6 @@ from typing import BinaryIO, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.arithmetic.admission import SystemAdmission, with_admission
 from tilewright.arithmetic.elements import (
     I32,
     I64,
@@ -27,6 +26,7 @@ from tilewright.arithmetic.elements import (
 )
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
+from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.formats.matrices.source import Pieces
 from tilewright.gemm.layer_rounding import requantize
 from tilewright.store.tensors import Store, Tensor
@@ -47,13 +47,13 @@ def layer_sums(expression: Expression, product: Callable[[], Pieces], store: Sto
         )
         offsets = _Offsets(expression, layer, ring, row_sums, column_sums)
 
-        def put(admission: SystemAdmission) -> Tensor:
+        def put(validator: SystemValidator) -> Tensor:
             tiles = _tiles(product(), stacking.columns, ring.work)
-            pieces = (admission.admit(offsets.added_to(*tile).ravel(), str) for tile in tiles)
-            return store.put(stacking.stored_shape, pieces, dtype=admission.dtype)
+            pieces = (validator.validate(offsets.added_to(*tile).ravel(), str) for tile in tiles)
+            return store.put(stacking.stored_shape, pieces, dtype=validator.dtype)
 
-        # Admission reduces the sums, and finds the width of true integers, which may be as wide as a claim's.
-        return with_admission(expression.system, put, claim=expression.system.modulus is None)[0]
+        # Validation reduces the sums, and finds the width of true integers, which may be as wide as a claim's.
+        return with_validator(expression.system, put, claim=expression.system.modulus is None)[0]
 
 
 def requantized(sums: Tensor, columns: int, requantization: Requantization, store: Store) -> Tensor:

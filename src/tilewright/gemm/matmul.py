@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.arithmetic.admission import SystemAdmission
 from tilewright.arithmetic.elements import I64, OBJECT, convert, is_wide, narrowest_type, words_of
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
+from tilewright.arithmetic.validation import SystemValidator
 from tilewright.formats.words import integer_array
 from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_product
 from tilewright.gemm.kernel.operands import Matrix, Operand
-from tilewright.gemm.matmul_inputs import admitted, as_array, thread_count
+from tilewright.gemm.matmul_inputs import as_array, thread_count, validated
 
 _stacking = lru_cache(64)(Stacking.of)
 
@@ -42,7 +42,7 @@ def matmul(
         return small_product(a, b)
     stacking = _stacking(a.shape, b.shape)
     if are_dense:
-        sums = _dense_product(admitted(a, "a", system), admitted(b, "b", system), stacking, system, lanes)
+        sums = _dense_product(validated(a, "a", system), validated(b, "b", system), stacking, system, lanes)
     else:
         sums = _sparse_product(a, b, stacking, system, lanes)
     return (sums if system.modulus else _true_integers(sums)).reshape(stacking.shape)
@@ -55,7 +55,7 @@ def _sparse_product(a: Any, b: Any, stacking: Stacking, system: NumberSystem, th
     if not (is_worth_keeping_sparse(left, right) and all((*a.shape, *b.shape))):
         return _dense_product(left.dense(), right.dense(), stacking, system, threads)
     sums = sparse_product(left, right, system)
-    return SystemAdmission(system).admit(sums, str) if system.modulus else sums
+    return SystemValidator(system).validate(sums, str) if system.modulus else sums
 
 
 def _dense_product(

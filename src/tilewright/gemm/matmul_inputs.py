@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.systems import NumberSystem
+from tilewright.arithmetic.validation import with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.source import element_place
 from tilewright.gemm.kernel.operands import Matrix, Operand
@@ -46,7 +46,7 @@ def is_sparse(given: Any) -> bool:
     return sparse is not None and sparse.issparse(given)
 
 
-def admitted(
+def validated(
     values: Matrix, name: str, system: NumberSystem, position: Callable[[int], Any] | None = None
 ) -> Operand:
     """`position` gives the coordinates of a row-major index, if they are not those in `values`."""
@@ -66,8 +66,8 @@ def admitted(
         coordinates = position(index) if position else np.unravel_index(index, values.shape)
         return f"{name}, {element_place(*map(int, coordinates))}"
 
-    elements, admission = with_admission(system, lambda admission: admission.admit(values, place))
-    return Operand(elements, admission.least, admission.greatest, True)
+    elements, validator = with_validator(system, lambda validator: validator.validate(values, place))
+    return Operand(elements, validator.least, validator.greatest, True)
 
 
 def _can_stay(operand: Operand, system: NumberSystem) -> bool:

@@ -11,14 +11,14 @@ from scipy import sparse
 from tilewright.arithmetic.elements import I64, OBJECT, U64, convert, is_wide
 from tilewright.arithmetic.systems import NumberSystem
 from tilewright.gemm.kernel.operands import Matrix, Operand
-from tilewright.gemm.matmul_inputs import admitted, is_sparse
+from tilewright.gemm.matmul_inputs import is_sparse, validated
 
 _SPARSE_SPEED = 1 / 32  # Of SciPy's multiply-adds, against the dense kernel's.
 
 
 @dataclass(frozen=True)
 class Entries:
-    """Admitted values, at distinct row-major `positions` or else at all."""
+    """Validated values, at distinct row-major `positions` or else at all."""
 
     operand: Operand
     shape: tuple[int, ...]
@@ -27,21 +27,21 @@ class Entries:
     @staticmethod
     def of(given: Any, name: str, system: NumberSystem) -> "Entries":
         if not is_sparse(given):
-            return Entries(admitted(given, name, system).measured(), given.shape)
+            return Entries(validated(given, name, system).measured(), given.shape)
         table = given.tocoo()
         positions = np.ravel_multi_index(table.coords, table.shape)
 
-        def admit(values: Matrix) -> Operand:
-            return admitted(
+        def validate(values: Matrix) -> Operand:
+            return validated(
                 values, name, system, lambda index: np.unravel_index(positions[index], table.shape)
             )
 
-        operand, order = admit(table.data), positions.argsort(kind="stable")
+        operand, order = validate(table.data), positions.argsort(kind="stable")
         starts = np.flatnonzero(np.diff(positions[order], prepend=-1))
         if len(starts) < len(positions):  # Repeated entries add up. SciPy would let narrow ones overflow.
             addends = table.data if table.dtype == bool else convert(operand.values, OBJECT)
             positions = positions[order][starts]
-            operand = admit(np.add.reduceat(addends[order], starts, dtype=addends.dtype))
+            operand = validate(np.add.reduceat(addends[order], starts, dtype=addends.dtype))
         return Entries(operand.measured(), table.shape, positions)
 
     @property

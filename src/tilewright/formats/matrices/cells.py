@@ -30,10 +30,10 @@ class CellError(Exception):
 
 
 class CellParser:
-    """Reads integers of any width, or floats if those are what is admitted."""
+    """Reads integers of any width, or floats if the validator takes those."""
 
     def __init__(self, reading: Reading, decimal: str | None, *, decimal_comma: bool = False) -> None:
-        self._floats = reading.admission.dtype.kind == "f"
+        self._floats = reading.validator.dtype.kind == "f"
         self._decimal, self._decimal_comma = decimal, decimal_comma
         self.notes: list[str] = []
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.dense import admitted
+from tilewright.formats.matrices.dense import validated
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import read_at
 from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
@@ -77,7 +77,7 @@ def chunked_stream(
             yield tile[_slices(run)].flatten()
 
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
-    return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces))
+    return MatrixStream(reading.oriented(shape), validated(reading, name, shape, pieces))
 
 
 def _pieces(

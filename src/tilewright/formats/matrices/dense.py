@@ -1,4 +1,4 @@
-"""From a file's elements in its own order to a stream of admitted ones in row-major order."""
+"""From a file's elements in its own order to a stream of validated ones in row-major order."""
 
 from math import prod
 
@@ -13,7 +13,7 @@ def dense_stream(
 ) -> MatrixStream:
     shape = checked_shape(header.shape, name)
     pieces = in_row_major_order(reading, header, pieces, transposed=reading.source.transpose)
-    return MatrixStream(reading.oriented(shape), admitted(reading, name, shape, pieces), notes)
+    return MatrixStream(reading.oriented(shape), validated(reading, name, shape, pieces), notes)
 
 
 def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *, transposed: bool) -> Pieces:
@@ -30,7 +30,7 @@ def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *,
     return pieces
 
 
-def admitted(reading: Reading, name: str, shape: Shape, pieces: Pieces) -> Pieces:
+def validated(reading: Reading, name: str, shape: Shape, pieces: Pieces) -> Pieces:
     """`shape` is that in the file, and `pieces` are in their final order."""
     done = 0
 
@@ -40,5 +40,5 @@ def admitted(reading: Reading, name: str, shape: Shape, pieces: Pieces) -> Piece
     for piece in pieces:
         for start in range(0, len(piece), reading.piece_elements):
             values = piece[start : start + reading.piece_elements]
-            yield reading.admission.admit(restored(values), place)
+            yield reading.validator.validate(restored(values), place)
             done += len(values)

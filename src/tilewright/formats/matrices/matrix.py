@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.foreign import foreign_kind
-from tilewright.formats.matrices.admission import Admission, Place
 from tilewright.formats.matrices.fills import generate
 from tilewright.formats.matrices.hdf5 import is_hdf5, read_hdf5
 from tilewright.formats.matrices.matrix_market import is_matrix_market, read_matrix_market
@@ -21,6 +20,7 @@ from tilewright.formats.matrices.readmemh import is_hex, read_hex
 from tilewright.formats.matrices.safetensors import is_safetensors, read_safetensors
 from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape
 from tilewright.formats.matrices.table import read_table
+from tilewright.formats.matrices.validation import Place, Validator
 from tilewright.formats.matrices.zarr_folder import is_zarr, read_zarr
 from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
@@ -58,11 +58,11 @@ def open_matrix(
     source: MatrixSource,
     scratch_folder: Path | None,
     memory: int,
-    admission: Admission,
+    validator: Validator,
     expected: Expected | None = None,
 ) -> Iterator[MatrixStream]:
-    """The admitted elements, read within `memory` bytes. None is the system's scratch folder."""
-    reading = Reading(source, admission, memory, scratch_folder, expected)
+    """The validated elements, read within `memory` bytes. None is the system's scratch folder."""
+    reading = Reading(source, validator, memory, scratch_folder, expected)
     with reading.closing:
         stream = read_stream(reading)
         if not stream.array_shape and expected is None:
@@ -70,9 +70,9 @@ def open_matrix(
         yield stream
 
 
-def load_matrix(source: MatrixSource, admission: Admission) -> NDArray[Any]:
-    with open_matrix(source, None, AMPLE_MEMORY, admission) as stream:
-        return gather(stream.array_shape, stream.pieces, admission.dtype)
+def load_matrix(source: MatrixSource, validator: Validator) -> NDArray[Any]:
+    with open_matrix(source, None, AMPLE_MEMORY, validator) as stream:
+        return gather(stream.array_shape, stream.pieces, validator.dtype)
 
 
 def peek_shape(source: MatrixSource) -> Shape | None:
@@ -114,9 +114,9 @@ def _format_of(reading: Reading) -> _Format:
 
 
 class _Unused:
-    """The admission of a reading that takes no piece."""
+    """The validator of a reading that takes no piece."""
 
     dtype = np.dtype(np.int32)
 
-    def admit(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
+    def validate(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
         raise AssertionError("only a header is read")

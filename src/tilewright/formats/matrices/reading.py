@@ -14,8 +14,8 @@ import numpy as np
 from tilewright.errors import TilewrightError
 from tilewright.formats.compression import COMPRESSED_SUFFIXES, open_input, open_plain
 from tilewright.formats.foreign import START_BYTES
-from tilewright.formats.matrices.admission import Admission
 from tilewright.formats.matrices.source import Expected, MatrixSource, Shape, element_place, transposed
+from tilewright.formats.matrices.validation import Validator
 from tilewright.formats.text import detect_encoding
 from tilewright.formats.units import MIB
 
@@ -28,7 +28,7 @@ class Reading:
     """`closing` holds what must stay open while pieces are taken. A `flat` reading needs no `shape`."""
 
     source: MatrixSource
-    admission: Admission
+    validator: Validator
     memory: int
     scratch_folder: Path | None = None
     expected: Expected | None = None
@@ -56,7 +56,7 @@ class Reading:
 
     @property
     def piece_elements(self) -> int:
-        return MIB // max(4, self.admission.dtype.itemsize)
+        return MIB // max(4, self.validator.dtype.itemsize)
 
     @property
     def may_be_raw(self) -> bool:

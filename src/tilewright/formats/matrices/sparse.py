@@ -32,7 +32,7 @@ def sparse_stream(
 
 
 def _elements(reading: Reading, name: str, shape: Shape, entries: Iterable[Entries]) -> Pieces:
-    admission, step = reading.admission, reading.piece_elements
+    validator, step = reading.validator, reading.piece_elements
 
     def place(positions: NDArray[Any], index: int) -> str:
         return reading.place(name, shape, positions[index])
@@ -41,13 +41,13 @@ def _elements(reading: Reading, name: str, shape: Shape, entries: Iterable[Entri
     for band, positions, values in _Bands(reading, shape, entries):
         has_zeros |= len(positions) < len(band)
         for start in band[::step]:
-            piece = np.zeros(min(step, band.stop - start), admission.dtype)
+            piece = np.zeros(min(step, band.stop - start), validator.dtype)
             inside = slice(*np.searchsorted(positions, [start, start + len(piece)]))
             if len(here := positions[inside]):
-                piece[here - start] = admission.admit(values[inside], partial(place, here))
+                piece[here - start] = validator.validate(values[inside], partial(place, here))
             yield piece
     if has_zeros:
-        admission.admit(np.zeros(1, np.int8), lambda _: name)
+        validator.validate(np.zeros(1, np.int8), lambda _: name)
 
 
 class _Bands:

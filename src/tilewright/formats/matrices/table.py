@@ -34,7 +34,7 @@ def read_table(reading: Reading) -> MatrixStream:
         raise TilewrightError(f"{reading.name}: is not a table that can be read. Save it as CSV.") from None
     notes = [*layout.notes, *parser.notes()]
     shape = _shape(reading, checked_shape((parser.rows, parser.columns), reading.name), notes)
-    dtype = reading.admission.dtype
+    dtype = reading.validator.dtype
     pieces = read_run(scratch, 0, prod(shape), dtype)
     if reading.expected and _is_unsigned(reading.expected.dtype, parser.least, parser.greatest):
         word = reading.expected.dtype

@@ -56,7 +56,7 @@ def _skip_rest_of_line(text: TextIO, fragment: str) -> None:
 
 
 class RowParser:
-    """Writes the admitted values to `scratch`. `least` and `greatest` span zero and those that were read."""
+    """Writes the validated values to `scratch`. `least` and `greatest` span zero and those that were read."""
 
     def __init__(self, text: TextIO, reading: Reading, layout: Layout, scratch: BinaryIO) -> None:
         self._text, self._reading, self._layout, self._scratch = text, reading, layout, scratch
@@ -190,8 +190,8 @@ class RowParser:
     def _flush(self) -> None:
         if self._batch:
             values = self._cells.array(self._batch)
-            admitted = self._reading.admission.admit(values, self._place)
-            self._scratch.writelines(raw_pieces(admitted.dtype, [admitted]))
+            validated = self._reading.validator.validate(values, self._place)
+            self._scratch.writelines(raw_pieces(validated.dtype, [validated]))
             if self._reading.expected is not None:
                 self.least = min(self.least, int(values.min()))
                 self.greatest = max(self.greatest, int(values.max()))

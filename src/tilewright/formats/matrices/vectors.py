@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.admission import Admission, Place
 from tilewright.formats.matrices.matrix import AMPLE_MEMORY, read_stream
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixSource
+from tilewright.formats.matrices.validation import Place, Validator
 from tilewright.formats.npy import gather, shape_text
 from tilewright.formats.numerals import show
 
@@ -21,16 +21,16 @@ _MAX_LENGTH = 1 << 27
 Warn = Callable[[str], object]
 
 
-def read_vector(source: MatrixSource, admission: Admission, warn: Warn | None = None) -> NDArray[Any]:
+def read_vector(source: MatrixSource, validator: Validator, warn: Warn | None = None) -> NDArray[Any]:
     """The values in the file's own shape, in any format. `warn` is told what was skipped."""
-    reading = Reading(source, admission, AMPLE_MEMORY, flat=True)
+    reading = Reading(source, validator, AMPLE_MEMORY, flat=True)
     with reading.closing:
         stream = read_stream(reading)
         if prod(stream.array_shape) > _MAX_LENGTH:
             raise TilewrightError(
                 f"{source.name}: has {shape_text(stream.array_shape)} values. Give at most 2^27."
             )
-        values = gather(stream.array_shape or (1,), stream.pieces, admission.dtype)
+        values = gather(stream.array_shape or (1,), stream.pieces, validator.dtype)
     if warn is not None:
         for note in stream.notes:
             warn(note)
@@ -44,7 +44,7 @@ def read_floats(source: MatrixSource, warn: Warn | None = None) -> NDArray[np.fl
 class _Floats:
     dtype = np.dtype(np.float64)
 
-    def admit(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
+    def validate(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
         is_finite = np.abs(values) <= sys.float_info.max if values.dtype == object else np.isfinite(values)
         if not is_finite.all():
             index = int(is_finite.argmin())

@@ -1,4 +1,4 @@
-"""MFENX Local v2 machine images: deriving one from its five free choices, and admitting a foreign one."""
+"""MFENX Local v2 machine images: deriving one from its five free choices, and importing a foreign one."""
 
 import json
 import re
@@ -26,7 +26,7 @@ Choice = TypeVar("Choice", int, str)
 
 
 @dataclass(frozen=True)
-class AdmittedImage:
+class ImportedImage:
     """The free choices of a valid image. The tensors are in the foreign store."""
 
     left: Tensor
@@ -84,7 +84,7 @@ def image_bytes(image: dict[str, Any]) -> bytes:
     return json.dumps(image, indent=2).encode()
 
 
-def admit_image(path: Path, foreign: Store) -> AdmittedImage:
+def import_image(path: Path, foreign: Store) -> ImportedImage:
     """Derive the image again from its choices, require equality, and check every chunk of its inputs."""
     image = _parse(path)
     version = _choice(path, image, "schema_version", int)
@@ -110,7 +110,7 @@ def admit_image(path: Path, foreign: Store) -> AdmittedImage:
         for index, digest in enumerate(tensor.chunk_digests):
             _refuse_links(foreign.chunk_path(digest))
             tensor.read_chunk(index, buffer)
-    return AdmittedImage(left, right, memory, io_bytes, lanes)
+    return ImportedImage(left, right, memory, io_bytes, lanes)
 
 
 def _parse(path: Path) -> Any:

@@ -14,11 +14,11 @@ _MAX_PANEL_BYTES = 16 * MIB
 
 
 def striped_plan(
-    expression: Expression, memory: int, lanes: int = 1, *, io_bytes: int = MIB, admitted: bool = False
+    expression: Expression, memory: int, lanes: int = 1, *, io_bytes: int = MIB, imported: bool = False
 ) -> Plan:
     """The image's pieces, with the largest right panel that stays within its certificate.
 
-    Only an `admitted` image, which someone else made, may have idle lanes.
+    Only an `imported` image, which someone else made, may have idle lanes.
     """
     if expression.system != INT32 or len(expression.stacking.shape) != 2:
         raise TilewrightError(
@@ -28,7 +28,7 @@ def striped_plan(
     operands = Operands.of(expression)
     image = derive_image(operands.left, operands.right, memory, io_bytes, lanes)
     certificate = image["resource_certificate"]
-    if (pieces := certificate["piece_count"]) < lanes and not admitted:
+    if (pieces := certificate["piece_count"]) < lanes and not imported:
         raise TilewrightError(
             f"{operands.shape[0]} rows on {lanes} lanes make only {pieces} pieces, and other readers of the "
             f"image may refuse an idle lane. Set `lanes: {pieces}`."

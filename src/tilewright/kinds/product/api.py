@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.arithmetic.admission import with_admission
 from tilewright.arithmetic.elements import Elements, is_wide
 from tilewright.arithmetic.systems import EXACT
+from tilewright.arithmetic.validation import with_validator
 from tilewright.errors import TilewrightError, describe_os_error
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.matrices.source import element_place
@@ -136,4 +136,4 @@ def _integers(array: Elements, name: str) -> Elements:
     def place(index: int) -> str:
         return f"{name}, {element_place(*map(int, np.unravel_index(index, array.shape)))}"
 
-    return with_admission(EXACT, lambda admission: admission.admit(array, place), claim=True)[0]
+    return with_validator(EXACT, lambda validator: validator.validate(array, place), claim=True)[0]

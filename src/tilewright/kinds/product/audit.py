@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.arithmetic.admission import SystemAdmission, with_admission
+from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix
 from tilewright.formats.matrices.source import Expected, MatrixSource, Pieces
@@ -47,17 +47,17 @@ def _root_of(source: MatrixSource, record: Record) -> str | None:
     """None if the file does not hold a result of the right shape."""
     stacking = record.stacking
 
-    def root(admission: SystemAdmission) -> str | None:
-        chunk_bytes = record.image["io_bytes"] if record.image else usual_chunk_bytes(admission.dtype)
-        expected = Expected(stacking.shape, admission.dtype)
-        with open_matrix(source, None, _READING_BYTES, admission, expected) as stream:
+    def root(validator: SystemValidator) -> str | None:
+        chunk_bytes = record.image["io_bytes"] if record.image else usual_chunk_bytes(validator.dtype)
+        expected = Expected(stacking.shape, validator.dtype)
+        with open_matrix(source, None, _READING_BYTES, validator, expected) as stream:
             digests = ChunkDigests(_chunk_digests(stream.pieces, chunk_bytes))
-        if stream.array_shape != stacking.shape or admission.reduced:
+        if stream.array_shape != stacking.shape or validator.reduced:
             return None
-        return TensorManifest(stacking.stored_shape, chunk_bytes, digests, dtype=admission.dtype).root
+        return TensorManifest(stacking.stored_shape, chunk_bytes, digests, dtype=validator.dtype).root
 
     with suppress(TilewrightError):
-        return with_admission(record.system, root, claim=True)[0]
+        return with_validator(record.system, root, claim=True)[0]
     return None
 
 

@@ -35,7 +35,7 @@ def plan_of(step: ProductStep) -> Plan:
     record, expression, settings = Record.of(step), expression_of(step), step.settings
     parameters_of(step)  # A budget that is too small for them is refused before the work.
     if record.image:
-        return striped_plan(expression, admitted=True, **record.image)
+        return striped_plan(expression, imported=True, **record.image)
     if settings.schedule == "striped":
         return striped_plan(expression, settings.memory, settings.lanes)
     magnitudes = record.inputs["left"].magnitude, record.inputs["right"].magnitude

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from blake3 import blake3
 
-from tilewright.arithmetic.admission import SystemAdmission, with_admission
 from tilewright.arithmetic.elements import I64, Elements, ElementType, is_wide, narrowest_type
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import MAX_EXACT_BITS
+from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix
 from tilewright.formats.matrices.source import (
@@ -88,16 +88,16 @@ def _store_matrix(step: ProductStep, key: str, claimed: Stacking | None) -> Stor
     memory = max(settings.memory, _LEAST_READING_MEMORY)
     expected = Expected(claimed.shape, _claimed_word(settings)) if claimed else None
 
-    def put(admission: SystemAdmission) -> StoredInput:
-        with open_matrix(source, store.directory, memory, admission, expected) as stream:
+    def put(validator: SystemValidator) -> StoredInput:
+        with open_matrix(source, store.directory, memory, validator, expected) as stream:
             shape = stream.array_shape
             if claimed and shape in claim_shapes(claimed):
                 shape = claimed.shape
             pieces, plain = _with_progress(step, stream), settings.schedule == "striped"
-            tensor = store.put(stored_shape(shape), pieces, dtype=admission.dtype, plain=plain)
-        return StoredInput(tensor.root, shape, admission.reduced, admission.magnitude, tuple(stream.notes))
+            tensor = store.put(stored_shape(shape), pieces, dtype=validator.dtype, plain=plain)
+        return StoredInput(tensor.root, shape, validator.reduced, validator.magnitude, tuple(stream.notes))
 
-    return with_admission(settings.system, put, claim=claimed is not None)[0]
+    return with_validator(settings.system, put, claim=claimed is not None)[0]
 
 
 def claim_shapes(stacking: Stacking) -> list[Shape]:
@@ -128,16 +128,16 @@ def _store_offsets(step: ProductStep, key: str, stacking: Stacking) -> StoredInp
     given = step.settings.sources[key]
     notes: list[str] = []
 
-    def read(admission: SystemAdmission) -> Elements:
+    def read(validator: SystemValidator) -> Elements:
         if isinstance(given, dict):
-            return read_vector(source_of(step, key), admission, notes.append)
-        return admission.admit(np.array([given], object), lambda _: f"`{key}`")
+            return read_vector(source_of(step, key), validator, notes.append)
+        return validator.validate(np.array([given], object), lambda _: f"`{key}`")
 
-    values, admission = with_admission(step.settings.system, read)
+    values, validator = with_validator(step.settings.system, read)
     if is_wide(values.dtype):
         raise TilewrightError(f"{name_of(step, key)}: is over 64 bits wide. Give values that int64 holds.")
     stored = _store_vector(step, _as_list(step, key, values, stacking), notes)
-    return replace(stored, reduced=admission.reduced, magnitude=admission.magnitude)
+    return replace(stored, reduced=validator.reduced, magnitude=validator.magnitude)
 
 
 def _store_scale(step: ProductStep, stacking: Stacking) -> StoredInput:

@@ -30,7 +30,7 @@ def run(step: JobStep[Any]) -> None:
     system = step.settings.system
     if isinstance(step.settings, ImageJob):
         entries = {"image": file_entry(step, "image")}
-        inputs, more = _admit_image(step)
+        inputs, more = _import_image(step)
     else:
         entries, inputs, more = {}, _store_inputs(step), system.settings
     write_manifest(step, entries | {key: stored.entry(system) for key, stored in inputs.items()}, **more)
@@ -105,9 +105,9 @@ def _check_length(step: ProductStep, key: str, length: int, stacking: Stacking, 
         )
 
 
-def _admit_image(step: JobStep[ImageJob]) -> tuple[dict[str, StoredInput], dict[str, Any]]:
-    from tilewright.gemm.mfenx.image import admit_image
+def _import_image(step: JobStep[ImageJob]) -> tuple[dict[str, StoredInput], dict[str, Any]]:
+    from tilewright.gemm.mfenx.image import import_image
 
-    image = step.read_input("image", partial(admit_image, foreign=Store(step.settings.store)))
+    image = step.read_input("image", partial(import_image, foreign=Store(step.settings.store)))
     operands = {"left": copy_foreign(step, image.left.root), "right": copy_foreign(step, image.right.root)}
     return operands, {"image": {"memory": image.memory, "io_bytes": image.io_bytes, "lanes": image.lanes}}

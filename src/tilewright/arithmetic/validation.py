@@ -21,7 +21,7 @@ from tilewright.arithmetic.elements import (
 )
 from tilewright.arithmetic.systems import INT32, MAX_EXACT_BITS, MAX_MODULUS, NumberSystem, shown_number
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.admission import Place
+from tilewright.formats.matrices.validation import Place
 
 Result = TypeVar("Result")
 
@@ -30,15 +30,15 @@ _MAX_FLOAT = 1 << 53  # Beyond this, floats skip whole numbers.
 
 
 class TooNarrowError(Exception):
-    """True integers have turned up that need `dtype`. `with_admission` then reads the matrix again."""
+    """True integers have turned up that need `dtype`. `with_validator` then reads the matrix again."""
 
     def __init__(self, dtype: ElementType) -> None:
         super().__init__(dtype)
         self.dtype = dtype
 
 
-class SystemAdmission:
-    """Admits the values of one matrix, piece by piece.
+class SystemValidator:
+    """Validates the values of one matrix, piece by piece.
 
     `reduced` says whether any value was changed to one that stands for it. `least` and `greatest` span
     zero and all the elements given out.
@@ -62,7 +62,7 @@ class SystemAdmission:
     def magnitude(self) -> int:
         return max(-self.least, self.greatest)
 
-    def admit(self, values: Elements, place: Place) -> Elements:
+    def validate(self, values: Elements, place: Place) -> Elements:
         """Booleans, integers, floats, Python numbers or wide elements as `dtype`, perhaps without a copy.
 
         `place` words the file and the position of a row-major index.
@@ -150,15 +150,15 @@ class SystemAdmission:
         )
 
 
-def with_admission(
-    system: NumberSystem, read: Callable[[SystemAdmission], Result], *, claim: bool = False
-) -> tuple[Result, SystemAdmission]:
+def with_validator(
+    system: NumberSystem, read: Callable[[SystemValidator], Result], *, claim: bool = False
+) -> tuple[Result, SystemValidator]:
     """Call `read` until the elements are just wide enough, so that equal values get equal digests."""
     dtype = I32
     while True:
-        admission = SystemAdmission(system, claim=claim, dtype=dtype)
+        validator = SystemValidator(system, claim=claim, dtype=dtype)
         try:
-            return read(admission), admission
+            return read(validator), validator
         except TooNarrowError as wider:
             dtype = wider.dtype
 

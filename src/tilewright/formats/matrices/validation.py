@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 Place = Callable[[int], str]
 
 
-class Admission(Protocol):
+class Validator(Protocol):
     """Decides which values are accepted and how they are held. Readers know no number system."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of what `admit` gives. Zero must be all zero bytes."""
+        """The type of what `validate` gives. Zero must be all zero bytes."""
 
-    def admit(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
+    def validate(self, values: NDArray[Any], place: Place) -> NDArray[Any]:
         """`values` as `dtype`. They are a flat array of Booleans, integers, floats or Python integers."""
