@@ -52,7 +52,7 @@ def layer_sums(expression: Expression, product: Callable[[], Pieces], store: Sto
             pieces = (validator.validate(offsets.added_to(*tile).ravel(), str) for tile in tiles)
             return store.put(stacking.stored_shape, pieces, dtype=validator.dtype)
 
-        # Validation reduces the sums, and finds the width of true integers, which may be as wide as a claim's.
+        # This reduces the sums, and finds the width of true integers, which may be as wide as a claim's.
         return with_validator(expression.system, put, claim=expression.system.modulus is None)[0]
 
 
