@@ -10,7 +10,7 @@ from tilewright.errors import TilewrightError
 
 if TYPE_CHECKING:
     from tilewright.gemm.matmul import matmul
-    from tilewright.kinds.allocate import allocate
+    from tilewright.kinds.buffers.api import allocate
     from tilewright.kinds.product.api import multiply, verify
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
@@ -20,7 +20,7 @@ __all__ = ["TilewrightError", "allocate", "matmul", "multiply", "optimize", "sco
 
 # Every rule is a fresh process, so none should pay for the imports of another.
 _HOMES = {
-    "allocate": "kinds.allocate",
+    "allocate": "kinds.buffers.api",
     "matmul": "gemm.matmul",
     "multiply": "kinds.product.api",
     "verify": "kinds.product.api",

@@ -10,7 +10,7 @@ import pytest
 from support.buffers import FOREVER, as_rows, check, lanes_dump, planted_rows, request, scattered_rows
 
 from tilewright import allocate
-from tilewright.allocator import api
+from tilewright.allocator import solve
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs import explain
 from tilewright.allocator.solvers.first_fit import first_fit, orders
@@ -192,7 +192,7 @@ def test_an_unproved_shortfall_has_bounds():
 
 
 def test_open_ended_search_ends_on_counted_work(monkeypatch):
-    monkeypatch.setattr(api, "_WORK_PER_SECOND", 1e6)
+    monkeypatch.setattr(solve, "_WORK_PER_SECOND", 1e6)
     first, second = (allocate(hard_rows(), time_limit=600) for _ in range(2))
     assert first == second
     assert (first.timed_out, first.optimal, first.lower_bound) == (False, False, 1024)
@@ -201,7 +201,7 @@ def test_open_ended_search_ends_on_counted_work(monkeypatch):
 def test_nothing_unchecked_is_returned(monkeypatch):
     rows = as_rows([(0, 2, 4), (1, 3, 4)])
     with monkeypatch.context() as patch:
-        patch.setattr(api, "first_pass", lambda model, quota: [0, 0])
+        patch.setattr(solve, "first_pass", lambda model, quota: [0, 0])
         with pytest.raises(VerificationError, match="both hold"):
             allocate(rows)
     monkeypatch.setattr(explain, "decide", lambda *arguments: [99])

@@ -6,7 +6,7 @@ import pytest
 from support.buffers import cut_rows
 
 from tilewright import allocate
-from tilewright.allocator import api
+from tilewright.allocator import solve
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.checker import check_addresses
 from tilewright.allocator.solvers import turns
@@ -77,7 +77,7 @@ def test_blocks_get_the_same_attempts_at_the_peak_whatever_the_capacity(monkeypa
 
 
 def test_a_slow_memory_beside_one_that_is_enough_stays_empty(shared, monkeypatch):
-    monkeypatch.setattr(api, "_WORK_PER_SECOND", SECOND / 60)
+    monkeypatch.setattr(solve, "_WORK_PER_SECOND", SECOND / 60)
     memories = [{"name": "sram", "capacity": 4200}, {"name": "psram", "capacity": "1MiB", "cost": 10}]
     result = allocate(shared / "tile/reference/tight/slack-300-0.4177.csv", memories=memories, time_limit=120)
     assert set(result.memories) == {"sram"}

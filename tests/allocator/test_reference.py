@@ -9,8 +9,8 @@ import pytest
 from support.buffers import check
 
 from tilewright import allocate
-from tilewright.allocator.api import solve
 from tilewright.allocator.formats.sources import read_buffers
+from tilewright.allocator.solve import solve
 from tilewright.schemas import validate
 
 # Long enough for a loaded machine. Every search here ends well before it, at its answer.

@@ -1,27 +1,21 @@
 """Commands for tile dumps, buffer CSVs and models."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tilewright.commands.output import CHECK_FAILED, AsJson, show
-from tilewright.files import check_output, write_bytes
 from tilewright.formats.text import printable
 from tilewright.pipeline.meter import meter
 
 if TYPE_CHECKING:
-    from tilewright.allocator.formats.models.settings import ModelSettings
-    from tilewright.allocator.formats.sources import BufferFile
+    from tilewright.kinds.buffers.settings import BuffersJob
 
 _MOST_VIOLATIONS = 50
-
-# allocation.json, the same in sentences, and what makes the placed file if there is one.
-_Answer = tuple[dict[str, Any], list[str], Callable[[], bytes] | None]
 
 Buffers = Annotated[
     Path, typer.Argument(help="A tile dump (JSON), a MiniMalloc CSV, or a .tflite or ONNX model.")
@@ -70,7 +64,9 @@ def allocate(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", help="A file for the placed input. Without a placement, it is removed."
+            "--output",
+            "-o",
+            help="A file for the placed input. Without a placement, an earlier plan there is removed.",
         ),
     ] = None,
     require_placed: Annotated[
@@ -85,84 +81,48 @@ def allocate(
     Given a .tflite model, write a plan for TFLite Micro; given an ONNX model, a CSV of its tensors.
     Given a spatial program, order its regions for least energy.
     """
-    from tilewright.allocator.formats.models.settings import settings_from_options
-    from tilewright.kinds.allocate import check_placed_name, is_program
+    from tilewright.allocator.result import Allocation
+    from tilewright.kinds.buffers.api import allocate_source
 
-    check_output(output, buffers)
-    settings = settings_from_options(in_place, shape or (), scratch or ())
-    if is_program(buffers):
-        document, lines, placed = _place_regions(buffers, capacity, memory, settings)
-    else:
-        file = _read(buffers, capacity, memory, settings)
-        check_placed_name(file, output)
-        document, lines, placed = _place_buffers(file, time_limit)
-    if placed is not None and output is not None:
-        write_bytes(output, placed())
-        lines.append(f"Wrote {output}.")
-    elif placed is not None:
-        lines.append("For the addresses, add --output FILE or --json.")
-    elif output is not None:
-        lines.append(
-            _withdraw(output) + " To exit 1 in this case, add --require-placed." * (not require_placed)
-        )
+    settings = _settings(capacity, memory, in_place, shape, scratch, time_limit)
+    with meter("allocate", None) as progress:
+        answer, old_file = allocate_source(buffers, settings, output, partial(_warn, buffers), progress)
+    document, lines = answer.document(), answer.describe()
+    if isinstance(answer, Allocation):
+        document |= answer.measurement()
+    if answer.status == "placed":
+        lines.append(f"Wrote {output}." if output else "For the addresses, add --output FILE or --json.")
+    elif output:
+        note = old_file or f"{output} was not written."
+        if not require_placed:
+            note += " To exit 1 when there is no placement, add --require-placed."
+        lines.append(note)
         if as_json:
-            _warn(lines[-1])
+            print(f"Warning: {printable(note)}", file=sys.stderr)
     show(document, lines, as_json)
-    if require_placed and placed is None:
+    if require_placed and answer.status != "placed":
         raise typer.Exit(CHECK_FAILED)
 
 
-def _withdraw(output: Path) -> str:
-    """An earlier plan must not pass for this run's."""
-    if not output.exists():
-        return f"{output} was not written."
-    output.unlink()
-    return f"{output} was not written, and the old file of that name was removed."
+def _warn(path: Path | None, warning: str) -> None:
+    print(printable(f"Warning: {path}: {warning}"), file=sys.stderr)
 
 
-def _warn(warning: str) -> None:
-    print(f"Warning: {printable(warning)}", file=sys.stderr)
-
-
-def _read(
-    path: Path, capacity: str | None, memories: list[str] | None, settings: "ModelSettings"
-) -> "BufferFile":
+def _settings(
+    capacity: str | None,
+    memory: list[str] | None,
+    in_place: bool,
+    shape: list[str] | None,
+    scratch: list[str] | None,
+    time_limit: float = 0,
+) -> "BuffersJob":
     from tilewright.allocator.formats.memories import memory_from_option
-    from tilewright.allocator.formats.sources import read_buffers
+    from tilewright.allocator.formats.models.settings import scratch_from_options, shapes_from_options
+    from tilewright.kinds.buffers.settings import BuffersJob
 
-    named = [memory_from_option(each) for each in memories] if memories else None
-    file = read_buffers(path, capacity, named, settings)
-    for warning in file.warnings:
-        _warn(f"{path}: {warning}")
-    return file
-
-
-def _place_buffers(file: "BufferFile", time_limit: float) -> _Answer:
-    from tilewright.allocator.api import solve_file
-
-    with meter("allocate", None) as progress:
-        allocation = solve_file(file, time_limit, progress)
-    addresses = allocation.addresses
-    placed = None if addresses is None else partial(file.placed_bytes, addresses, allocation.memories)
-    return allocation.document() | allocation.measurement(), allocation.describe(), placed
-
-
-def _place_regions(
-    path: Path, capacity: str | None, memories: list[str] | None, settings: "ModelSettings"
-) -> _Answer:
-    from tilewright.kinds.allocate import place_program
-    from tilewright.spatial.api import ChipProgram, program_bytes
-
-    placement = place_program(path, capacity, memories or None, settings)
-    before, after = placement.energy_before_fj, placement.energy_after_fj
-    many_cores = isinstance(placement.program, ChipProgram)
-    freedom = "order of the regions" if many_cores else "placement of these instructions"
-    lines = [
-        f"Placed {len(placement.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
-        f"That saves {(before - after) / (before or 1):.2%}.",
-        f"No {freedom} costs less than {placement.energy_bound_fj:,} fJ.",
-    ]
-    return placement.document(), lines, partial(program_bytes, placement.program)
+    memories = [memory_from_option(each) for each in memory] if memory else None
+    shapes, sizes = shapes_from_options(shape or ()), scratch_from_options(scratch or ())
+    return BuffersJob(capacity, time_limit, memories, in_place, shapes, sizes)
 
 
 def check(
@@ -181,16 +141,17 @@ def check(
     """Validate anyone's placement, and name each rule that it breaks. Exits 1 if it breaks any."""
     from tilewright.allocator.api import check_file
     from tilewright.allocator.formats.models.detection import ModelFile
-    from tilewright.allocator.formats.models.settings import settings_from_options
+    from tilewright.kinds.buffers.allocate import read
 
-    settings = settings_from_options(in_place, shape or (), scratch or ())
-    file = _read(buffers, capacity, memory, settings)
+    file = read(_settings(capacity, memory, in_place, shape, scratch), buffers)
+    for warning in file.warnings:
+        _warn(buffers, warning)
     if isinstance(file, ModelFile) and file.lacks_plan and placement is None:
-        _warn(f"{buffers}: carries no plan, so this checks the one that the runtime would make.")
+        _warn(buffers, "carries no plan, so this checks the one that the runtime would make.")
 
     def warn_if_new(warning: str) -> None:
         if warning not in file.warnings:
-            _warn(f"{placement}: {warning}")
+            _warn(placement, warning)
 
     violations = check_file(file, placement, warn_if_new)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]

@@ -56,6 +56,16 @@ class RegionOrder:
         check_placement(original, placed, order.document())
         return order
 
+    def describe(self) -> list[str]:
+        before, after = self.energy_before_fj, self.energy_after_fj
+        many_cores = isinstance(self.score, ChipScore)
+        freedom = "order of the regions" if many_cores else "placement of these instructions"
+        return [
+            f"Placed {len(self.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
+            f"That saves {(before - after) / (before or 1):.2%}.",
+            f"No {freedom} costs less than {self.energy_bound_fj:,} fJ.",
+        ]
+
     def document(self) -> dict[str, Any]:
         members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
         return {"format": "tilewright.program-allocation/1", **members}

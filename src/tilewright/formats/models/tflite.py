@@ -204,6 +204,16 @@ def parse_tflite(data: bytes) -> TfliteFile:
     return TfliteFile(data, tensors, tuple(subgraphs), names, plans[-1] if plans else None, is_movable)
 
 
+def has_added_plan(data: bytes) -> bool:
+    """Whether `with_plan` made these bytes, as opposed to a converter or another planner."""
+    starts = (at for at in range(_SHIFT_UNIT, len(data), _SHIFT_UNIT) if data[at + 4 : at + 8] == b"TFL3")
+    try:
+        plan, start = parse_tflite(data).plan, next(starts, None)
+        return plan is not None and start is not None and parse_tflite(data[start:]).with_plan(plan) == data
+    except DamagedError:
+        return False
+
+
 def _item(items: Sequence[Item], index: int, noun: str) -> Item:
     if not 0 <= index < len(items):
         raise DamagedError(f"it refers to {noun} {index:,} where there are {len(items):,}")

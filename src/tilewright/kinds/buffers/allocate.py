@@ -1,19 +1,48 @@
-"""The allocate stage of a tile dump, a buffer CSV or a model."""
+"""Reading and placing a tile dump, a buffer CSV or a model. Jobs, the command and Python all come here."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tilewright.allocator.api import solve_file
-from tilewright.kinds.buffers.reading import reader
+from tilewright.allocator.formats.models.settings import parse_settings
+from tilewright.allocator.formats.sources import BufferFile, Source, read_buffers
+from tilewright.allocator.result import Allocation
 from tilewright.kinds.buffers.settings import BuffersJob
-from tilewright.pipeline.step import JobStep
+from tilewright.progress import Progress
+
+if TYPE_CHECKING:
+    from tilewright.pipeline.step import JobStep
 
 
-def run(step: JobStep[BuffersJob]) -> None:
-    file = step.read_input("buffers", reader(step.settings))
+def read(settings: BuffersJob, source: Source) -> BufferFile:
+    model = parse_settings(settings.in_place, settings.shapes, settings.scratch)
+    return read_buffers(source, settings.capacity, settings.memories, model)
+
+
+def place(
+    file: BufferFile,
+    time_limit: float,
+    write: Callable[[bytes], None] | None,
+    warn: Callable[[str], None],
+    progress: Progress,
+) -> Allocation:
+    """Solve, and give the placed file to `write` if there is a placement."""
     for warning in file.warnings:
-        step.log(f"Warning: {warning}")
+        warn(warning)
+    allocation = solve_file(file, time_limit, progress)
+    if write and allocation.addresses is not None:
+        write(file.placed_bytes(allocation.addresses, allocation.memories))
+    return allocation
+
+
+def run(step: "JobStep[BuffersJob]") -> None:
+    file = step.read_input("buffers", partial(read, step.settings))
+    write = partial(step.write, file.placed_name)
     with step.progress(None) as progress:
-        allocation = solve_file(file, step.settings.time_limit, progress)
-    if allocation.addresses is not None:
-        step.write(file.placed_name, file.placed_bytes(allocation.addresses, allocation.memories))
+        allocation = place(
+            file, step.settings.time_limit, write, lambda warning: step.log(f"Warning: {warning}"), progress
+        )
     step.write_json("allocation.json", allocation.document())
     step.metrics |= allocation.measurement()
     for sentence in allocation.describe():

@@ -1,12 +1,13 @@
 """The verdict and the report section of a buffers job."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from tilewright.allocator.result import Allocation
+from tilewright.kinds.buffers.allocate import read
 from tilewright.kinds.buffers.arena import arena_findings, arena_parts
 from tilewright.kinds.buffers.picture import memory_pictures
-from tilewright.kinds.buffers.reading import reader
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.kinds.buffers.tables import tables
 from tilewright.pipeline.outcome import Outcome
@@ -28,7 +29,9 @@ def summarize(outcome: Outcome[BuffersJob]) -> Verdict:
 
 
 def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
-    if outcome.has("allocation.json") and (file := outcome.read_input("buffers", reader(outcome.settings))):
+    if outcome.has("allocation.json") and (
+        file := outcome.read_input("buffers", partial(read, outcome.settings))
+    ):
         allocation = Allocation.from_document(outcome.document("allocation.json"), file.problem)
         yield from allocation.describe()
         yield from arena_parts(outcome)

@@ -1,7 +1,7 @@
 """The settings and stages of a buffers job."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,13 +15,14 @@ _MOST_SMALL_BYTES = MIB
 
 @dataclass(frozen=True)
 class BuffersJob(Kind):
-    capacity: int | None
+    """The command and `tilewright.allocate` use these settings too."""
+
+    capacity: int | str | None
     time_limit: float
-    # As the config has them, since parsing them takes the engine.
-    memories: list[dict[str, Any]] | None = None
+    memories: Sequence[Mapping[str, Any]] | None = None
     in_place: bool = False
-    shapes: dict[str, list[int]] | None = None
-    scratch: dict[str, int | str] | None = None
+    shapes: Mapping[str, Sequence[int]] | None = None
+    scratch: Mapping[str, int | str] | None = None
 
     name = "buffers"
     marks = input_keys = ("buffers",)

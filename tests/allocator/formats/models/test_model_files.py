@@ -107,9 +107,7 @@ def test_check(no_runtime):
 def test_a_capacity_bounds_the_head(no_runtime):
     roomy = tilewright.allocate("model.tflite", "1MiB")
     assert (roomy.height, roomy.capacity, roomy.arena.head_after) == (1536, 1 << 20, 1536)
-    Path("old.tflite").touch()
-    assert tilewright.allocate("model.tflite", 1500, output="old.tflite").shortfall_bytes == 36
-    assert not Path("old.tflite").exists()
+    assert tilewright.allocate("model.tflite", 1500).shortfall_bytes == 36
 
 
 @needs_runtime

@@ -10,11 +10,12 @@ from onnx.reference import ReferenceEvaluator
 
 import tilewright
 from tilewright import TilewrightError
-from tilewright.allocator.api import check_file, solve
+from tilewright.allocator.api import check_file
 from tilewright.allocator.formats.models.onnx.model import trace
 from tilewright.allocator.formats.models.settings import parse_settings
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Problem
+from tilewright.allocator.solve import solve
 
 OCR = "tile/reference/models/ch_ppocr_mobile_v2.0_cls_infer.onnx"
 VOICE = "tile/reference/models/silero_vad_16k_op15.onnx"

@@ -20,10 +20,10 @@ from support.models import (
 )
 
 from tilewright import TilewrightError
-from tilewright.allocator.api import solve
 from tilewright.allocator.formats.models.settings import parse_settings
 from tilewright.allocator.formats.models.tflite.kernels import ELEMENTWISE
 from tilewright.allocator.formats.models.tflite.model import read_tflite
+from tilewright.allocator.solve import solve
 from tilewright.formats.models.tflite_operators import BUILTINS
 
 pytestmark = needs_runtime

@@ -42,14 +42,19 @@ def parse_settings(in_place: Any = False, shapes: Any = None, scratch: Any = Non
     )
 
 
-def settings_from_options(in_place: bool, shapes: Sequence[str], scratch: Sequence[str]) -> ModelSettings:
-    """`--shape x=1x3x48x192` and `--scratch CONV_2D=2KiB`."""
-    parsed = {}
-    for name, text in _pairs(shapes, "--shape", "x=1x3x48x192").items():
+def shapes_from_options(options: Sequence[str]) -> dict[str, list[int]]:
+    """Parse each `--shape x=1x3x48x192`."""
+    shapes = {}
+    for name, text in _pairs(options, "--shape", "x=1x3x48x192").items():
         if not _DIMENSIONS.fullmatch(text):
             raise TilewrightError(f"--shape: {show(text)} is not a shape. Write it as 1x3x48x192.")
-        parsed[name] = [int(side) for side in re.findall("[0-9]+", text)]
-    return parse_settings(in_place, parsed, _pairs(scratch, "--scratch", "CONV_2D=2KiB"))
+        shapes[name] = [int(side) for side in re.findall("[0-9]+", text)]
+    return shapes
+
+
+def scratch_from_options(options: Sequence[str]) -> dict[str, str]:
+    """Parse each `--scratch CONV_2D=2KiB`."""
+    return _pairs(options, "--scratch", "CONV_2D=2KiB")
 
 
 def _pairs(options: Sequence[str], flag: str, example: str) -> dict[str, str]:

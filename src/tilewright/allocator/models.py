@@ -11,22 +11,21 @@ from tilewright.allocator.formats.models.tflite.model import TfliteModel
 from tilewright.allocator.formats.models.tflite.runtime import measure
 from tilewright.allocator.formats.models.timeline import with_aliases_used
 from tilewright.allocator.formats.sources import BufferFile, read_placement
-from tilewright.allocator.problem import Problem
 from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.result import Allocation
+from tilewright.allocator.solve import solve
 from tilewright.errors import TilewrightError
+from tilewright.progress import Progress
 
 
-def solve_model(
-    model: BufferFile, seconds: float, solve: Callable[[Problem, float], Allocation]
-) -> Allocation:
+def solve_model(model: BufferFile, seconds: float, progress: Progress) -> Allocation:
     """For TFLite Micro, the lowest placement even within a capacity, and what it does to the arena."""
     if not isinstance(model, TfliteModel):
-        return solve(model.problem, seconds)
+        return solve(model.problem, seconds, progress)
     capacity = model.capacity
-    answer = solve(model.problem.with_capacity(None), seconds if capacity is None else seconds / 2)
+    answer = solve(model.problem.with_capacity(None), seconds if capacity is None else seconds / 2, progress)
     if capacity is not None and (answer.height or 0) > capacity:
-        answer = solve(model.problem, seconds / 2)
+        answer = solve(model.problem, seconds / 2, progress)
     answer = replace(answer, capacity=capacity, _problem=model.problem)
     if answer.addresses is None:
         return answer
