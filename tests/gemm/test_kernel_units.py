@@ -15,7 +15,9 @@ from tilewright import TilewrightError
 from tilewright.gemm.kernel import wrapping
 from tilewright.gemm.kernel.kernels import Kernel, Kernels, by_address
 from tilewright.gemm.kernel.methods import BYTES, PAIRS, WORDS
-from tilewright.gemm.kernel.packed import PACKED
+from tilewright.gemm.kernel.operands import Operand
+from tilewright.gemm.kernel.packed import PACKED, add_packed
+from tilewright.gemm.kernel.strassen import part_tables
 from tilewright.native import cache
 from tilewright.native.emit import Function, module_text
 from tilewright.native.llvm import Library, Target, compile_object
@@ -80,6 +82,18 @@ def test_dot_products_of_bytes_are_exact_for_every_mix_of_signs(unit, tmp_path, 
     if unit is AVX_VNNI:  # Residues near 0 and near the modulus are bytes too, once they are centred.
         check(*(each % 65521 for each in pair((70, 67, 73), "i4", (-100, 100))), "i4", 65521, kernels)
         assert kernels.names == ["product_of_bytes", "combine_planes"]
+
+
+def test_a_panel_wider_than_the_matrix_stays_inside_the_workspace(tmp_path):
+    call = Emulated(AVX512_VNNI, tmp_path).get(PACKED, PAIRS)
+    left, right = pair((9, 2048, 9), "i2")
+    for kibibytes in (64, 128, 256):
+        workspace, sums = np.zeros((2, kibibytes * 1024), np.uint8), np.zeros((9, 9), np.int32)
+        add_packed(
+            call, PAIRS, Operand.of(left), Operand.of(right), sums, workspace[0], part_tables(0, False)
+        )
+        assert np.array_equal(sums, left.astype(np.int32) @ right)
+        assert not workspace[1].any()
 
 
 @pytest.mark.slow

@@ -152,7 +152,9 @@ class _Product:
         group_bytes = layout.group_words * layout.word_bytes
         left_bytes = (room // 4).min(_LEFT_BLOCK_BYTES)
         right_bytes = room - left_bytes - LINE_BYTES
-        depth_bytes = (right_bytes // columns.min(_LEAST_BLOCK_COLUMNS)).min(left_bytes // _LEAST_BLOCK_ROWS)
+        # However few the columns, one whole panel must fit, with its row of terms.
+        least_columns = columns.min(_LEAST_BLOCK_COLUMNS).max(layout.tile_columns)
+        depth_bytes = (right_bytes // least_columns - layout.word_bytes).min(left_bytes // _LEAST_BLOCK_ROWS)
         depth_bytes = depth_bytes.min(MAX_DEPTH_BYTES)
         block_depth = _even_share(depth, depth_bytes // group_bytes, layout.group_depth)
         groups = block_depth // layout.group_depth
