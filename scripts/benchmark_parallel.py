@@ -10,11 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from tilewright.spatial.api import place_any_program, program_bytes, score_any_program
-from tilewright.spatial.build.chip_mlp import build_chip_mlp
-from tilewright.spatial.build.chip_product import lower_to_chip
+from tilewright.spatial.api import place_program, program_bytes, score_program
 from tilewright.spatial.build.lower import lower_product
 from tilewright.spatial.build.mlp import MlpSettings, build_mlp
+from tilewright.spatial.build.parallel_mlp import build_parallel_mlp
+from tilewright.spatial.build.parallel_product import lower_parallel
 
 ROOT = Path(__file__).resolve().parents[1]
 ADAM = MlpSettings(sqrt_steps=8)
@@ -29,8 +29,8 @@ WORKLOADS = {
 
 def write(workload, cores):
     if isinstance(workload, MlpSettings):
-        return build_mlp(workload) if cores == 1 else build_chip_mlp(workload, cores)
-    return lower_product(*workload) if cores == 1 else lower_to_chip(*workload, cores)
+        return build_mlp(workload) if cores == 1 else build_parallel_mlp(workload, cores)
+    return lower_product(*workload) if cores == 1 else lower_parallel(*workload, cores)
 
 
 def print_table(title, header, rows):
@@ -41,9 +41,9 @@ def print_table(title, header, rows):
 
 def score_rows():
     for name, (workload, counts) in WORKLOADS.items():
-        serial = place_any_program(write(workload, 1)).score
+        serial = place_program(write(workload, 1)).score
         for cores in counts:
-            score = serial if cores == 1 else score_any_program(write(workload, cores))
+            score = serial if cores == 1 else score_program(write(workload, cores))
             ratios = f"{score.energy_fj / serial.energy_fj:.2f}×", f"{serial.cycles / score.cycles:.1f}×"
             yield (
                 name,
@@ -66,7 +66,7 @@ def seconds_to_score(path, cache):
 
 def timing_rows():
     sys.path.insert(0, str(ROOT / "tests"))
-    from support.chip_oracle import simulate
+    from support.parallel_oracle import simulate
 
     with tempfile.TemporaryDirectory() as folder:
         programs = {

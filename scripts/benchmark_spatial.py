@@ -25,7 +25,8 @@ import numpy as np
 
 from tilewright.formats.text import read_json
 from tilewright.spatial.api import load_program, score, score_program
-from tilewright.spatial.build.lower import lower_product, naive_product, product_from_output, product_tape
+from tilewright.spatial.build.lower import lower_product, naive_product
+from tilewright.spatial.build.tape_order import product_from_output, product_tape
 from tilewright.spatial.optimize.place import place
 from tilewright.spatial.program.model import BINARY32, make_program
 from tilewright.spatial.program.nodes import Loop, Region, assign, at, compute, receive, repeat, send

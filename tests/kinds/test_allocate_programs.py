@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.chip_programs import chip_program, fill, grid, region
+from support.parallel_programs import fill, grid, parallel_program, region
 from typer.testing import CliRunner
 
 import tilewright
@@ -11,7 +11,7 @@ from tilewright.commands.app import make_app
 
 def test_a_many_core_program_is_placed_by_the_call_and_the_command(here):
     regions = [region("cold", 300, grid(0, 0)), region("hot", 4, grid(0, 0))]
-    program = chip_program(regions, fill(regions[1]))
+    program = parallel_program(regions, fill(regions[1]))
     Path("program.json").write_text(json.dumps(program))
     assert tilewright.allocate(program, output="call.json").addresses == [5, 1]
     result = CliRunner().invoke(make_app(), ["allocate", "program.json", "--output", "command.json"])

@@ -8,7 +8,7 @@ from support.projects import EXAMPLES
 from support.stages import prepare, read, run_all, run_job
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.build import chip_mlp
+from tilewright.spatial.build import parallel_mlp
 from tilewright.spatial.optimize.equivalence import proof
 from tilewright.spatial.parallel import timing
 from tilewright.spatial.run.tape import mnist_draw
@@ -89,11 +89,11 @@ def test_a_sweep_over_cores_gives_the_serial_bits_sooner():
 
 
 def test_a_learner_whose_weights_differ_from_the_serial_ones_fails(monkeypatch):
-    def without_the_last_nest(*given, nests=chip_mlp.nests.gradient_nests):
+    def without_the_last_nest(*given, nests=parallel_mlp.nests.gradient_nests):
         found = nests(*given)
         return found._replace(of_units=found.of_units[:-1]) if given[0].width < LEARNER["width"] else found
 
-    monkeypatch.setattr(chip_mlp.nests, "gradient_nests", without_the_last_nest)
+    monkeypatch.setattr(parallel_mlp.nests, "gradient_nests", without_the_last_nest)
     row = run_all(job=learner_on_a_tape(chip_cores=3))["job"]
     assert (row["status"], row["stage"]) == ("failed", "execute")
     assert "differs from that of the serial learner" in row["reason"]

@@ -26,7 +26,7 @@ from tilewright.spatial.api import load_program
 from tilewright.spatial.build.mlp import MlpSettings, build_mlp
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.execute import execute
-from tilewright.spatial.run.tape import count_correct, mnist_draw
+from tilewright.spatial.run.tape import measure_accuracy, mnist_draw
 
 COMPILED, MIXED, INTERPRETED = 0, 4, 10**18
 NO_TAPE = np.zeros(0, np.uint32)
@@ -58,7 +58,7 @@ def test_mnist_reference_executions(shared, name, draws):
         assert hashlib.sha256(tape.astype("<u4")).hexdigest() == run["tape_sha256"]
         result = execute(learner, tape)
         assert hashlib.sha256(result.output.astype("<i8")).hexdigest() == run["predictions_int64_sha256"]
-        assert count_correct(result.output, labels, "labels") == run["correct"]
+        assert measure_accuracy(result.output, labels, "labels")["correct"] == run["correct"]
         if "parameters_sha256" in run:
             parameters = np.concatenate([result.regions[key] for key in ("w1", "b1", "w2", "b2")])
             assert hashlib.sha256(parameters.astype("<u4")).hexdigest() == run["parameters_sha256"]

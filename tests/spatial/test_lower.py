@@ -18,9 +18,8 @@ from tilewright.spatial.build.lower import (
     lower_product,
     lower_with,
     naive_product,
-    product_from_output,
-    product_tape,
 )
+from tilewright.spatial.build.tape_order import product_from_output, product_tape
 from tilewright.spatial.optimize.place import place
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.execute import execute, stream

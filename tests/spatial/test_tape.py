@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.run.tape import count_correct, mnist_draw, read_labels, read_tape
+from tilewright.spatial.run.tape import measure_accuracy, mnist_draw, read_labels, read_tape
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 28, 28), np.uint8)
 DIGITS = np.arange(12, dtype=np.uint8) % 10
@@ -87,7 +87,7 @@ def test_labels(saved):
         with pytest.raises(TilewrightError, match=message):
             read_labels(saved(npy(array)))
     with pytest.raises(TilewrightError, match=r"labels\.npy: holds 2 labels, and the program sends 3"):
-        count_correct(np.zeros(3, np.uint32), np.zeros(2, np.int64), "labels.npy")
+        measure_accuracy(np.zeros(3, np.uint32), np.zeros(2, np.int64), "labels.npy")
 
 
 def resized(image, size):

@@ -26,11 +26,11 @@ def optimize(
     """Rewrite a serial program to send the same bits for less energy, and check that it does."""
     from tilewright.kinds.spatial.optimization import describe_checks
     from tilewright.schemas import validate
-    from tilewright.spatial.api import load_program
+    from tilewright.spatial.api import load_program, require_serial
     from tilewright.spatial.optimize.optimizer import optimize_program
 
     check_output(output, program, suffixes=(".json", ".gz"))
-    loaded = load_program(program)
+    loaded = require_serial(load_program(program), str(program))
     with meter("check", INSTRUCTIONS) as progress:
         result = optimize_program(loaded, progress)
     document = result.document()

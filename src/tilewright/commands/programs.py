@@ -1,7 +1,5 @@
 """Commands for spatial programs."""
 
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,14 +8,13 @@ import typer
 from tilewright.commands.output import AsJson, show
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output
-from tilewright.formats.units import format_count, format_energy
+from tilewright.formats.units import format_energy
 from tilewright.pipeline.meter import INSTRUCTIONS, meter
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_MOST_ROWS = 8
-_MOST_LINKS = 4
+
 _MOST_WORDS = 16
 
 ProgramFile = Annotated[Path, typer.Argument(help="A program file, gzipped or not.")]
@@ -31,60 +28,24 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Price a serial or many-core program in energy and cycles, and show where they go."""
-    from tilewright.spatial.api import score as score_source
+    from tilewright.kinds.spatial.views import ranking, view_of
+    from tilewright.spatial.api import load_program, score_program
 
-    result = score_source(program)
+    result = score_program(load_program(program))
     totals, breakdown = result.document(), result.profile.document()
-    energy, many_cores = totals["energy_fj"], "phases" in breakdown
-    freedom = "order of the regions" if many_cores else "placement of these instructions"
+    energy, view = totals["energy_fj"], view_of(totals, breakdown)
     cycles = f"unknown. {totals['reason']}" if totals["cycles"] is None else f"{totals['cycles']:,}"
     lines = [
         f"Energy       {energy:,} fJ ({format_energy(energy)})",
-        f"Lower bound  {breakdown['lower_bound_fj']:,} fJ, for any {freedom}",
+        f"Lower bound  {breakdown['lower_bound_fj']:,} fJ, for any {result.bound_scope}",
         f"Cycles       {cycles}",
-        *(_cores(totals) if many_cores else ()),
+        *view.core_lines(),
         f"Memory       {totals['peak_allocated_scratch_bytes']:,} bytes",
         f"Tape         {totals['input_tape_words']:,} words in, {totals['output_tape_words']:,} out",
-        *_ranking("Dearest regions", breakdown["regions"], "name", energy),
-        *(
-            _phases_and_links(breakdown)
-            if many_cores
-            else _ranking("Dearest loop nests", breakdown["nests"], "label", energy)
-        ),
+        *ranking("Dearest regions", breakdown, "regions", "name"),
+        *view.ranking_lines(),
     ]
     show(breakdown if profile else totals, lines, as_json)
-
-
-def _cores(totals: dict[str, Any]) -> Iterator[str]:
-    at_ports = totals["instruction_issuing_processors"] - totals["cores"]
-    yield f"Cores        {totals['cores']:,}" + f", and {at_ports:,} that only receive or send" * (
-        at_ports > 0
-    )
-    if totals["stall_cycles"] is not None:
-        yield f"Core cycles  {totals['busy_cycles']:,} busy, {totals['stall_cycles']:,} stalled"
-
-
-def _phases_and_links(profile: dict[str, Any]) -> Iterator[str]:
-    yield from _ranking("Dearest phases", profile["phases"], "label", profile["energy_fj"])
-    if profile["cycles"]:
-        yield from _ranking("Longest phases", profile["phases"], "label", profile["cycles"], "cycles")
-    if profile["links"]:
-        yield "\nHottest links, in words:"
-    for link in profile["links"][:_MOST_LINKS]:
-        yield "  {words:>17,}  {direction} from ({column}, {row})".format(**link)
-
-
-def _ranking(
-    title: str, entries: list[dict[str, Any]], label: str, total: int, field: str = "energy_fj"
-) -> Iterator[str]:
-    """Entries with the same label add up."""
-    sums: Counter[str] = Counter()
-    for entry in entries:
-        sums[entry[label]] += entry[field]
-    yield f"\n{title}:"
-    for name, value in sums.most_common(_MOST_ROWS):
-        shown = format_count(value) if field == "cycles" else format_energy(value)
-        yield f"  {value / (total or 1):6.1%}  {shown:>9}  {name}"
 
 
 def execute(
@@ -99,12 +60,12 @@ def execute(
     """Compile a spatial program to native code, and run it on a tape."""
     import numpy as np
 
-    from tilewright.spatial.api import load_any_program
+    from tilewright.spatial.api import load_program
     from tilewright.spatial.run.execute import execute as execute_program
-    from tilewright.spatial.run.tape import count_correct, read_labels, read_tape
+    from tilewright.spatial.run.tape import measure_accuracy, read_labels, read_tape
 
     check_output(output, program, tape, labels, suffixes=(".npy",))
-    loaded = load_any_program(program)
+    loaded = load_program(program)
     if tape is None and loaded.input_words:
         raise TilewrightError(f"{program}: reads {loaded.input_words:,} words. Give a tape after it.")
     words = np.empty(0, np.uint32) if tape is None else read_tape(tape)
@@ -120,7 +81,7 @@ def execute(
     else:
         lines.append(_save(output, sent))
     if expected is not None:
-        result |= {"correct": count_correct(sent, expected, str(labels)), "total": len(expected)}
+        result |= measure_accuracy(sent, expected, str(labels))
         lines.append(f"{result['correct']:,} of {len(expected):,} are correct.")
     show(result, lines, as_json)
 
@@ -149,8 +110,8 @@ def tape(
     from tilewright.arithmetic.validation import SystemValidator
     from tilewright.formats.matrices.matrix import load_matrix
     from tilewright.formats.matrices.source import MatrixSource
-    from tilewright.spatial.api import load_any_program
-    from tilewright.spatial.build.lower import product_tape
+    from tilewright.spatial.api import load_program
+    from tilewright.spatial.build.tape_order import product_tape
     from tilewright.spatial.run.tape import mnist_draw
 
     if len(files) > 2 or (program is not None and len(files) != 2):
@@ -158,7 +119,7 @@ def tape(
     check_output(output, *files, program, suffixes=(".npy",))
     if program is not None:
         left, right = (load_matrix(MatrixSource(str(path)), SystemValidator()) for path in files)
-        words = product_tape(load_any_program(program), left, right)
+        words = product_tape(load_program(program), left, right)
         show({"tape": str(output), "words": len(words)}, [_save(output, words)], as_json)
         return
     check_output(labels, *files, suffixes=(".npy",))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from tilewright.spatial.cost.score import Score
-from tilewright.spatial.parallel.model import AnyProgram
-from tilewright.spatial.parallel.score import ChipScore
+from tilewright.spatial.parallel.model import Program
+from tilewright.spatial.parallel.score import ParallelScore
 from tilewright.spatial.placement_check import check_placement
 
 
@@ -27,15 +27,15 @@ class RegionOrder:
     energy_after_fj: int
     saving_fj: int
     energy_bound_fj: int
-    program: AnyProgram = field(repr=False)
-    score: Score | ChipScore = field(repr=False)
+    program: Program = field(repr=False)
+    score: Score | ParallelScore = field(repr=False)
 
     @classmethod
     def checked(
         cls,
-        original: AnyProgram,
-        placed: AnyProgram,
-        score: Score | ChipScore,
+        original: Program,
+        placed: Program,
+        score: Score | ParallelScore,
         *,
         energy_before_fj: int,
         positions: Mapping[str, int],
@@ -58,12 +58,10 @@ class RegionOrder:
 
     def describe(self) -> list[str]:
         before, after = self.energy_before_fj, self.energy_after_fj
-        many_cores = isinstance(self.score, ChipScore)
-        freedom = "order of the regions" if many_cores else "placement of these instructions"
         return [
             f"Placed {len(self.addresses):,} regions: {before:,} fJ becomes {after:,} fJ.",
             f"That saves {(before - after) / (before or 1):.2%}.",
-            f"No {freedom} costs less than {self.energy_bound_fj:,} fJ.",
+            f"No {self.score.bound_scope} costs less than {self.energy_bound_fj:,} fJ.",
         ]
 
     def document(self) -> dict[str, Any]:

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import VerificationError
-from tilewright.spatial.machine import Integers
-from tilewright.spatial.parallel.model import AnyProgram
-from tilewright.spatial.parallel.nodes import TILES, ChipRegion, member_tiles
-from tilewright.spatial.program.nodes import Region
+from tilewright.spatial.parallel.model import Program
+from tilewright.spatial.parallel.nodes import TILES
 
 
-def check_placement(original: AnyProgram, placed: AnyProgram, allocation: dict[str, Any]) -> None:
+def check_placement(original: Program, placed: Program, allocation: dict[str, Any]) -> None:
     """Raise unless `placed` is `original` with its regions where `allocation` says, and is no dearer.
 
     Upstream's proof of initialization walks the same body until the same number of words is written, so a
@@ -33,7 +31,7 @@ def check_placement(original: AnyProgram, placed: AnyProgram, allocation: dict[s
     address_of = dict(zip(original.regions, allocation["addresses"], strict=True))
     free = np.ones(TILES, np.int64)
     for region in placed.regions:
-        memories, words = _shares(region)
+        memories, words = region.words_by_memory()
         require(address_of[region] == free[memories[0]], f"misstates the address of region {region.name!r}")
         free[memories] += words
     require(allocation["height"] == free.max(), "misstates its height")
@@ -41,15 +39,3 @@ def check_placement(original: AnyProgram, placed: AnyProgram, allocation: dict[s
     require(after <= before, "is dearer than the original")
     require(after >= allocation["energy_bound_fj"], "claims less energy than is possible")
     require(allocation["saving_fj"] == before - after, "misstates its saving")
-
-
-def _shares(region: Region | ChipRegion) -> tuple[Integers, Integers]:
-    """The memories that hold a region, word 0's first, and the words in each. A serial program has one."""
-    if not isinstance(region, ChipRegion):
-        return np.array([0]), np.array([region.words])
-    block, size = min(region.block, region.words), region.tiles.size
-    last = (region.words - 1) // block
-    members = np.arange(min(size, last + 1))
-    words = ((last - members) // size + 1) * block
-    words[last % size] -= -region.words % block
-    return member_tiles(members, *region.tiles.numbering), words

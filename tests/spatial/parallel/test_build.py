@@ -3,17 +3,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import chip_oracle as oracle
+from support import parallel_oracle as oracle
 
 from tilewright import schemas
 from tilewright.errors import TilewrightError
-from tilewright.spatial.api import load_any_program, program_bytes, score_any_program
-from tilewright.spatial.build import chip_mlp_plan, floor
-from tilewright.spatial.build.chip_blocking import ChipBlocking, choose_chip_blocking
-from tilewright.spatial.build.chip_mlp import build_chip_mlp, gather_parameters
-from tilewright.spatial.build.chip_product import lower_to_chip, lower_to_chip_with
-from tilewright.spatial.build.lower import TooLargeError, product_from_output, product_tape
+from tilewright.spatial.api import load_program, program_bytes, score_program
+from tilewright.spatial.build import floor, parallel_mlp_plan
+from tilewright.spatial.build.lower import TooLargeError
 from tilewright.spatial.build.mlp import MlpSettings, build_mlp
+from tilewright.spatial.build.parallel_blocking import ParallelBlocking, choose_parallel_blocking
+from tilewright.spatial.build.parallel_mlp import build_parallel_mlp, gather_parameters
+from tilewright.spatial.build.parallel_product import lower_parallel, lower_parallel_with
+from tilewright.spatial.build.tape_order import product_from_output, product_tape
 from tilewright.spatial.parallel.ports import tape_positions
 from tilewright.spatial.run.execute import execute
 
@@ -42,9 +43,9 @@ def assert_multiplies(program, m, k, n):
     ],
 )
 def test_products_are_exact_on_at_most_their_cores(shape, cores):
-    program = load_any_program(json.loads(program_bytes(lower_to_chip(*shape, cores))))
+    program = load_program(json.loads(program_bytes(lower_parallel(*shape, cores))))
     assert_multiplies(program, *shape)
-    score = score_any_program(program)
+    score = score_program(program)
     assert score.status == "exact"
     assert min(2, shape[0] * shape[2]) <= score.cores <= cores
 
@@ -53,23 +54,23 @@ def test_products_are_exact_on_at_most_their_cores(shape, cores):
 def test_every_ragged_edge_at_once_and_images_of_several_rows(monkeypatch, stored):
     monkeypatch.setattr(floor, "TILE_CELLS", 4)
     shape = (2 * 6 + 4, 2 * 7 + 5, 2 * 12 + 5)
-    program = lower_to_chip_with(ChipBlocking(3, 2, 3, 7, 4, stored), *shape)
+    program = lower_parallel_with(ParallelBlocking(3, 2, 3, 7, 4, stored), *shape)
     assert next(region for region in program.regions if region.name == "input").tiles.shape[1] > 1
     assert_multiplies(program, *shape)
 
 
 def test_a_long_move_to_the_store_is_made_in_laps():
-    program = lower_to_chip_with(ChipBlocking(2, 1, 3, 7, 4, True), 30, 111, 9)
+    program = lower_parallel_with(ParallelBlocking(2, 1, 3, 7, 4, True), 30, 111, 9)
     assert [loop.length for phase in program.phases for loop in phase.loops if loop.variable == "lap"] == [3]
     assert_multiplies(program, 30, 111, 9)
 
 
 def test_written_programs_cost_what_a_plain_simulator_says():
     for program in (
-        lower_to_chip(7, 9, 8, 6),
-        build_chip_mlp(replace(SMALL, epochs=1, train=3, test=1, width=3), 3),
+        lower_parallel(7, 9, 8, 6),
+        build_parallel_mlp(replace(SMALL, epochs=1, train=3, test=1, width=3), 3),
     ):
-        document, score = json.loads(program_bytes(program)), score_any_program(program)
+        document, score = json.loads(program_bytes(program)), score_program(program)
         schemas.validate("program", document, program.name)
         assert (score.energy_fj, score.cycles) == oracle.simulate(document)[:2]
 
@@ -77,10 +78,10 @@ def test_written_programs_cost_what_a_plain_simulator_says():
 def test_any_product_that_fits_has_a_blocking():
     for shape in [(1, 2**27, 1), (3, 56, 2**20), (10_000, 10_000, 10_000), (2**26, 1, 2)]:
         for cores in (2, 251, 31_250):
-            blocking = choose_chip_blocking(*shape, cores)
+            blocking = choose_parallel_blocking(*shape, cores)
             assert blocking.across * blocking.up <= cores
     with pytest.raises(TooLargeError, match="402,653,184 words"):
-        lower_to_chip(2**14, 2**12, 2**14, 4)
+        lower_parallel(2**14, 2**12, 2**14, 4)
 
 
 def assert_learns_the_serial_bits(settings, cores):
@@ -90,7 +91,7 @@ def assert_learns_the_serial_bits(settings, cores):
         for count in (settings.train, settings.test)
     )
     tape = np.concatenate([train, random.integers(0, 10, settings.train, np.uint32), test])
-    program = build_chip_mlp(settings, cores)
+    program = build_parallel_mlp(settings, cores)
     found, expected = (
         execute(each, tape, hot_executions=NEVER_COMPILE) for each in (program, build_mlp(settings))
     )
@@ -98,7 +99,7 @@ def assert_learns_the_serial_bits(settings, cores):
     for name, bits in gather_parameters(settings, cores, found.regions).items():
         assert np.isfinite(bits.view(np.float32)).all()
         np.testing.assert_array_equal(bits, expected.regions[name])
-    score = score_any_program(program)
+    score = score_program(program)
     assert min(2, settings.width) <= score.cores <= cores
     return program
 
@@ -120,25 +121,25 @@ def test_learners_give_the_serial_bits(changes, cores):
 
 
 def test_a_share_too_large_for_its_tile_lies_beside_it(monkeypatch):
-    monkeypatch.setattr(chip_mlp_plan, "TILE_CELLS", 70)
+    monkeypatch.setattr(parallel_mlp_plan, "TILE_CELLS", 70)
     program = assert_learns_the_serial_bits(replace(SMALL, features=20, rate=0.01), 2)
     assert next(region for region in program.regions if region.name == "w1").tiles.shape == (2, 2)
 
 
 def test_a_learner_that_cannot_fit_is_refused_by_its_plan():
     with pytest.raises(TilewrightError, match="words twice"):
-        chip_mlp_plan.plan_learner(MlpSettings("sgd", features=1000, train=200_000), 8)
+        parallel_mlp_plan.plan_learner(MlpSettings("sgd", features=1000, train=200_000), 8)
     with pytest.raises(TilewrightError, match="do not fit its row"):
-        chip_mlp_plan.plan_learner(MlpSettings("sgd", features=1000, train=4000, batch=4000), 8)
+        parallel_mlp_plan.plan_learner(MlpSettings("sgd", features=1000, train=4000, batch=4000), 8)
 
 
 @pytest.mark.parametrize(
     ("build", "energy_fj", "cycles", "cores"),
     [
-        (lambda: lower_to_chip(512, 512, 512, 256), 7.5e10, 4.0e6, 256),
-        (lambda: build_chip_mlp(MlpSettings(sqrt_steps=8), 8), 1.0e11, 2.1e8, 8),
+        (lambda: lower_parallel(512, 512, 512, 256), 7.5e10, 4.0e6, 256),
+        (lambda: build_parallel_mlp(MlpSettings(sqrt_steps=8), 8), 1.0e11, 2.1e8, 8),
         pytest.param(
-            lambda: build_chip_mlp(MlpSettings("sgd", 81, 512, 200, 25, 10_000, 10_000, 0.1), 64),
+            lambda: build_parallel_mlp(MlpSettings("sgd", 81, 512, 200, 25, 10_000, 10_000, 0.1), 64),
             1.0e14,
             2.9e10,
             64,
@@ -147,9 +148,9 @@ def test_a_learner_that_cannot_fit_is_refused_by_its_plan():
     ],
 )
 def test_the_scores_of_the_manual(build, energy_fj, cycles, cores):
-    score = score_any_program(build())
+    score = score_program(build())
     assert (score.energy_fj < energy_fj, score.cycles < cycles, score.cores) == (True, True, cores)
 
 
 def test_the_text_of_a_large_ragged_product_stays_small():
-    assert len(program_bytes(lower_to_chip(1001, 997, 1003, 50))) < 150_000
+    assert len(program_bytes(lower_parallel(1001, 997, 1003, 50))) < 150_000

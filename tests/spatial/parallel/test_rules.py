@@ -3,11 +3,11 @@ from random import Random
 
 import numpy as np
 import pytest
-from support import chip_oracle as oracle
-from support.chip_programs import (
-    chip_program,
+from support import parallel_oracle as oracle
+from support.parallel_programs import (
     fill,
     grid,
+    parallel_program,
     phase,
     random_careless_program,
     random_legal_program,
@@ -18,7 +18,7 @@ from support.spatial_programs import loop, op, put, reference, send, word
 
 import tilewright
 from tilewright.errors import TilewrightError
-from tilewright.spatial.api import load_any_program, load_program
+from tilewright.spatial.api import load_program
 from tilewright.spatial.parallel import model
 from tilewright.spatial.run.execute import execute
 
@@ -74,7 +74,7 @@ def with_rival(first, second, *, owner=(1, 0)):
         task(cores[0], access[first](0)),
         task(cores[1], wait, loop("j", 9, access[second[1]](1), start=5)),
     )
-    return chip_program([target, *own], fill(target), phase(*tasks), contention="reject")
+    return parallel_program([target, *own], fill(target), phase(*tasks), contention="reject")
 
 
 REFUSALS = {
@@ -125,17 +125,17 @@ REFUSALS = {
     "body: the program executes 2^60 instructions or more": [loop("t", 2**59, SET)],
 }
 OTHER_REFUSALS = {
-    "regions[1]: with 'y', tile (1, 0) holds 12,289 words": chip_program(
+    "regions[1]: with 'y', tile (1, 0) holds 12,289 words": parallel_program(
         [X, region("y", 12_285, grid(1, 0))]
     ),
-    "regions[0].block: is 0": chip_program([X | {"block": 0}]),
-    "regions[0].tiles: reaches tile (0, 125)": chip_program([region("x", 1, grid(0, 124, 1, 2))]),
-    "contention: is 'wait'": chip_program([X], contention="wait"),
-    "tape.input: is true": chip_program([X], tape=(True, 0)),
-    "tape.input: of 252 words, port 0 must move 2, but the cores of column 0 receive 1": chip_program(
+    "regions[0].block: is 0": parallel_program([X | {"block": 0}]),
+    "regions[0].tiles: reaches tile (0, 125)": parallel_program([region("x", 1, grid(0, 124, 1, 2))]),
+    "contention: is 'wait'": parallel_program([X], contention="wait"),
+    "tape.input: is true": parallel_program([X], tape=(True, 0)),
+    "tape.input: of 252 words, port 0 must move 2, but the cores of column 0 receive 1": parallel_program(
         [X], phase(task(PAIR, op("recv", OWN))), tape=(252, 0)
     ),
-    "body[0].phase[0]: core (0, 1) and core (0, 0) of body[0].phase[0] both receive": chip_program(
+    "body[0].phase[0]: core (0, 1) and core (0, 0) of body[0].phase[0] both receive": parallel_program(
         [region("x", 2, grid(0, 0, 1, 2))],
         phase(task(grid(0, 0, 1, 2), op("recv", word("x", r=1)))),
         tape=(2, 0),
@@ -161,7 +161,7 @@ CONFLICTS = [
 
 @pytest.mark.parametrize("message", [*REFUSALS, *OTHER_REFUSALS])
 def test_a_broken_rule_is_refused_with_its_place(message):
-    document = OTHER_REFUSALS.get(message) or chip_program([X], *REFUSALS[message])
+    document = OTHER_REFUSALS.get(message) or parallel_program([X], *REFUSALS[message])
     assert refusal(document).startswith(f"program, {message}")
 
 
@@ -172,7 +172,7 @@ def test_a_conflict_names_both_accesses_and_the_slot(document, core, value, slot
         assert part in message
     assert f"core {core} at p=0, r=0, {value}" in message
     with pytest.raises(TilewrightError, match="a conflict"):
-        execute(load_any_program(document), np.empty(0, np.uint32))
+        execute(load_program(document), np.empty(0, np.uint32))
 
 
 def test_conflicts_on_links_name_the_link():
@@ -185,7 +185,7 @@ def test_conflicts_on_links_name_the_link():
         regions.append(region("first", 1, grid(*one[0])))
         late = loop("i", wait, put(word("own"))), op("copy", word("own"), word("y"))
         tasks = task(grid(*one[0]), op("copy", word("first"), word("x"))), task(grid(*other[0]), *late)
-        return refusal(chip_program(regions, *map(fill, regions), phase(*tasks), contention="reject"))
+        return refusal(parallel_program(regions, *map(fill, regions), phase(*tasks), contention="reject"))
 
     assert "link from tile (7, 3) to tile (6, 3) in cycle 2" in both_read(
         [(9, 3), (0, 3)], [(7, 3), (5, 3)], 2
@@ -206,9 +206,11 @@ def test_example_3_is_a_conflict_under_reject_and_a_race_in_one_phase(shared):
 def test_what_never_executes_breaks_no_rule_of_execution():
     never = phase(task(grid(0, 0, 1, 2), op("recv", word("x", 99, p=10**30))))
     huge_step = phase(task(grid(0, 0, 1, 1, 10**30, 10**30), put(word("x", p=10**30))))
-    score = tilewright.score(chip_program([X], loop("t", 0, never), phase(), phase(task(PAIR)), huge_step))
+    score = tilewright.score(
+        parallel_program([X], loop("t", 0, never), phase(), phase(task(PAIR)), huge_step)
+    )
     assert (score.energy_fj, score.cycles, score.cores) == (64, 1, 1)
-    assert tilewright.score(chip_program([X])).cycles == 0
+    assert tilewright.score(parallel_program([X])).cycles == 0
 
 
 @pytest.mark.parametrize(
@@ -216,7 +218,7 @@ def test_what_never_executes_breaks_no_rule_of_execution():
     [("MAX_RACE_EFFORT", "has a race is unknown"), ("MAX_PRICING_EFFORT", "energy is unknown")],
 )
 def test_a_check_that_runs_out_of_work_accepts_nothing(monkeypatch, limit, problem):
-    document = chip_program([X], fill(X), phase(task(PAIR, op("copy", OWN, word("x", 1)))))
+    document = parallel_program([X], fill(X), phase(task(PAIR, op("copy", OWN, word("x", 1)))))
     assert refusal(document) is None
     monkeypatch.setattr(model, limit, 1)
     assert problem in refusal(document)
@@ -224,7 +226,7 @@ def test_a_check_that_runs_out_of_work_accepts_nothing(monkeypatch, limit, probl
 
 def test_only_serial_programs_are_loaded_for_optimizing():
     with pytest.raises(TilewrightError, match="is a many-core program"):
-        load_program(chip_program([X]))
+        tilewright.optimize(parallel_program([X]))
 
 
 @pytest.mark.parametrize(("start", "racing"), [(99_999, True), (100_000, False)])
@@ -233,8 +235,8 @@ def test_a_race_in_one_round_of_very_many_is_found(start, racing):
     writer = task(grid(0, 0), put(word("x", t=2)))
     reader = task(grid(1, 0), op("copy", word("own"), word("x", start, t=1)))
     regions = [x, region("own", 1, grid(1, 0))]
-    document = chip_program(regions, fill(x), loop("t", 100_000, phase(writer, reader)))
+    document = parallel_program(regions, fill(x), loop("t", 100_000, phase(writer, reader)))
     if racing:
         assert "core (0, 0) at t=99999, p=0, r=0 writes word 199998" in refusal(document)
     else:
-        assert load_any_program(document).instruction_count == 400_000
+        assert load_program(document).instruction_count == 400_000

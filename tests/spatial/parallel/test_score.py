@@ -5,11 +5,11 @@ from random import Random
 
 import numpy as np
 import pytest
-from support import chip_oracle as oracle
-from support.chip_programs import (
-    chip_program,
+from support import parallel_oracle as oracle
+from support.parallel_programs import (
     fill,
     grid,
+    parallel_program,
     phase,
     random_legal_program,
     region,
@@ -32,9 +32,9 @@ from support.spatial_programs import (
 import tilewright
 from tilewright import schemas
 from tilewright.errors import VerificationError
-from tilewright.spatial.api import load_any_program, program_bytes
+from tilewright.spatial.api import load_program, program_bytes
 from tilewright.spatial.parallel import profile, simulation, sums, timing
-from tilewright.spatial.parallel.place import place_on_chip
+from tilewright.spatial.parallel.place import place_parallel
 from tilewright.spatial.placement_check import check_placement
 from tilewright.spatial.run.execute import execute
 
@@ -73,7 +73,7 @@ def test_upstreams_two_core_check():
     # Filling the nearer cells first puts `a` and `b` 64 from their cores.
     nearer = sum(distance < 64 for distance, _, _ in oracle.CELLS)
     both, a, b = grid(0, 0, 1, 2), word("x"), word("x", 1)
-    document = chip_program(
+    document = parallel_program(
         [region("nearer", 2 * nearer, both), region("x", 2, both)],
         phase(task(grid(0, 0), op("recv", a), op("copy", b, a))),
         phase(task(grid(0, 1), send(b))),
@@ -93,7 +93,7 @@ def test_random_programs_match_a_plain_simulator(monkeypatch, seed):
     assert_matches_plain_simulator(document)
     tape = [random.getrandbits(32) for _ in range(document["tape"]["input"])]
     if tape:
-        output = execute(load_any_program(document), np.array(tape, np.uint32)).output
+        output = execute(load_program(document), np.array(tape, np.uint32)).output
         assert output.tolist() == oracle.interpret(document, tape)
 
 
@@ -108,7 +108,7 @@ def test_translations_score_and_run_as_their_serial_programs(seed):
     expected, score = tilewright.score(serial), tilewright.score(translate(serial))
     assert (score.energy_fj, score.cycles, score.stall_cycles) == (expected.energy_fj, expected.cycles, 0)
     tape = np.arange(score.input_tape_words, dtype=np.uint32) + 0x3F800000
-    outputs = [execute(load_any_program(each), tape).output.tolist() for each in (serial, translate(serial))]
+    outputs = [execute(load_program(each), tape).output.tolist() for each in (serial, translate(serial))]
     assert outputs[0] == outputs[1]
 
 
@@ -135,7 +135,7 @@ def contended(rounds, turns):
     """Two cores read the tile between them, in every round a word further on."""
     table = region("table", 1000, grid(5, 5, 1, 2), 500)
     reading = loop("i", turns, op("copy", word("own", p=1), word("table", t=1)))
-    return chip_program(
+    return parallel_program(
         [region("own", 2, grid(4, 5, 2, 1, 2)), table],
         fill(table),
         loop("again", rounds, loop("t", 1000, phase(task(grid(4, 5, 2, 1, 2), reading)))),
@@ -159,7 +159,7 @@ def test_long_local_runs_and_cores_that_never_meet_need_no_stepping():
     apart = loop("i", 10**15, op("copy", word("own", p=1), word("far", p=1)))
     visitor = task(grid(7, 0), loop("i", 3, op("copy", word("far", 1), word("extra"))))
     extra = region("extra", 1, grid(0, 0))
-    document = chip_program(
+    document = parallel_program(
         [own, far, extra],
         fill(far),
         fill(extra),
@@ -184,7 +184,7 @@ def test_past_the_budget_time_is_unknown_and_energy_exact(monkeypatch, turns):
 
 def test_a_written_program_is_the_same_document_and_has_its_digest():
     document = random_legal_program(Random(3)) | {"metadata": {"é": [1e-8]}, "author": "x"}
-    text = program_bytes(load_any_program(document))
+    text = program_bytes(load_program(document))
     assert text.decode() == json.dumps(document, sort_keys=True, separators=(",", ":"))
     assert tilewright.score(document).program_sha256 == hashlib.sha256(text).hexdigest()
     schemas.validate("program", document, "program")
@@ -193,8 +193,8 @@ def test_a_written_program_is_the_same_document_and_has_its_digest():
 def test_allocation_gives_hot_regions_the_cheap_cells():
     cores = grid(3, 3, 2)
     cold, hot = region("cold", 9000, cores, 7), region("hot", 2, cores)
-    document = chip_program([cold, hot], phase(task(cores, loop("i", 100, put(word("hot", p=1))))))
-    placement = place_on_chip(load_any_program(document))
+    document = parallel_program([cold, hot], phase(task(cores, loop("i", 100, put(word("hot", p=1))))))
+    placement = place_parallel(load_program(document))
     assert (placement.addresses, placement.height) == ([2, 1], 4503)
     assert placement.energy_before_fj == oracle.simulate(document)[0]
     assert (
@@ -208,7 +208,7 @@ def test_allocation_gives_hot_regions_the_cheap_cells():
         ({"height": 4502}, "height"),
     ):
         with pytest.raises(VerificationError, match=complaint):
-            check_placement(load_any_program(document), placement.program, placement.document() | fault)
+            check_placement(load_program(document), placement.program, placement.document() | fault)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -216,8 +216,8 @@ def test_a_profile_has_the_timing_of_the_placed_program(monkeypatch, seed):
     if seed % 2:
         monkeypatch.setattr(timing, "MAX_TIMING_EFFORT", 3 * simulation._SETUP_EFFORT)
     document = random_legal_program(Random(seed))
-    recorded = profile.recorded_timing(tilewright.score(document).profile.document())
-    placement = place_on_chip(load_any_program(document), recorded)
+    recorded = tilewright.score(document).profile.document()
+    placement = place_parallel(load_program(document), recorded)
     assert placement.score == tilewright.score(json.loads(program_bytes(placement.program)))
 
 
@@ -238,5 +238,5 @@ def test_long_routes_across_a_crowded_chip_match_a_plain_simulator(seed):
     cell = word("tape", p=1)
     wait = loop("i", random.randrange(120, 260), put(cell))
     tasks.append(task(regions[-1]["tiles"], wait, op("recv", cell), send(cell)))
-    document = chip_program(regions, fill(regions[0]), phase(*tasks), tape=(2, 2))
+    document = parallel_program(regions, fill(regions[0]), phase(*tasks), tape=(2, 2))
     assert assert_matches_plain_simulator(document).stall_cycles > 0

@@ -100,14 +100,14 @@ def _is_program(source: Source) -> bool:
 
 
 def _place_program(source: Any, settings: BuffersJob, output: Path | None) -> "RegionOrder":
-    from tilewright.spatial.api import load_any_program, place_any_program, program_bytes
+    from tilewright.spatial.api import load_program, place_program, program_bytes
 
     for name, value in (("capacity", settings.capacity), ("memories", settings.memories)):
         if value is not None:
             raise TilewrightError(f"{name}: a program's memory is the whole chip. Leave the {name} out.")
     if given := parse_settings(settings.in_place, settings.shapes, settings.scratch).given:
         raise TilewrightError(f"{given[0]}: is for models, not for programs. Leave it out.")
-    placement = place_any_program(load_any_program(source))
+    placement = place_program(load_program(source))
     if output:
         write_bytes(output, program_bytes(placement.program))
     return placement

@@ -9,7 +9,7 @@ from tilewright.arithmetic.systems import INT32
 from tilewright.formats.npy import shape_text
 from tilewright.formats.units import format_bytes
 from tilewright.kinds.product.record import Record
-from tilewright.kinds.spatial import report as chip
+from tilewright.kinds.spatial import report as spatial
 from tilewright.pipeline.outcome import Outcome
 from tilewright.replay.wording import assurance, wrap_warning
 from tilewright.report.drawing import Bars, Box, Picture, Table
@@ -27,7 +27,7 @@ def summarize(outcome: Outcome[Any]) -> Verdict:
         return Verdict()
     record, replay = Record.from_document(outcome.document("manifest.json")), outcome.document("replay.json")
     figures = {"shape": list(record.product_shape), "arithmetic": record.system.name}
-    on_chip = chip.summarize(outcome)
+    on_chip = spatial.summarize(outcome)
     return Verdict(
         findings=[*_findings(record, replay), *on_chip.findings],
         warnings=[*warnings_of(record, replay), *on_chip.warnings],
@@ -69,7 +69,7 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     if plan := outcome.document("plan.json"):
         yield _blocks(plan)
     yield Measured(list(_memory(outcome)))
-    yield from chip.illustrate(outcome, detail)
+    yield from spatial.illustrate(outcome, detail)
 
 
 def _wrong_elements(cells: dict[str, Any], shape: tuple[int, int]) -> Picture:

@@ -12,7 +12,7 @@ from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
 from tilewright.kinds.product.mistakes import product_mistakes
 from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS, reading_options, sources_of
-from tilewright.kinds.spatial.stages import PRODUCT_STAGES, ChipSettings, chip_needs
+from tilewright.kinds.spatial.stages import PRODUCT_STAGES, SpatialSettings, spatial_needs
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
 
@@ -58,7 +58,7 @@ class Multiplying(Kind):
     method: Literal["replay", "probabilistic"]
     export: tuple[str, ...]
     diff: bool = False
-    chip: ChipSettings = field(default_factory=ChipSettings)
+    spatial: SpatialSettings = field(default_factory=SpatialSettings)
 
     chain = (
         Stage("manifest", "tilewright.kinds.product.manifest:run", {"manifest.json": "manifest"}),
@@ -106,7 +106,7 @@ class Multiplying(Kind):
                 "requantize": self.requantize and asdict(self.requantize),
             },
             "replay": {"check": self.method, "export": self.export, "diff": self.diff},
-        }.get(stage, self.chip.settings_for(stage))
+        }.get(stage, self.spatial.settings_for(stage))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,14 +127,14 @@ class ProductJob(Multiplying):
             schedule=config["schedule"],
             lanes=config["lanes"],
             diff=config["diff"],
-            chip=ChipSettings.parse(config),
+            spatial=SpatialSettings.parse(config),
             **_shared_settings(config),
         )
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
         yield from product_mistakes(config)
-        yield from ChipSettings.mistakes(config)
+        yield from SpatialSettings.mistakes(config)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, self.shards)
@@ -175,4 +175,4 @@ def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
 def _needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:
     if stage in ("gemm", "replay"):
         return Needs(threads, memory + _OVERHEAD_BYTES, shards=shards)
-    return Needs(memory_bytes=memory + _OVERHEAD_BYTES) if stage == "manifest" else chip_needs(stage)
+    return Needs(memory_bytes=memory + _OVERHEAD_BYTES) if stage == "manifest" else spatial_needs(stage)

@@ -9,7 +9,7 @@ from tilewright.kinds.product.matrices import load_operand, product_shape
 from tilewright.kinds.spatial.execute import programs_to_run, require, write_matched, write_skipped
 from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import load_any_program
+from tilewright.spatial.api import load_program
 from tilewright.spatial.build.tape_order import is_product, tape_pieces
 from tilewright.spatial.run.execute import stream
 
@@ -21,7 +21,7 @@ def run(step: JobStep[Any]) -> None:
         write_skipped(step, reason)
         return
     for name in programs_to_run(step):
-        program = load_any_program(step.artifact(f"{name}.json.gz"))
+        program = load_program(step.artifact(f"{name}.json.gz"))
         verified = np.load(step.artifact("product.npy"), mmap_mode="r")
         with step.progress(INSTRUCTIONS) as progress:
             tape = tape_pieces(program, partial(load_operand, step))

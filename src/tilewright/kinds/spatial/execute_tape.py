@@ -9,11 +9,12 @@ from tilewright.kinds.spatial.execute import programs_to_run, require, write_mat
 from tilewright.kinds.spatial.settings import MlpJob
 from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import AnyProgram, load_any_program
-from tilewright.spatial.build.chip_mlp import gather_parameters
+from tilewright.spatial.api import load_program
 from tilewright.spatial.build.mlp import build_mlp
+from tilewright.spatial.build.parallel_mlp import gather_parameters
+from tilewright.spatial.parallel.model import Program
 from tilewright.spatial.run.execute import Execution, execute
-from tilewright.spatial.run.tape import count_correct, read_labels, read_tape
+from tilewright.spatial.run.tape import measure_accuracy, read_labels, read_tape
 
 
 def run(step: JobStep[Any]) -> None:
@@ -23,27 +24,22 @@ def run(step: JobStep[Any]) -> None:
     tape, job = step.read_input("tape", read_tape), step.settings
     labels = step.read_input("labels", read_labels) if step.job.has_input("labels") else None
 
-    def on_tape(program: AnyProgram) -> Execution:
+    def on_tape(program: Program) -> Execution:
         with step.progress(INSTRUCTIONS) as progress:
             return execute(program, tape, str(step.input_path("tape")), progress=progress)
 
     def from_file(name: str) -> Execution:
-        return on_tape(load_any_program(step.artifact(f"{name}.json.gz")))
+        return on_tape(load_program(step.artifact(f"{name}.json.gz")))
 
-    if isinstance(job, MlpJob) and job.chip.cores > 1:
+    if isinstance(job, MlpJob) and job.spatial.cores > 1:
         reference, found, serial = "serial learner", from_file("placed"), on_tape(build_mlp(job.mlp))
-        output, learned = serial.output, gather_parameters(job.mlp, job.chip.cores, found.regions)
+        output, learned = serial.output, gather_parameters(job.mlp, job.spatial.cores, found.regions)
         pairs = [(found.output, output), *((bits, serial.regions[name]) for name, bits in learned.items())]
         require(all(np.array_equal(*pair) for pair in pairs), "placed", f"the {reference}")
     else:
         reference, output = "original", from_file("program").output
         for name in programs_to_run(step):
             require(np.array_equal(from_file(name).output, output), name, f"the {reference}")
-    accuracy = {}
-    if labels is not None:
-        accuracy = {
-            "correct": count_correct(output, labels, str(step.input_path("labels"))),
-            "total": len(labels),
-        }
+    accuracy = {} if labels is None else measure_accuracy(output, labels, str(step.input_path("labels")))
     step.write_pieces("output.npy", npy_pieces(output.shape, "<u4", [output]))
     write_matched(step, compared_with=reference, input_words=len(tape), output_words=len(output), **accuracy)

@@ -5,8 +5,8 @@ from typing import Any
 from tilewright.kinds.product.matrices import product_shape, reason_not_lowered
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import program_bytes
-from tilewright.spatial.build.chip_product import lower_to_chip
 from tilewright.spatial.build.lower import TooLargeError, lower_product, naive_product
+from tilewright.spatial.build.parallel_product import lower_parallel
 from tilewright.spatial.optimize.place import place
 
 
@@ -14,9 +14,9 @@ def run(step: JobStep[Any]) -> None:
     if reason := reason_not_lowered(step):
         step.skipped = reason
         return
-    shape, cores = product_shape(step), step.settings.chip.cores
+    shape, cores = product_shape(step), step.settings.spatial.cores
     try:
-        program = lower_product(*shape) if cores == 1 else lower_to_chip(*shape, cores)
+        program = lower_product(*shape) if cores == 1 else lower_parallel(*shape, cores)
     except TooLargeError as error:
         step.skipped = str(error)
         return

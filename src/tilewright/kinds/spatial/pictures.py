@@ -57,12 +57,16 @@ def breakdown(
     return Bars(title, bars, legend)
 
 
-def count_words(words: int) -> str:
-    return f"{words:,} word{'s' * (words != 1)}"
+def energies(profiles: dict[str, Entry], part: str, key: str, label: str) -> dict[str, Any]:
+    """The series for `breakdown` of one part of each profile."""
+    return {
+        style: [(entry[key], entry[label], entry["energy_fj"]) for entry in profile[part]]
+        for style, profile in profiles.items()
+    }
 
 
 def tile_energy_map(tiles: Sequence[Entry], placed: bool) -> Picture:
-    title = "Energy by tile" + ", after placement" * placed
+    title = "Energy by tile, after placement" if placed else "Energy by tile"
     return _map(title, _tile_boxes(tiles, "energy_fj"), 10, format_energy)
 
 

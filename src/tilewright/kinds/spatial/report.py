@@ -5,13 +5,8 @@ from typing import Any
 
 from tilewright.formats.units import format_count, format_energy
 from tilewright.kinds.spatial.optimization import describe_checks
-from tilewright.kinds.spatial.pictures import (
-    TAPE,
-    breakdown,
-    count_words,
-    many_core_pictures,
-    tile_energy_map,
-)
+from tilewright.kinds.spatial.pictures import TAPE, breakdown, energies
+from tilewright.kinds.spatial.views import view_of
 from tilewright.pipeline.outcome import Outcome
 from tilewright.report.drawing import Bars
 from tilewright.report.entry import Detail, Part, Verdict
@@ -63,22 +58,10 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     legend = {style: f"{style} placement" for style in profiles if reordered}
     profiles = profiles if reordered else {"after": last}
 
-    def energies(part: str, key: str, label: str) -> dict[str, Any]:
-        return {
-            style: [(entry[key], entry[label], entry["energy_fj"]) for entry in profile[part]]
-            for style, profile in profiles.items()
-        }
-
     yield _describe_placement(figures)
-    if "phases" in last:
-        yield from _describe_cores(outcome.document("score.json"), last["links"])
-    yield _totals(figures, reordered)
-    if "phases" in last:
-        yield from many_core_pictures(last)
-    else:
-        yield tile_energy_map(last["tiles"], reordered)
-        yield breakdown("Energy by loop nest", energies("nests", "path", "label"), legend)
-    regions = energies("regions", "name", "name")
+    view = view_of(outcome.document("score.json"), last)
+    yield from view.report_parts(_totals(figures, reordered), profiles, legend)
+    regions = energies(profiles, "regions", "name", "name")
     for style, entries in regions.items():
         entries.append((TAPE, "the tape", profiles[style]["tape_energy_fj"]))
     yield breakdown(
@@ -123,18 +106,6 @@ def _describe_placement(figures: dict[str, Any]) -> str:
         return f"The program takes {cost('')}. Placement saves nothing."
     saving = f"{format_energy(before - after)}, or {100 * (before - after) / before:.3g}%"
     return f"The program takes {cost('')} as written, and {cost('placed_')} once placed. That saves {saving}."
-
-
-def _describe_cores(score: dict[str, Any], links: list[dict[str, Any]]) -> Iterator[str]:
-    yield "This is a many-core program, so upstream's scorer cannot confirm its score."
-    if score["cycles"]:
-        yield (
-            f"Summed over all cores, {score['busy_cycles']:,} cycles are busy and {score['stall_cycles']:,} "
-            f"stalled. The fullest tile holds {count_words(score['max_tile_scratch_words'])}."
-        )
-    for link in links[:1]:
-        route = "{direction} from ({column}, {row})".format(**link)
-        yield f"The hottest link runs {route}, and carries {count_words(link['words'])}."
 
 
 def _totals(row: dict[str, Any], reordered: bool) -> Bars:

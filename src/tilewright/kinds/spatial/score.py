@@ -3,15 +3,25 @@
 from typing import Any
 
 from tilewright.pipeline.step import JobStep
-from tilewright.spatial.api import AnyProgram, load_any_program, score_any_program
+from tilewright.spatial.api import load_program, program_bytes, score_program
+from tilewright.spatial.parallel.model import Program
 
 
-def run(step: JobStep[Any]) -> None:
+def run_lowered(step: JobStep[Any]) -> None:
     if not step.skipped:
-        write_score(step, load_any_program(step.artifact("program.json.gz")))
+        _write_score(step, load_program(step.artifact("program.json.gz")))
 
 
-def write_score(step: JobStep[Any], program: AnyProgram) -> None:
-    score = score_any_program(program)
+def run_file(step: JobStep[Any]) -> None:
+    write_program(step, step.read_input("program", load_program))
+
+
+def write_program(step: JobStep[Any], program: Program) -> None:
+    step.write("program.json.gz", program_bytes(program))
+    _write_score(step, program)
+
+
+def _write_score(step: JobStep[Any], program: Program) -> None:
+    score = score_program(program)
     step.write_json("score.json", score.document())
     step.write_json("profile.json", score.profile.document())

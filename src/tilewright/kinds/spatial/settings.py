@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tilewright.kinds.spatial.stages import ChipSettings, chip_needs, program_stages
+from tilewright.kinds.spatial.stages import SpatialSettings, program_stages, spatial_needs
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.spatial.build.mlp_settings import MlpSettings
 
@@ -13,34 +13,34 @@ _MANIFEST = Stage("manifest", "tilewright.kinds.spatial.manifest:run", {"manifes
 
 
 @dataclass(frozen=True)
-class _OnTheChip(Kind):
-    chip: ChipSettings
+class _SpatialJob(Kind):
+    spatial: SpatialSettings
 
     summarize = "tilewright.kinds.spatial.report:summarize"
     illustrate = "tilewright.kinds.spatial.report:illustrate"
 
     def settings_for(self, stage: str) -> Any:
-        return self.chip.settings_for(stage)
+        return self.spatial.settings_for(stage)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
-        return chip_needs(stage)
+        return spatial_needs(stage)
 
 
 @dataclass(frozen=True)
-class ProgramJob(_OnTheChip):
+class ProgramJob(_SpatialJob):
     name = "program"
     marks = ("program",)
     input_keys = ("program", "tape", "labels")
     pattern_key = "program"
-    chain = (_MANIFEST, *program_stages("tilewright.kinds.spatial.score_file:run"))
+    chain = (_MANIFEST, *program_stages("tilewright.kinds.spatial.score:run_file"))
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(ChipSettings.parse(config))
+        return cls(SpatialSettings.parse(config))
 
 
 @dataclass(frozen=True)
-class MlpJob(_OnTheChip):
+class MlpJob(_SpatialJob):
     mlp: MlpSettings
 
     name = "mlp"
@@ -50,19 +50,19 @@ class MlpJob(_OnTheChip):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(ChipSettings.parse(config), MlpSettings(**config["mlp"]))
+        return cls(SpatialSettings.parse(config), MlpSettings(**config["mlp"]))
 
     def check(self) -> None:
-        from tilewright.spatial.build.chip_mlp_plan import plan_learner
         from tilewright.spatial.build.mlp import check_mlp
+        from tilewright.spatial.build.parallel_mlp_plan import plan_learner
 
         check_mlp(self.mlp)
-        if self.chip.cores > 1:
-            plan_learner(self.mlp, self.chip.cores)
+        if self.spatial.cores > 1:
+            plan_learner(self.mlp, self.spatial.cores)
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
-        yield from ChipSettings.mistakes(config)
+        yield from SpatialSettings.mistakes(config)
         if isinstance(mlp := config.get("mlp"), dict):
             train, batch = mlp["train"], mlp["batch"]
             if type(train) is type(batch) is int and batch > 0 and train % batch:

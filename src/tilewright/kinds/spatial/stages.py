@@ -26,14 +26,14 @@ PRODUCT_STAGES = (
         "tilewright.kinds.spatial.lower:run",
         {"program.json.gz": "program", "lowering.json": "lowering"},
     ),
-    Stage("score", "tilewright.kinds.spatial.score:run", _SCORES),
+    Stage("score", "tilewright.kinds.spatial.score:run_lowered", _SCORES),
     _PLACE,
     Stage("execute", "tilewright.kinds.spatial.execute_product:run", {"execution.json": "execution"}),
 )
 
 
 @dataclass(frozen=True)
-class ChipSettings:
+class SpatialSettings:
     """The keys `chip_cores` and `optimize`."""
 
     cores: int = 1
@@ -66,5 +66,5 @@ def program_stages(score_step: str) -> tuple[Stage, ...]:
     )
 
 
-def chip_needs(stage: str) -> Needs:
+def spatial_needs(stage: str) -> Needs:
     return Needs(memory_bytes=3072 * MIB) if stage == "execute" else Needs()

@@ -10,7 +10,14 @@ from math import lcm
 
 from tilewright.spatial.build.loops import map_operands, moved, substitute
 from tilewright.spatial.machine import COLUMNS, PORTS, TILE_CELLS
-from tilewright.spatial.parallel.nodes import ChipNode, ChipRegion, Grid, Phase, PhaseLoop, Task
+from tilewright.spatial.parallel.nodes import (
+    DistributedRegion,
+    Grid,
+    ParallelNode,
+    Phase,
+    PhaseLoop,
+    PhaseTask,
+)
 from tilewright.spatial.program.nodes import Instruction, Node, Operand, assign, at, receive, repeat, send
 
 INPUT, OUTPUT = "input", "output"
@@ -42,33 +49,33 @@ class Images:
         return min(PORTS, max(self.input_words, self.output_words)) // 2
 
     @property
-    def regions(self) -> list[ChipRegion]:
+    def regions(self) -> list[DistributedRegion]:
         tiles = Grid((0, 0), (PORTS, self.rows))
         return [
-            ChipRegion(INPUT, self.input_words, tiles, 1),
-            ChipRegion(OUTPUT, self.output_words, tiles, 1),
+            DistributedRegion(INPUT, self.input_words, tiles, 1),
+            DistributedRegion(OUTPUT, self.output_words, tiles, 1),
         ]
 
     def period_with(self, store: Grid) -> int:
         """After so many words, both an image and the store are back at the same tile."""
         return lcm(PORTS * self.rows, store.size)
 
-    def receive(self) -> Iterator[ChipNode]:
+    def receive(self) -> Iterator[ParallelNode]:
         return self._pass_ports(at(INPUT, p=1), self.input_words, receive)
 
-    def send(self) -> Iterator[ChipNode]:
+    def send(self) -> Iterator[ParallelNode]:
         return self._pass_ports(at(OUTPUT, p=1), self.output_words, send)
 
     def _pass_ports(
         self, word: Operand, words: int, move: Callable[[Operand], Instruction]
-    ) -> Iterator[ChipNode]:
+    ) -> Iterator[ParallelNode]:
         """A word a port in each phase, which keeps the tape's order and so lets an execution stream it."""
 
         def phases(first: Operand, count: int) -> tuple[Phase, ...]:
             return tuple(
                 Phase(
                     (
-                        Task(
+                        PhaseTask(
                             Grid((0, row), (min(PORTS, count - done), 1)),
                             ("p", "r"),
                             (move(moved(first, done)),),
@@ -114,8 +121,8 @@ class Team:
     def rows(self) -> range:
         return range(self.cores.shape[1])
 
-    def region(self, name: str) -> ChipRegion:
-        return ChipRegion(name, self.private[name] * self.cores.size, self.cores, self.private[name])
+    def region(self, name: str) -> DistributedRegion:
+        return DistributedRegion(name, self.private[name] * self.cores.size, self.cores, self.private[name])
 
     def of_neighbour(self, operand: Operand, across: int, up: int) -> Operand:
         return moved(operand, self.private[operand.region] * (across + up * len(self.columns)))
@@ -130,7 +137,7 @@ class Team:
     def clear(self, names: Iterable[str]) -> list[Node]:
         return [repeat("init", self.private[name], assign(at(name, init=1), 0)) for name in names]
 
-    def share(self, count: int, period: int, *body: Node) -> Iterator[ChipNode]:
+    def share(self, count: int, period: int, *body: Node) -> Iterator[ParallelNode]:
         """A loop over `w` whose iterations are dealt to the cores in turn.
 
         Its routes repeat after `period` iterations. Laps of whole periods take the same time, so one is
@@ -154,7 +161,7 @@ class Team:
                 [(self.columns, range(rows), last), (range(columns), range(rows, rows + 1), last)]
             )
 
-    def _task(self, columns: range, rows: range, body: Sequence[Node]) -> Task:
+    def _task(self, columns: range, rows: range, body: Sequence[Node]) -> PhaseTask:
         def bind(operand: Operand) -> Operand:
             words = self.private.get(operand.region, 0)
             operand = moved(operand, p=words, r=words * len(self.columns))
@@ -165,4 +172,4 @@ class Team:
 
         left, bottom = self.cores.origin
         cores = Grid((left + columns.start, bottom + rows.start), (len(columns), len(rows)))
-        return Task(cores, ("p", "r"), map_operands(body, bind))
+        return PhaseTask(cores, ("p", "r"), map_operands(body, bind))

@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build.blocking import Blocking, choose_blocking, region_loads
 from tilewright.spatial.build.loops import add_products, moved
-from tilewright.spatial.build.tape_order import Section, describe_tapes, product_from_output, product_tape
+from tilewright.spatial.build.tape_order import Section, describe_tapes
 from tilewright.spatial.machine import CAPACITY_WORDS
-from tilewright.spatial.program.model import I32_WRAP, MAX_INSTRUCTIONS, Program, make_program
+from tilewright.spatial.program.model import I32_WRAP, MAX_INSTRUCTIONS, SerialProgram, make_program
 from tilewright.spatial.program.nodes import (
     Loop,
     Node,
@@ -26,8 +26,6 @@ from tilewright.spatial.program.nodes import (
     send,
 )
 
-__all__ = ["TooLargeError", "lower_product", "naive_product", "product_from_output", "product_tape"]
-
 _TERM, _SUM = at("scratch", 0), at("scratch", 1)
 # Two instructions a multiply-add, with its share of clearing, staging and tape, never come to more.
 _MOST_INSTRUCTIONS_PER_TERM = 8
@@ -37,7 +35,7 @@ class TooLargeError(TilewrightError):
     """The chip cannot hold the product. The message is the reason."""
 
 
-def lower_product(m: int, k: int, n: int) -> Program:
+def lower_product(m: int, k: int, n: int) -> SerialProgram:
     """The blocked program for an m×k by k×n product. Its metadata states the order of its tapes."""
     product = _Product.of(m, k, n)
     if 0 in (m, k, n):
@@ -48,7 +46,7 @@ def lower_product(m: int, k: int, n: int) -> Program:
     return lower_with(blocking, m, k, n)
 
 
-def lower_with(blocking: Blocking, m: int, k: int, n: int) -> Program:
+def lower_with(blocking: Blocking, m: int, k: int, n: int) -> SerialProgram:
     """As `lower_product`, with a given blocking."""
     product = _Product.of(m, k, n)
     loads = {name: load for name, load in region_loads(product.m, k, product.n, blocking).items() if load[0]}
@@ -61,7 +59,7 @@ def lower_with(blocking: Blocking, m: int, k: int, n: int) -> Program:
     return make_program(I32_WRAP, regions, body, metadata, name=product.name)
 
 
-def naive_product(m: int, k: int, n: int) -> Program:
+def naive_product(m: int, k: int, n: int) -> SerialProgram:
     """The plain triple loop, with the same operand resident and the other streamed a row at a time."""
     product = _Product.of(m, k, n)
     regions = [Region("scratch", 2), Region("streamed", max(k, 1)), Region("resident", max(k * product.n, 1))]

@@ -8,10 +8,8 @@ from tilewright.spatial.build import mlp_nests as nests
 from tilewright.spatial.build.mlp_nests import CLASS, LABEL, SUM, accumulate, dot, hidden_layer
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
 from tilewright.spatial.machine import CAPACITY_WORDS
-from tilewright.spatial.program.model import BINARY32, MAX_INSTRUCTIONS, Program, make_program
+from tilewright.spatial.program.model import BINARY32, MAX_INSTRUCTIONS, SerialProgram, make_program
 from tilewright.spatial.program.nodes import Node, Region, assign, at, compute, measure, receive, repeat, send
-
-__all__ = ["MlpSettings", "build_mlp", "check_mlp", "describe_mlp"]
 
 
 def check_mlp(settings: MlpSettings) -> None:
@@ -30,7 +28,7 @@ def check_mlp(settings: MlpSettings) -> None:
         )
 
 
-def build_mlp(settings: MlpSettings) -> Program:
+def build_mlp(settings: MlpSettings) -> SerialProgram:
     """The learner with these settings. Its tape is training pixels, training labels, then test pixels."""
     check_mlp(settings)
     regions = _regions(settings)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.parallel.model import AnyProgram
+from tilewright.spatial.parallel.model import Program
 from tilewright.spatial.run.pieces import WordReader, Words
 
 _VERSION = "tilewright.product-tape/1"
@@ -70,7 +70,7 @@ def describe_tapes(first: Section, second: Section, output: Section) -> dict[str
     }
 
 
-def tape_pieces(program: AnyProgram, load: Callable[[str], NDArray[np.int32]]) -> Iterator[Words]:
+def tape_pieces(program: Program, load: Callable[[str], NDArray[np.int32]]) -> Iterator[Words]:
     """The input tape of a lowered product. It holds one operand at a time, as `load` gives it by name."""
     inputs, _ = _read_sections(program)
     for section in inputs:
@@ -88,13 +88,13 @@ def _pieces_of(section: Section, matrix: NDArray[np.int32], name: str) -> Iterat
         yield view.astype(np.int32, "K", casting="safe").ravel().view(np.uint32)
 
 
-def product_tape(program: AnyProgram, left: NDArray[np.int32], right: NDArray[np.int32]) -> Words:
+def product_tape(program: Program, left: NDArray[np.int32], right: NDArray[np.int32]) -> Words:
     """The whole input tape of a lowered product, given its operands."""
     pieces = tape_pieces(program, {"left": left, "right": right}.__getitem__)
     return WordReader(pieces).take(program.input_words + 1)
 
 
-def product_from_output(program: AnyProgram, words: Words) -> NDArray[np.int32]:
+def product_from_output(program: Program, words: Words) -> NDArray[np.int32]:
     """The M×N product in the words that a lowered product sent."""
     _, section = _read_sections(program)
     if words.shape != (section.words,):
@@ -107,7 +107,7 @@ def product_from_output(program: AnyProgram, words: Words) -> NDArray[np.int32]:
     return product
 
 
-def is_product(program: AnyProgram, output: Iterable[Words], product: NDArray[np.int32]) -> bool:
+def is_product(program: Program, output: Iterable[Words], product: NDArray[np.int32]) -> bool:
     """Whether the output of a lowered product, in pieces, is this matrix."""
     _, section = _read_sections(program)
     sent = WordReader(output)
@@ -116,7 +116,7 @@ def is_product(program: AnyProgram, output: Iterable[Words], product: NDArray[np
     )
 
 
-def _read_sections(program: AnyProgram) -> tuple[list[Section], Section]:
+def _read_sections(program: Program) -> tuple[list[Section], Section]:
     unknown = TilewrightError(
         f"{program.name}, metadata.tape: does not state the tape order of a lowered product. "
         "Give the program.json.gz or placed.json.gz of a product job."

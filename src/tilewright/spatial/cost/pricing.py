@@ -12,7 +12,7 @@ from tilewright.errors import TilewrightError
 from tilewright.spatial import machine
 from tilewright.spatial.cost.histograms import Pieces, effort_of_runs, effort_of_sweep, follow_runs, sweep
 from tilewright.spatial.machine import PORTS, Integers
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nests import Nest
 from tilewright.spatial.program.trace import IS_WRITE, Shape
 
@@ -61,7 +61,7 @@ class _Task(NamedTuple):
     entries: list[tuple[int, int, int]]
 
 
-def price_program(program: Program) -> Ledger:
+def price_program(program: SerialProgram) -> Ledger:
     accounts, groups = _gather(program)
     tiles = len(machine.words_per_tile(program.words))
     dearest = machine.HOP_FJ * int(machine.TILE_HOPS[tiles - 1]) + int(machine.CELL_FJ[-1])
@@ -85,7 +85,7 @@ def price_program(program: Program) -> Ledger:
     return Ledger(accounts, tile_energy.tolist(), inputs, outputs)
 
 
-def _gather(program: Program) -> tuple[dict[Account, Cost], dict[tuple[Shape, int], dict[int, int]]]:
+def _gather(program: SerialProgram) -> tuple[dict[Account, Cost], dict[tuple[Shape, int], dict[int, int]]]:
     """The accounts with their numbers of accesses, and by shape and account how often each start is used."""
     accounts: dict[Account, Cost] = {}
     groups: dict[tuple[Shape, int], dict[int, int]] = defaultdict(dict)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tilewright.spatial import machine
 from tilewright.spatial.cost.pricing import Cost, Ledger, total
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.trace import IS_WRITE
 
 
@@ -47,19 +47,18 @@ class Profile:
 
     def document(self) -> dict[str, Any]:
         """profile.json."""
-        return {
-            "format": "tilewright.profile/1",
-            "energy_fj": self.energy_fj,
-            "cycles": self.cycles,
-            "lower_bound_fj": self.lower_bound_fj,
-            "tape_energy_fj": self.tape_energy_fj,
-            "regions": [region._asdict() for region in self.regions],
-            "nests": [nest._asdict() for nest in self.nests],
-            "tiles": [tile._asdict() for tile in self.tiles],
-        }
+        return profile_document("tilewright.profile/1", self)
 
 
-def make_profile(program: Program, ledger: Ledger) -> Profile:
+def profile_document(format_name: str, profile: object) -> dict[str, Any]:
+    members = {
+        name: [entry._asdict() for entry in value] if isinstance(value, tuple) else value
+        for name, value in vars(profile).items()
+    }
+    return {"format": format_name, **members}
+
+
+def make_profile(program: SerialProgram, ledger: Ledger) -> Profile:
     memory, tape = total(ledger.accounts.values()), total(ledger.inputs + ledger.outputs)
     tiles = zip(machine.TILE_COLUMN, machine.TILE_ROW, ledger.tile_energy_fj, strict=False)
     return Profile(
@@ -73,7 +72,7 @@ def make_profile(program: Program, ledger: Ledger) -> Profile:
     )
 
 
-def _by_region(program: Program, ledger: Ledger) -> tuple[RegionCost, ...]:
+def _by_region(program: SerialProgram, ledger: Ledger) -> tuple[RegionCost, ...]:
     costs = {region.name: Cost() for region in program.regions}
     for account, cost in ledger.accounts.items():
         costs[account.region].add(cost)
@@ -83,7 +82,7 @@ def _by_region(program: Program, ledger: Ledger) -> tuple[RegionCost, ...]:
     )
 
 
-def _by_nest(program: Program, ledger: Ledger) -> tuple[NestCost, ...]:
+def _by_nest(program: SerialProgram, ledger: Ledger) -> tuple[NestCost, ...]:
     costs = [total(tape) for tape in zip(ledger.inputs, ledger.outputs, strict=True)]
     written: list[set[str]] = [set() for _ in costs]
     for account, cost in ledger.accounts.items():

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tilewright.spatial import machine
 from tilewright.spatial.cost.pricing import Ledger, price_program, total
 from tilewright.spatial.cost.profile import Profile, make_profile
-from tilewright.spatial.program.model import MODEL_SPEC_COMMIT, Program
+from tilewright.spatial.program.model import MODEL_SPEC_COMMIT, SerialProgram
 from tilewright.spatial.program.nodes import Loop, Node
-from tilewright.spatial.program.serialize import program_bytes, sorted_bytes
+from tilewright.spatial.program.serialize import serial_bytes, sorted_bytes
 from tilewright.spatial.program.trace import COMPONENTS
 
 # The score format fixes these strings.
@@ -36,9 +36,19 @@ _SCOPE = (
 )
 
 
+class ScoreFields:
+    bound_scope: ClassVar[str]  # What the lower bound on energy holds for, to follow the word "any".
+
+    def document(self) -> dict[str, Any]:
+        """score.json."""
+        return deepcopy({name: value for name, value in vars(self).items() if name != "profile"})
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Score:
+class Score(ScoreFields):
     """The fields of score.json, and the `profile` that breaks its totals down."""
+
+    bound_scope = "placement of these instructions"
 
     model: str = "spatial-computer pitch128 / instruction-set v4"
     model_spec_commit: str = MODEL_SPEC_COMMIT
@@ -78,24 +88,19 @@ class Score:
     program_file_sha256: str
     profile: Profile
 
-    def document(self) -> dict[str, Any]:
-        """score.json."""
-        names = [member.name for member in fields(self) if member.name != "profile"]
-        return deepcopy({name: getattr(self, name) for name in names})
-
     def __repr__(self) -> str:
         return f"Score(energy_fj={self.energy_fj}, cycles={self.cycles}, ...)"
 
 
-def score_program(program: Program) -> Score:
+def score_serial(program: SerialProgram) -> Score:
     """Exact energy and cycles under the default placement, without expanding any loop.
 
-    `program_file_sha256` is the digest of `program_bytes`, whatever layout the program was read from.
+    `program_file_sha256` is the digest of `serial_bytes`, whatever layout the program was read from.
     """
     return score_ledger(program, price_program(program))
 
 
-def score_ledger(program: Program, ledger: Ledger) -> Score:
+def score_ledger(program: SerialProgram, ledger: Ledger) -> Score:
     """The score of a program that has been priced already."""
     profile = make_profile(program, ledger)
     words, received, sent = program.words, program.input_words, program.output_words
@@ -131,7 +136,7 @@ def score_ledger(program: Program, ledger: Ledger) -> Score:
         max_tile_scratch_words=int((held + stages).max()),
         instruction_issuing_processors=busy_ports + (busy_ports <= machine.CORE_COLUMN),
         placement_sha256=machine.placement_sha256(words),
-        program_file_sha256=sha256(program_bytes(program)).hexdigest(),
+        program_file_sha256=sha256(serial_bytes(program)).hexdigest(),
         profile=profile,
     )
 

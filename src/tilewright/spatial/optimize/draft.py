@@ -11,7 +11,7 @@ from itertools import count, groupby
 from math import prod
 from typing import NamedTuple
 
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign
 
 Draft = tuple[Node, ...]
@@ -55,7 +55,7 @@ class Array(NamedTuple):
     accesses: int
 
 
-def draft_of(program: Program) -> Draft:
+def draft_of(program: SerialProgram) -> Draft:
     names = {region.name: f"{index}:{region.name}" for index, region in enumerate(program.regions)}
 
     def tidy(body: Sequence[Node], loops: Mapping[str, Loop]) -> Iterator[Node]:

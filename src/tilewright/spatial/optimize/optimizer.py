@@ -7,14 +7,20 @@ from typing import Any
 
 from tilewright.files import write_bytes
 from tilewright.progress import Progress, no_progress
-from tilewright.spatial.api import Source, load_program, program_bytes, without_garbage_collection
-from tilewright.spatial.cost.score import Score, score_program
+from tilewright.spatial.api import (
+    Source,
+    load_program,
+    program_bytes,
+    require_serial,
+    without_garbage_collection,
+)
+from tilewright.spatial.cost.score import Score, score_serial
 from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, prove
 from tilewright.spatial.optimize.equivalence.trials import Trials, run_trials
 from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_limit
 from tilewright.spatial.optimize.search import Saving, find_cheapest
-from tilewright.spatial.program.model import BINARY32, Program
+from tilewright.spatial.program.model import BINARY32, SerialProgram
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Optimization:
     initialization_proof_visits: int | None
     initialization_proof_limit: int
     submittable: bool
-    program: Program = field(repr=False)
+    program: SerialProgram = field(repr=False)
     score: Score = field(repr=False)
 
     def document(self) -> dict[str, Any]:
@@ -61,17 +67,18 @@ def optimize(source: Source) -> Optimization:
     `source` is the path of a program or its parsed JSON. The result has the fields of optimization.json as
     attributes, the new program's `score`, and `save(path)` to write it.
     """
-    return optimize_program(load_program(source))
+    program = load_program(source)
+    return optimize_program(require_serial(program, program.name))
 
 
-def optimize_program(original: Program, progress: Progress = no_progress) -> Optimization:
+def optimize_program(original: SerialProgram, progress: Progress = no_progress) -> Optimization:
     """`progress` counts the instructions of the trials."""
     within_limit = count_visits(original) is not None
     # The check handles a long program by its rounds, so it must find them where they were.
     pin_rounds = original.instruction_count > MOST_EXPANDED
     with without_garbage_collection():
         optimized, savings = find_cheapest(original, within_limit=within_limit, pin_rounds=pin_rounds)
-    before, after = score_program(original), score_program(optimized)
+    before, after = score_serial(original), score_serial(optimized)
     visits = count_visits(optimized)
     saving = before.energy_fj - after.energy_fj
     for holds, otherwise in (
@@ -98,7 +105,7 @@ def optimize_program(original: Program, progress: Progress = no_progress) -> Opt
     )
 
 
-def _try_proof(original: Program, optimized: Program) -> Proof:
+def _try_proof(original: SerialProgram, optimized: SerialProgram) -> Proof:
     try:
         return Proof(True, method=prove(original, optimized))
     except UnprovedError as error:

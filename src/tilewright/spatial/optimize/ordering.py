@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.spatial.machine import CAPACITY_WORDS, Integers, energy_below
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.trace import Access
 
 Floats = NDArray[np.float64]
@@ -45,7 +45,7 @@ class _Heat(NamedTuple):
         return _Heat(edges, masses / np.diff(edges))
 
 
-def find_order(program: Program) -> list[int]:
+def find_order(program: SerialProgram) -> list[int]:
     """Indices of the regions, from the one that should have the lowest addresses."""
     regions = program.regions
     heats = [_Heat.of(program.trace[region.name], region.words) for region in regions]

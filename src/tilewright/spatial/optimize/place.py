@@ -6,10 +6,10 @@ from tilewright.spatial.cost.pricing import price_program
 from tilewright.spatial.cost.score import score_ledger
 from tilewright.spatial.optimize.ordering import find_order
 from tilewright.spatial.placement import RegionOrder
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 
 
-def place(program: Program) -> RegionOrder:
+def place(program: SerialProgram) -> RegionOrder:
     """Reorder the regions so that hot words get cheap cells. Without a saving, the order stays as it is."""
     placed, ledger = program, price_program(program)
     energy_before = ledger.energy_fj

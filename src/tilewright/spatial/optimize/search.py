@@ -17,7 +17,7 @@ from tilewright.spatial.optimize.passes.lifetimes import separate_lifetimes
 from tilewright.spatial.optimize.passes.peel import peel_first_steps
 from tilewright.spatial.optimize.passes.split import split_arrays
 from tilewright.spatial.optimize.passes.stage import stage_reused_data
-from tilewright.spatial.program.model import Program, make_program
+from tilewright.spatial.program.model import SerialProgram, make_program
 from tilewright.spatial.program.nodes import Loop, Region, measure
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH, MAX_NODES
 
@@ -34,7 +34,9 @@ class Saving:
     saving_fj: int
 
 
-def find_cheapest(original: Program, *, within_limit: bool, pin_rounds: bool) -> tuple[Program, list[Saving]]:
+def find_cheapest(
+    original: SerialProgram, *, within_limit: bool, pin_rounds: bool
+) -> tuple[SerialProgram, list[Saving]]:
     """`within_limit` says whether upstream's proof gets through the original.
 
     It gets through the result, unless it does not through the original and no such program is as cheap.
@@ -84,7 +86,7 @@ def _depth(body: Draft) -> int:
 class _Record:
     """The cheapest program so far. Its tables stay rolled up until the end, which prices them the same."""
 
-    def __init__(self, original: Program, within_limit: bool) -> None:
+    def __init__(self, original: SerialProgram, within_limit: bool) -> None:
         self._within_limit = within_limit
         self.savings = dict.fromkeys(PASSES, 0)
         self._original = self._best = original
@@ -105,11 +107,11 @@ class _Record:
         if len(best.regions) <= _MOST_REGIONS_ORDERED:
             self._consider("order", replace(best, regions=tuple(best.regions[i] for i in find_order(best))))
 
-    def program(self) -> Program:
+    def program(self) -> SerialProgram:
         best = self._best
         return best if best is self._original else self._make(best.regions, tuple(unroll_tables(best.body)))
 
-    def _consider(self, name: str, candidate: Program) -> int:
+    def _consider(self, name: str, candidate: SerialProgram) -> int:
         energy = price_program(candidate).energy_fj
         if energy < self._energy or (energy == self._energy and not self._within_limit):
             self._within_limit = True
@@ -117,6 +119,6 @@ class _Record:
             self._best, self._energy = candidate, energy
         return energy
 
-    def _make(self, regions: Sequence[Region], body: Draft) -> Program:
+    def _make(self, regions: Sequence[Region], body: Draft) -> SerialProgram:
         like = self._original
         return make_program(like.arithmetic, regions, body, like.metadata, name=like.name, extras=like.extras)

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.spatial.machine import CELL_FJ, TILE_CELLS, Integers
-from tilewright.spatial.parallel.nodes import TILES, ChipRegion, member_tiles, show_tile
+from tilewright.spatial.parallel.nodes import TILES, DistributedRegion, member_tiles, show_tile
 from tilewright.spatial.parallel.sites import RuleError, Use
 from tilewright.spatial.parallel.sums import BATCH, Effort, count_listed, list_sums
 from tilewright.spatial.program.trace import Shape
 
 
-def hand_out(regions: Sequence[ChipRegion], held: Integers | None = None) -> Iterator[Integers]:
+def hand_out(regions: Sequence[DistributedRegion], held: Integers | None = None) -> Iterator[Integers]:
     """Each region's first cell on each of its tiles. `held` gathers the words of every tile."""
     held = np.zeros(TILES, np.int64) if held is None else held
     for index, region in enumerate(regions):
@@ -31,7 +31,7 @@ def hand_out(regions: Sequence[ChipRegion], held: Integers | None = None) -> Ite
         yield firsts
 
 
-def words_held(regions: Sequence[ChipRegion]) -> Integers:
+def words_held(regions: Sequence[DistributedRegion]) -> Integers:
     """By tile. Refuses regions that overfill one."""
     held = np.zeros(TILES, np.int64)
     for _ in hand_out(regions, held):
@@ -40,7 +40,7 @@ def words_held(regions: Sequence[ChipRegion]) -> Integers:
 
 
 def price_cells(
-    regions: Sequence[ChipRegion], uses: Sequence[Use], dtype: Any, effort: Effort
+    regions: Sequence[DistributedRegion], uses: Sequence[Use], dtype: Any, effort: Effort
 ) -> NDArray[Any]:
     """The energy of the cells that each use touches."""
     groups: dict[str, dict[Shape, list[tuple[int, int, int]]]] = defaultdict(lambda: defaultdict(list))

@@ -1,21 +1,27 @@
 """Many-core programs as JSON, both ways."""
 
-import json
 from collections.abc import Iterable
-from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.machine import COLUMNS, ROWS, TILE_CELLS
 from tilewright.spatial.parallel.model import (
-    CHIP_FORMAT,
-    CHIP_PLACEMENT,
+    BLOCK_CYCLIC,
+    PARALLEL_FORMAT,
     REJECT,
     STALL,
-    ChipProgram,
-    make_chip_program,
+    ParallelProgram,
+    make_parallel_program,
 )
-from tilewright.spatial.parallel.nodes import TILES, ChipNode, ChipRegion, Grid, Phase, PhaseLoop, Task
+from tilewright.spatial.parallel.nodes import (
+    TILES,
+    DistributedRegion,
+    Grid,
+    ParallelNode,
+    Phase,
+    PhaseLoop,
+    PhaseTask,
+)
 from tilewright.spatial.program.model import BINARY32, I32_WRAP, MAX_INSTRUCTIONS, MODEL_SPEC_COMMIT
 from tilewright.spatial.program.nodes import Region
 from tilewright.spatial.program.parse import (
@@ -28,19 +34,19 @@ from tilewright.spatial.program.parse import (
     parse_integer,
     parse_regions,
 )
-from tilewright.spatial.program.serialize import sorted_body
+from tilewright.spatial.program.serialize import sorted_body, sorted_document, sorted_json, sorted_loop
 
 _FIXED_VALUES = {
-    "format": (CHIP_FORMAT,),
+    "format": (PARALLEL_FORMAT,),
     "model_spec_commit": (MODEL_SPEC_COMMIT,),
     "arithmetic": (BINARY32, I32_WRAP),
-    "placement": (CHIP_PLACEMENT,),
+    "placement": (BLOCK_CYCLIC,),
     "contention": (STALL, REJECT),
 }
 _PROGRAM_KEYS = (*_FIXED_VALUES, "tape", "regions", "body", "metadata")
 
 
-def parse_chip_program(document: Any, name: str) -> ChipProgram:
+def parse_parallel(document: Any, name: str) -> ParallelProgram:
     try:
         check_header(document, _FIXED_VALUES, _PROGRAM_KEYS)
         tape = _parse_tape(document["tape"])
@@ -51,7 +57,7 @@ def parse_chip_program(document: Any, name: str) -> ChipProgram:
         raise TilewrightError(f"{name}, {error.path}: {error.problem}") from None
     metadata, extras = parse_free_members(document, _PROGRAM_KEYS, name)
     arithmetic, contention = document["arithmetic"], document["contention"]
-    return make_chip_program(
+    return make_parallel_program(
         arithmetic, regions, body, metadata, tape=tape, name=name, contention=contention, extras=extras
     )
 
@@ -65,9 +71,9 @@ def _parse_tape(entry: Any) -> tuple[int, int]:
     return received, sent
 
 
-def _parse_region(region: Region, entry: Any) -> ChipRegion:
+def _parse_region(region: Region, entry: Any) -> DistributedRegion:
     words = parse_integer(region.words, "words", 1, TILES * TILE_CELLS)
-    return ChipRegion(
+    return DistributedRegion(
         region.name, words, _parse_grid(entry, "tiles"), parse_integer(entry["block"], "block", 1)
     )
 
@@ -97,10 +103,10 @@ def _parse_grid(parent: Any, key: str) -> Grid:
 
 
 class _PhaseParser(BodyParser):
-    def parse_phases(self, entries: Any) -> tuple[ChipNode, ...]:
+    def parse_phases(self, entries: Any) -> tuple[ParallelNode, ...]:
         return self.parse_list(entries, "body", "phases and loops around phases", self._parse_outer)
 
-    def _parse_outer(self, entry: dict[str, Any]) -> ChipNode:
+    def _parse_outer(self, entry: dict[str, Any]) -> ParallelNode:
         if "loop" in entry:
             return PhaseLoop(*self.parse_loop(entry, self.parse_phases))
         if "op" in entry:
@@ -108,45 +114,37 @@ class _PhaseParser(BodyParser):
         check_keys(entry, {"phase"})
         return Phase(self.parse_list(entry["phase"], "phase", "tasks", self._parse_task))
 
-    def _parse_task(self, entry: dict[str, Any]) -> Task:
+    def _parse_task(self, entry: dict[str, Any]) -> PhaseTask:
         check_keys(entry, {"cores", "vars", "body"})
         cores, names = _parse_grid(entry, "cores"), _two(entry, "vars", "names")
         with self.variable(names[0], "vars[0]") as p, self.variable(names[1], "vars[1]") as r:
-            return Task(cores, (p, r), self.parse_body(entry["body"]))
+            return PhaseTask(cores, (p, r), self.parse_body(entry["body"]))
 
 
-def chip_program_bytes(program: ChipProgram) -> bytes:
+def parallel_bytes(program: ParallelProgram) -> bytes:
     """The document with its keys sorted and no white space, which is also what its digest covers."""
     members = {
-        "format": CHIP_FORMAT,
+        "format": PARALLEL_FORMAT,
         "model_spec_commit": MODEL_SPEC_COMMIT,
         "arithmetic": program.arithmetic,
-        "placement": CHIP_PLACEMENT,
+        "placement": BLOCK_CYCLIC,
         "contention": program.contention,
         "tape": {"input": program.input_words, "output": program.output_words},
         "regions": [region._asdict() | {"tiles": region.tiles._asdict()} for region in program.regions],
         "metadata": program.metadata,
         **program.extras,
     }
-    texts = {key: _compact(value) for key, value in members.items()} | {"body": _phases_text(program.body)}
-    return f"{{{','.join(f'{quote(key)}:{texts[key]}' for key in sorted(texts))}}}".encode()
+    return sorted_document(members, _phases_text(program.body))
 
 
-def _compact(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))
-
-
-def _phases_text(body: Iterable[ChipNode]) -> str:
+def _phases_text(body: Iterable[ParallelNode]) -> str:
     items = []
     for node in body:
         if isinstance(node, PhaseLoop):
-            items.append(
-                f'{{"body":{_phases_text(node.body)},"count":{node.rounds},'
-                f'"loop":{quote(node.variable)},"start":{node.start}}}'
-            )
+            items.append(sorted_loop(node.variable, node.start, node.rounds, _phases_text(node.body)))
             continue
         tasks = (
-            f'{{"body":{sorted_body(inner)},"cores":{_compact(cores._asdict())},"vars":{_compact(variables)}}}'
+            f'{{"body":{sorted_body(inner)},"cores":{sorted_json(cores._asdict())},"vars":{sorted_json(variables)}}}'
             for cores, variables, inner in node.tasks
         )
         items.append(f'{{"phase":[{",".join(tasks)}]}}')

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.spatial.machine import COLUMNS, HOP_FJ, Integers
-from tilewright.spatial.parallel.nodes import ChipRegion, member_tiles
+from tilewright.spatial.parallel.nodes import DistributedRegion, member_tiles
 from tilewright.spatial.parallel.sites import READ, RECEIVE, Use
 from tilewright.spatial.parallel.sums import BATCH, Effort, count_listed, list_sums, merge
 from tilewright.spatial.program.trace import Shape
@@ -41,7 +41,7 @@ class Journeys(NamedTuple):
 
 def follow(uses: Iterable[Use], effort: Effort, counters: Sequence[int] | None = None) -> Iterator[Journeys]:
     """The journeys in all rounds, or in the round with these counters."""
-    groups: dict[tuple[ChipRegion, Shape], list[tuple[int, ...]]] = defaultdict(list)
+    groups: dict[tuple[DistributedRegion, Shape], list[tuple[int, ...]]] = defaultdict(list)
     for number, kind, region, first, motion, _, _ in uses:
         shift, _, shape, repeats = motion.of_core if counters is None else motion.of_core_in_round
         start, cores = first + shift + motion.moved(counters or ()), motion.site.task.cores
@@ -56,7 +56,7 @@ def follow(uses: Iterable[Use], effort: Effort, counters: Sequence[int] | None =
 
 
 def _follow_sums(
-    region: ChipRegion, table: Integers, sums: Integers, weights: Integers, effort: Effort
+    region: DistributedRegion, table: Integers, sums: Integers, weights: Integers, effort: Effort
 ) -> Iterator[Journeys]:
     """Takes each core's sums one by one, or a block at a time if that makes fewer steps."""
     block, _ = region.dealing

@@ -6,19 +6,19 @@ from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.parallel.cells import words_held
-from tilewright.spatial.parallel.nodes import ChipNode, ChipRegion, one_core_at_a_time, show_tile
+from tilewright.spatial.parallel.nodes import DistributedRegion, ParallelNode, one_core_at_a_time, show_tile
 from tilewright.spatial.parallel.ports import check_ports, check_tape_operands
 from tilewright.spatial.parallel.races import check_races
 from tilewright.spatial.parallel.sites import PhaseSite, RuleError, Use, find_sites, walk_phases
 from tilewright.spatial.parallel.sums import Effort, ExhaustedError
 from tilewright.spatial.parallel.traffic import Traffic, survey
 from tilewright.spatial.program.initialization import EarlyReadError
-from tilewright.spatial.program.model import MAX_INSTRUCTIONS, Program, prove_program
+from tilewright.spatial.program.model import MAX_INSTRUCTIONS, SerialProgram, prove_program
 from tilewright.spatial.program.nodes import Loop, Node, NodeError, Operand, Region, measure
 
-CHIP_FORMAT_FAMILY = "tilewright-parallel-spatial"
-CHIP_FORMAT = f"{CHIP_FORMAT_FAMILY}-affine-v4/1"
-CHIP_PLACEMENT = "block-cyclic"
+PARALLEL_FORMAT_FAMILY = "tilewright-parallel-spatial"
+PARALLEL_FORMAT = f"{PARALLEL_FORMAT_FAMILY}-affine-v4/1"
+BLOCK_CYCLIC = "block-cyclic"
 STALL, REJECT = "stall", "reject"
 
 MAX_PRICING_EFFORT = 1 << 32
@@ -30,20 +30,20 @@ TOO_MANY_PATTERNS = (
 
 
 @dataclass(frozen=True)
-class ChipProgram:
-    """Made by `make_chip_program`. `serial` runs one core at a time, so its tapes have another order.
+class ParallelProgram:
+    """Made by `make_parallel_program`. `serial` runs one core at a time, so its tapes have another order.
 
     Nothing else depends on the order of the regions, so `dataclasses.replace` can change it.
     """
 
     arithmetic: str
     contention: str
-    regions: tuple[ChipRegion, ...]
-    body: tuple[ChipNode, ...] = field(repr=False)
+    regions: tuple[DistributedRegion, ...]
+    body: tuple[ParallelNode, ...] = field(repr=False)
     metadata: Any
     extras: Mapping[str, Any]
     name: str = field(compare=False)
-    serial: Program = field(repr=False, compare=False)
+    serial: SerialProgram = field(repr=False, compare=False)
     phases: list[PhaseSite] = field(repr=False, compare=False)
     uses: list[Use] = field(repr=False, compare=False)
     traffic: Traffic = field(repr=False, compare=False)
@@ -61,20 +61,20 @@ class ChipProgram:
         return self.serial.instruction_count
 
 
-AnyProgram = Program | ChipProgram
+Program = SerialProgram | ParallelProgram
 
 
-def make_chip_program(
+def make_parallel_program(
     arithmetic: str,
-    regions: Iterable[ChipRegion],
-    body: Iterable[ChipNode],
+    regions: Iterable[DistributedRegion],
+    body: Iterable[ParallelNode],
     metadata: Any,
     *,
     tape: tuple[int, int],
     name: str,
     contention: str = STALL,
     extras: Mapping[str, Any] | None = None,
-) -> ChipProgram:
+) -> ParallelProgram:
     """Check well-formed nodes as a whole. `tape` declares the words of input and of output."""
     regions, body = tuple(regions), tuple(body)
     in_turn = one_core_at_a_time(body)
@@ -97,7 +97,7 @@ def make_chip_program(
             raise _in_its_task(error, in_turn, uses) from None
     except RuleError as error:
         raise TilewrightError(f"{name}, {error}") from None
-    return ChipProgram(
+    return ParallelProgram(
         arithmetic, contention, regions, body, metadata, extras or {}, name, serial, phases, uses, traffic
     )
 
@@ -109,7 +109,7 @@ def _survey(uses: Sequence[Use]) -> Traffic:
         raise RuleError(TOO_MANY_PATTERNS) from None
 
 
-def _check_tasks(body: Sequence[ChipNode]) -> None:
+def _check_tasks(body: Sequence[ParallelNode]) -> None:
     for path, _, phase in walk_phases(body):
         if len(phase.tasks) > 1:
             taken: dict[int, int] = {}

@@ -50,7 +50,7 @@ def show_tile(tile: int) -> str:
     return f"({tile % COLUMNS}, {tile // COLUMNS})"
 
 
-class ChipRegion(NamedTuple):
+class DistributedRegion(NamedTuple):
     """Its words are dealt to the members of `tiles` in turn, `block` at a time."""
 
     name: str
@@ -74,28 +74,37 @@ class ChipRegion(NamedTuple):
         block, members = self.dealing
         return member_tiles(words // block % members, *self.tiles.numbering)
 
+    def words_by_memory(self) -> tuple[Integers, Integers]:
+        """Its tiles, word 0's first, and the words in each. Only the check of a placement may use this."""
+        block, size = min(self.block, self.words), self.tiles.size
+        last = (self.words - 1) // block
+        members = np.arange(min(size, last + 1))
+        words = ((last - members) // size + 1) * block
+        words[last % size] -= -self.words % block
+        return member_tiles(members, *self.tiles.numbering), words
 
-class Task(NamedTuple):
+
+class PhaseTask(NamedTuple):
     cores: Grid
     variables: tuple[str, str]
     body: tuple[Node, ...]
 
 
 class Phase(NamedTuple):
-    tasks: tuple[Task, ...]
+    tasks: tuple[PhaseTask, ...]
 
 
 class PhaseLoop(NamedTuple):
     variable: str
     start: int
     rounds: int
-    body: tuple["ChipNode", ...]
+    body: tuple["ParallelNode", ...]
 
 
-ChipNode = Phase | PhaseLoop
+ParallelNode = Phase | PhaseLoop
 
 
-def one_core_at_a_time(body: Iterable[ChipNode]) -> tuple[Node, ...]:
+def one_core_at_a_time(body: Iterable[ParallelNode]) -> tuple[Node, ...]:
     """The serial body that runs each phase's cores in turn. Without races it computes the same values."""
     nodes = []
     for node in body:

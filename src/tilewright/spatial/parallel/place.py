@@ -3,15 +3,17 @@
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 from tilewright.spatial.parallel.cells import hand_out
-from tilewright.spatial.parallel.model import ChipProgram
+from tilewright.spatial.parallel.model import ParallelProgram
+from tilewright.spatial.parallel.profile import recorded_timing
 from tilewright.spatial.parallel.score import cell_energy, make_score
-from tilewright.spatial.parallel.timing import Timing, time_program
+from tilewright.spatial.parallel.timing import time_program
 from tilewright.spatial.placement import RegionOrder
 
 
-def hottest_first(program: ChipProgram) -> ChipProgram:
+def hottest_first(program: ParallelProgram) -> ParallelProgram:
     """With the regions in order of accesses per word. Tiles, and so all times, stay as they are."""
     accesses: Counter[str] = Counter()
     for use, count in zip(program.uses, program.traffic.accesses.tolist(), strict=True):
@@ -20,14 +22,14 @@ def hottest_first(program: ChipProgram) -> ChipProgram:
     return replace(program, regions=tuple(regions))
 
 
-def place_on_chip(program: ChipProgram, timing: Timing | None = None) -> RegionOrder:
-    """Without a saving, the order stays as it is. `timing` is the program's, if that is known already."""
+def place_parallel(program: ParallelProgram, profile: dict[str, Any] | None = None) -> RegionOrder:
+    """Keep the order unless the new one saves energy. The times come from `profile`, if it is given."""
     placed, cell_fj, saving = program, cell_energy(program), 0
     if (reordered := hottest_first(program)).regions != program.regions:
         reordered_fj = cell_energy(reordered)
         if (saving := max(0, int(cell_fj.sum() - reordered_fj.sum()))) > 0:
             placed, cell_fj = reordered, reordered_fj
-    score = make_score(placed, cell_fj, timing or time_program(program))
+    score = make_score(placed, cell_fj, recorded_timing(profile) if profile else time_program(program))
     firsts = zip(placed.regions, hand_out(placed.regions), strict=True)
     return RegionOrder.checked(
         program,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.spatial.machine import COLUMNS, PORTS, Integers, words_per_port
-from tilewright.spatial.parallel.nodes import ChipNode, Phase, show_tile
+from tilewright.spatial.parallel.nodes import ParallelNode, Phase, show_tile
 from tilewright.spatial.parallel.sites import RECEIVE, SEND, PhaseSite, RuleError, TaskSite, Use
 from tilewright.spatial.parallel.sums import BATCH, footprint, list_sums, solve
 from tilewright.spatial.parallel.traffic import Traffic
@@ -66,7 +66,7 @@ def _strays(use: Use) -> Iterator[list[int]]:
                 yield [*counters[:depth], r, p, *counters[depth:]]
 
 
-def tape_positions(body: Sequence[ChipNode], direction: str) -> Integers | None:
+def tape_positions(body: Sequence[ParallelNode], direction: str) -> Integers | None:
     """Where on its tape each word lies, in the order in which one core at a time moves them.
 
     None if that is the tape's own order.
@@ -83,7 +83,7 @@ def tape_positions(body: Sequence[ChipNode], direction: str) -> Integers | None:
     return positions
 
 
-def _ports_in_turn(body: Sequence[ChipNode], direction: str) -> NDArray[np.uint8]:
+def _ports_in_turn(body: Sequence[ParallelNode], direction: str) -> NDArray[np.uint8]:
     parts = [np.empty(0, np.uint8)]
     for node in body:
         if isinstance(node, Phase):

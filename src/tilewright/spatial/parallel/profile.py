@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.spatial.cost.profile import profile_document
 from tilewright.spatial.machine import CHEAPEST_ACCESS_FJ, COLUMNS
-from tilewright.spatial.parallel.model import ChipProgram
+from tilewright.spatial.parallel.model import ParallelProgram
 from tilewright.spatial.parallel.nodes import TILES
 from tilewright.spatial.parallel.sites import RECEIVE, SEND, WRITING, PhaseSite
 from tilewright.spatial.parallel.timing import PhaseTime, Timing
@@ -29,7 +30,7 @@ class PhaseCost(NamedTuple):
     stall_cycles: int | None
 
 
-class RegionCost(NamedTuple):
+class RegionEnergy(NamedTuple):
     name: str
     words: int
     accesses: int
@@ -53,7 +54,7 @@ class LinkLoad(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ChipProfile:
+class ParallelProfile:
     """The phases add up to the totals, and the regions to the energy less the tape's.
 
     `lower_bound_fj` is all the travel, plus every access in the cheapest cell. No order of regions goes below
@@ -65,20 +66,16 @@ class ChipProfile:
     lower_bound_fj: int
     tape_energy_fj: int
     phases: tuple[PhaseCost, ...] = field(repr=False)
-    regions: tuple[RegionCost, ...] = field(repr=False)
+    regions: tuple[RegionEnergy, ...] = field(repr=False)
     cores: tuple[CoreTime, ...] = field(repr=False)
     links: tuple[LinkLoad, ...] = field(repr=False)
 
     def document(self) -> dict[str, Any]:
         """profile.json."""
-        members = {
-            name: [entry._asdict() for entry in value] if isinstance(value, tuple) else value
-            for name, value in vars(self).items()
-        }
-        return {"format": "tilewright.chip-profile/1", **members}
+        return profile_document("tilewright.chip-profile/1", self)
 
 
-def make_profile(program: ChipProgram, cell_fj: NDArray[Any], timing: Timing) -> ChipProfile:
+def make_profile(program: ParallelProgram, cell_fj: NDArray[Any], timing: Timing) -> ParallelProfile:
     traffic = program.traffic
     cells, travel, accesses, busy = (
         totals.tolist() for totals in (cell_fj, traffic.travel_fj, traffic.accesses, traffic.busy_cycles)
@@ -100,14 +97,14 @@ def make_profile(program: ChipProgram, cell_fj: NDArray[Any], timing: Timing) ->
         )
     total = known_sum([phase.cycles for phase in phases])
     stalled = timing.core_stall_cycles.tolist() if total is not None else [None] * TILES
-    return ChipProfile(
+    return ParallelProfile(
         energy_fj=sum(cells) + sum(travel),
         cycles=total,
         lower_bound_fj=CHEAPEST_ACCESS_FJ * sum(accesses) + sum(travel),
         tape_energy_fj=tape_fj,
         phases=tuple(phases),
         regions=tuple(
-            RegionCost(name, words, region_accesses[name], region_fj[name])
+            RegionEnergy(name, words, region_accesses[name], region_fj[name])
             for name, words, _, _ in program.regions
         ),
         cores=tuple(

@@ -1,7 +1,6 @@
 """The score of a many-core program."""
 
-from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -9,24 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.cost.score import count_ops
+from tilewright.spatial.cost.score import ScoreFields, count_ops
 from tilewright.spatial.parallel.cells import price_cells, words_held
-from tilewright.spatial.parallel.files import chip_program_bytes
-from tilewright.spatial.parallel.model import MAX_PRICING_EFFORT, TOO_MANY_PATTERNS, ChipProgram
+from tilewright.spatial.parallel.files import parallel_bytes
+from tilewright.spatial.parallel.model import MAX_PRICING_EFFORT, TOO_MANY_PATTERNS, ParallelProgram
 from tilewright.spatial.parallel.nodes import TILES
-from tilewright.spatial.parallel.profile import ChipProfile, known_sum, make_profile
+from tilewright.spatial.parallel.profile import ParallelProfile, known_sum, make_profile
 from tilewright.spatial.parallel.sums import Effort, ExhaustedError
 from tilewright.spatial.parallel.timing import Timing, time_program, why_unknown
 from tilewright.spatial.program.model import MODEL_SPEC_COMMIT
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ChipScore:
+class ParallelScore(ScoreFields):
     """The fields of score.json, and the `profile` that breaks its totals down.
 
     The energy is always exact. So are the times, unless `status` is `unknown`: then they are None.
     `cores` leaves out those that only receive and send; `instruction_issuing_processors` has them too.
     """
+
+    bound_scope = "order of the regions"
 
     format: str = "tilewright.chip-score/1"
     model_spec_commit: str = MODEL_SPEC_COMMIT
@@ -51,23 +52,18 @@ class ChipScore:
     peak_allocated_scratch_bytes: int
     memory_tiles: int
     max_tile_scratch_words: int
-    profile: ChipProfile
-
-    def document(self) -> dict[str, Any]:
-        """score.json."""
-        names = [member.name for member in fields(self) if member.name != "profile"]
-        return deepcopy({name: getattr(self, name) for name in names})
+    profile: ParallelProfile
 
     def __repr__(self) -> str:
-        return f"ChipScore(energy_fj={self.energy_fj}, cycles={self.cycles}, cores={self.cores}, ...)"
+        return f"ParallelScore(energy_fj={self.energy_fj}, cycles={self.cycles}, cores={self.cores}, ...)"
 
 
-def score_chip_program(program: ChipProgram) -> ChipScore:
+def score_parallel(program: ParallelProgram) -> ParallelScore:
     """Exact energy and cycles. Refuses a conflict under `reject`."""
     return make_score(program, cell_energy(program), time_program(program))
 
 
-def cell_energy(program: ChipProgram) -> NDArray[Any]:
+def cell_energy(program: ParallelProgram) -> NDArray[Any]:
     """By use. It is the only part of a score that depends on the order of the regions."""
     dtype = program.traffic.travel_fj.dtype
     try:
@@ -76,10 +72,10 @@ def cell_energy(program: ChipProgram) -> NDArray[Any]:
         raise TilewrightError(f"{program.name}, {TOO_MANY_PATTERNS}") from None
 
 
-def make_score(program: ChipProgram, cell_fj: NDArray[Any], timing: Timing) -> ChipScore:
+def make_score(program: ParallelProgram, cell_fj: NDArray[Any], timing: Timing) -> ParallelScore:
     profile, held = make_profile(program, cell_fj, timing), words_held(program.regions)
-    return ChipScore(
-        program_sha256=sha256(chip_program_bytes(program)).hexdigest(),
+    return ParallelScore(
+        program_sha256=sha256(parallel_bytes(program)).hexdigest(),
         configuration=program.metadata,
         contention=program.contention,
         status="unknown" if profile.cycles is None else "exact",
@@ -104,7 +100,7 @@ def make_score(program: ChipProgram, cell_fj: NDArray[Any], timing: Timing) -> C
     )
 
 
-def _count_computing_cores(program: ChipProgram) -> int:
+def _count_computing_cores(program: ParallelProgram) -> int:
     grids = {
         site.task.cores
         for phase in program.phases

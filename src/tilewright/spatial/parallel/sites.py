@@ -10,7 +10,14 @@ from math import prod
 from typing import NamedTuple
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.parallel.nodes import ChipNode, ChipRegion, Phase, Task, member_tiles, show_tile
+from tilewright.spatial.parallel.nodes import (
+    DistributedRegion,
+    ParallelNode,
+    Phase,
+    PhaseTask,
+    member_tiles,
+    show_tile,
+)
 from tilewright.spatial.parallel.sums import Footprint, footprint
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, Work, measure
 
@@ -66,7 +73,7 @@ class TaskSite:
 
     phase: PhaseSite = field(repr=False)
     path: str
-    task: Task = field(repr=False)
+    task: PhaseTask = field(repr=False)
     work: Work
     steps: Repeat = field(repr=False)
     uses: list["Use"] = field(default_factory=list, repr=False)
@@ -121,7 +128,7 @@ class Use(NamedTuple):
 
     number: int
     kind: int
-    region: ChipRegion
+    region: DistributedRegion
     first: int
     motion: Motion
     op: str
@@ -141,7 +148,7 @@ class Use(NamedTuple):
 
 
 def walk_phases(
-    body: Sequence[ChipNode], path: str = "body", loops: tuple[Range, ...] = ()
+    body: Sequence[ParallelNode], path: str = "body", loops: tuple[Range, ...] = ()
 ) -> Iterator[tuple[str, tuple[Range, ...], Phase]]:
     for index, node in enumerate(body):
         if isinstance(node, Phase):
@@ -151,7 +158,7 @@ def walk_phases(
             yield from walk_phases(node.body, f"{path}[{index}].body", inside)
 
 
-def find_sites(regions: Sequence[ChipRegion], body: Sequence[ChipNode]) -> list[PhaseSite]:
+def find_sites(regions: Sequence[DistributedRegion], body: Sequence[ParallelNode]) -> list[PhaseSite]:
     """The phases that execute anything, in the order of the text. Refuses an operand out of its region."""
     finder = _UseFinder(regions)
     phases: list[PhaseSite] = []
@@ -170,7 +177,7 @@ def find_sites(regions: Sequence[ChipRegion], body: Sequence[ChipNode]) -> list[
 
 
 class _UseFinder:
-    def __init__(self, regions: Sequence[ChipRegion]) -> None:
+    def __init__(self, regions: Sequence[DistributedRegion]) -> None:
         self._regions = {region.name: region for region in regions}
         self._count = 0
 

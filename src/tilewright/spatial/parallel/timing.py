@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.errors import TilewrightError
 from tilewright.spatial.machine import COLUMNS, ROWS, Integers
 from tilewright.spatial.parallel.journeys import follow
-from tilewright.spatial.parallel.model import REJECT, ChipProgram
+from tilewright.spatial.parallel.model import REJECT, ParallelProgram
 from tilewright.spatial.parallel.nodes import TILES
 from tilewright.spatial.parallel.sites import RECEIVE, PhaseSite, RuleError, Use
 from tilewright.spatial.parallel.sums import (
@@ -51,7 +51,7 @@ class Timing:
     core_stall_cycles: NDArray[Any]
 
 
-def time_program(program: ChipProgram) -> Timing:
+def time_program(program: ParallelProgram) -> Timing:
     """Refuses a conflict under `reject`."""
     timer = _Timer(program)
     times = []
@@ -65,7 +65,7 @@ def time_program(program: ChipProgram) -> Timing:
     return Timing(times, timer.stalls)
 
 
-def why_unknown(program: ChipProgram, timing: Timing) -> str | None:
+def why_unknown(program: ParallelProgram, timing: Timing) -> str | None:
     for phase, time in zip(program.phases, timing.phases, strict=True):
         if time.cycles is None:
             unchecked = " So is whether it has a conflict." * (program.contention == REJECT)
@@ -77,7 +77,7 @@ def why_unknown(program: ChipProgram, timing: Timing) -> str | None:
 
 
 class _Timer:
-    def __init__(self, program: ChipProgram) -> None:
+    def __init__(self, program: ParallelProgram) -> None:
         self._program, self._traffic = program, program.traffic
         self._effort = Effort(MAX_TIMING_EFFORT)
         self._known: dict[object, Round] = {}

@@ -22,7 +22,7 @@ MAX_INSTRUCTIONS = (1 << 60) - 1
 
 
 @dataclass(frozen=True)
-class Program:
+class SerialProgram:
     """Made by `make_program`. `name` is for messages, and `extras` holds a file's further top-level members.
 
     Nothing else depends on the order of the regions, so `dataclasses.replace` can change it.
@@ -70,7 +70,7 @@ def make_program(
     *,
     name: str,
     extras: Mapping[str, Any] | None = None,
-) -> Program:
+) -> SerialProgram:
     """Check the rules that concern well-formed nodes as a whole: sizes, bounds and initialization."""
     regions, body = tuple(regions), tuple(body)
     if (words := sum(region.words for region in regions)) > CAPACITY_WORDS:
@@ -96,12 +96,12 @@ def prove_program(
     metadata: Any,
     name: str,
     extras: Mapping[str, Any],
-) -> Program:
+) -> SerialProgram:
     """Check bounds and initialization. A fault is a `NodeError`, for the caller to locate."""
     work = measure(body)
     nests = find_nests(body, work)
     trace = trace_accesses(regions, nests)
-    return Program(
+    return SerialProgram(
         arithmetic, regions, body, metadata, extras, name, work, prove_initialized(trace), nests, trace
     )
 

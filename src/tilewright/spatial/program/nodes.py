@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.errors import TilewrightError
 
@@ -24,6 +24,10 @@ PREDICATES = ("lt", "le", "gt", "ge", "eq", "ne")
 class Region(NamedTuple):
     name: str
     words: int
+
+    def words_by_memory(self) -> tuple[Any, Any]:
+        """A serial program has a single address space, which holds the whole region."""
+        return [0], [self.words]
 
 
 class Operand(NamedTuple):

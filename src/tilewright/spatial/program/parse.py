@@ -1,4 +1,4 @@
-"""From the JSON of a program file to a `Program`, or to a message that names the offending node."""
+"""From the JSON of a program file to a `SerialProgram`, or to a message that names the offending node."""
 
 import json
 import reprlib
@@ -14,7 +14,7 @@ from tilewright.spatial.program.model import (
     I32_WRAP,
     MODEL_SPEC_COMMIT,
     PLACEMENT,
-    Program,
+    SerialProgram,
     make_program,
 )
 from tilewright.spatial.program.nodes import (
@@ -65,7 +65,7 @@ class MalformedError(Exception):
         return self
 
 
-def parse_program(document: Any, name: str) -> Program:
+def parse_serial(document: Any, name: str) -> SerialProgram:
     try:
         check_header(document, _FIXED_VALUES, _PROGRAM_KEYS)
         regions = parse_regions(document["regions"], _REGION_KEYS, lambda region, _: region)

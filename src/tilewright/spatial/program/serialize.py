@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
-from tilewright.spatial.program.model import FORMAT, MODEL_SPEC_COMMIT, PLACEMENT, Program
+from tilewright.spatial.program.model import FORMAT, MODEL_SPEC_COMMIT, PLACEMENT, SerialProgram
 from tilewright.spatial.program.nodes import Loop, Node, Operand
 
 
-def program_bytes(program: Program) -> bytes:
+def serial_bytes(program: SerialProgram) -> bytes:
     """The uncompressed program file: two-space indent, upstream's order of keys, one final newline."""
     members = {
         key: json.dumps(value, indent=2).replace("\n", "\n  ") for key, value in _members(program).items()
@@ -22,18 +22,25 @@ def program_bytes(program: Program) -> bytes:
     return f"{{\n  {lines}\n}}\n".encode()
 
 
-def sorted_bytes(program: Program) -> bytes:
+def sorted_bytes(program: SerialProgram) -> bytes:
     """The same document with its keys sorted and no white space."""
-    members = {
-        key: json.dumps(value, sort_keys=True, separators=(",", ":"))
-        for key, value in _members(program).items()
-    }
-    members["body"] = sorted_body(program.body)
-    text = ",".join(f"{quote(key)}:{members[key]}" for key in sorted(members))
-    return f"{{{text}}}".encode()
+    return sorted_document(_members(program), sorted_body(program.body))
 
 
-def _members(program: Program) -> dict[str, Any]:
+def sorted_document(members: dict[str, Any], body: str) -> bytes:
+    texts = {key: sorted_json(value) for key, value in members.items()} | {"body": body}
+    return ("{" + ",".join(f"{quote(key)}:{texts[key]}" for key in sorted(texts)) + "}").encode()
+
+
+def sorted_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def sorted_loop(variable: str, start: int, count: int, body: str) -> str:
+    return f'{{"body":{body},"count":{count},"loop":{quote(variable)},"start":{start}}}'
+
+
+def _members(program: SerialProgram) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "model_spec_commit": MODEL_SPEC_COMMIT,
@@ -89,10 +96,7 @@ def sorted_body(body: Sequence[Node]) -> str:
     items = []
     for node in body:
         if isinstance(node, Loop):
-            items.append(
-                f'{{"body":{sorted_body(node.body)},"count":{node.count},'
-                f'"loop":{quote(node.variable)},"start":{node.start}}}'
-            )
+            items.append(sorted_loop(node.variable, node.start, node.count, sorted_body(node.body)))
             continue
         op, destination, sources, literal, predicate = node
         dst = f'"dst":{_sorted_operand(destination)},' if destination else ""

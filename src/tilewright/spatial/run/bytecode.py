@@ -18,7 +18,7 @@ The loop at each depth has a counter, which runs from 0 and is 0 again when the 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nodes import PREDICATES, SOURCE_COUNTS, Instruction, Loop, Node, Operand
 
 VARIANTS: list[tuple[str, str | None]] = [
@@ -73,7 +73,7 @@ def live_operands(loop: Loop, enclosing: tuple[Loop, ...]) -> Iterator[tuple[Ope
             yield from live_operands(node, enclosing)
 
 
-def assemble(program: Program, hot_executions: int = HOT_EXECUTIONS) -> Bytecode:
+def assemble(program: SerialProgram, hot_executions: int = HOT_EXECUTIONS) -> Bytecode:
     """Nodes are compiled if they execute `hot_executions` instructions for each node of their text."""
     assembler = _Assembler(program.positions(), hot_executions)
     assembler.add_body(program.body, (), 1)

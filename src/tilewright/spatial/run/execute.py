@@ -7,11 +7,10 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
-from tilewright.spatial.parallel.model import REJECT, AnyProgram, ChipProgram
-from tilewright.spatial.parallel.ports import tape_positions
-from tilewright.spatial.parallel.timing import time_program, why_unknown
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.parallel.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
+from tilewright.spatial.protocol import SerialForm, format_of
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.compiler import CompiledKernels
 from tilewright.spatial.run.interpreter import load_interpreter
@@ -30,7 +29,7 @@ class Execution:
 
 
 def execute(
-    program: AnyProgram,
+    program: Program,
     tape: Words,
     name: str = "tape",
     *,
@@ -43,31 +42,30 @@ def execute(
     instructions. `hot_executions` moves the line between interpreted and compiled code, never the result.
     """
     tape = as_words(tape, name)
-    serial = _runnable(program, len(tape), name)
-    memory = np.zeros(serial.words, np.uint32)
-    sent = WordReader(_run_any(program, memory, [tape], progress, hot_executions))
+    form = _runnable(program, len(tape), name)
+    memory = np.zeros(form.program.words, np.uint32)
+    sent = WordReader(_run_reordered(form, memory, [tape], progress, hot_executions))
     # Asking for a word too many runs the program to its end.
     output = sent.take(program.output_words + 1)
-    positions = serial.positions()
-    return Execution(output, {key: memory[positions[key] :][:words] for key, words in serial.regions})
+    positions, regions = form.program.positions(), form.program.regions
+    return Execution(output, {key: memory[positions[key] :][:words] for key, words in regions})
 
 
-def stream(program: AnyProgram, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
+def stream(program: Program, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
     """As `execute`, for a whole tape that comes in pieces. Each piece of output lasts until the next."""
-    memory = np.zeros(_runnable(program, program.input_words, "tape").words, np.uint32)
-    return _run_any(program, memory, tape, progress, bytecode.HOT_EXECUTIONS)
+    form = _runnable(program, program.input_words, "tape")
+    memory = np.zeros(form.program.words, np.uint32)
+    return _run_reordered(form, memory, tape, progress, bytecode.HOT_EXECUTIONS)
 
 
-def _run_any(
-    program: AnyProgram, memory: Words, tape: Iterable[Words], progress: Progress, hot_executions: int
+def _run_reordered(
+    form: SerialForm, memory: Words, tape: Iterable[Words], progress: Progress, hot_executions: int
 ) -> Iterator[Words]:
-    """Many cores run one at a time. Where that moves words out of their order, the tape is held whole."""
-    if not isinstance(program, ChipProgram):
-        return _run(program, memory, tape, progress, hot_executions)
-    received, sent = (tape_positions(program.body, direction) for direction in ("input", "output"))
+    """A tape whose words the serial form moves out of order is held whole in memory."""
+    program, received, sent = form
     if received is not None:
         tape = [WordReader(tape).take(len(received))[received]]
-    pieces = _run(program.serial, memory, tape, progress, hot_executions)
+    pieces = _run(program, memory, tape, progress, hot_executions)
     if sent is None:
         return pieces
     output = np.empty(len(sent), np.uint32)
@@ -76,7 +74,7 @@ def _run_any(
 
 
 def _run(
-    program: Program, memory: Words, tape: Iterable[Words], progress: Progress, hot_executions: int
+    program: SerialProgram, memory: Words, tape: Iterable[Words], progress: Progress, hot_executions: int
 ) -> Iterator[Words]:
     code = bytecode.assemble(program, hot_executions)
     kernels = CompiledKernels(code.kernels, program.arithmetic)
@@ -103,8 +101,7 @@ def _run(
         yield output[: state[bytecode.SENT]]
 
 
-def _runnable(program: AnyProgram, tape_words: int, name: str) -> Program:
-    """The serial program to run."""
+def _runnable(program: Program, tape_words: int, name: str) -> SerialForm:
     if tape_words != program.input_words:
         fault = "short" if tape_words < program.input_words else "long"
         raise TilewrightError(
@@ -120,8 +117,4 @@ def _runnable(program: AnyProgram, tape_words: int, name: str) -> Program:
                 f"{program.name}: runs to {count:,} {what}, and the limit for execution is {limit:,}. "
                 "Score it instead, or shorten its loops."
             )
-    if not isinstance(program, ChipProgram):
-        return program
-    if program.contention == REJECT and (reason := why_unknown(program, time_program(program))):
-        raise TilewrightError(f"{program.name}: {reason}")
-    return program.serial
+    return format_of(program).serial_form(program)

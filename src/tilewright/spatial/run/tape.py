@@ -45,14 +45,14 @@ def read_labels(path: Path) -> NDArray[np.int64]:
     return _as_labels(read_array(path), str(path), 1 << 32)
 
 
-def count_correct(output: NDArray[np.uint32], labels: NDArray[np.int64], name: str) -> int:
+def measure_accuracy(output: NDArray[np.uint32], labels: NDArray[np.int64], name: str) -> dict[str, int]:
     """How many of the words that a program sent equal their labels, which are called `name` in messages."""
     if len(labels) != len(output):
         raise TilewrightError(
             f"{name}: holds {len(labels):,} labels, and the program sends {len(output):,} words. "
             "Give the test labels of the same draw as the tape."
         )
-    return int(np.count_nonzero(output == labels))
+    return {"correct": int(np.count_nonzero(output == labels)), "total": len(labels)}
 
 
 def mnist_draw(

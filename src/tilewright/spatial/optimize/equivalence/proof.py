@@ -17,7 +17,7 @@ from tilewright.spatial.optimize.equivalence import terms
 from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
 from tilewright.spatial.optimize.equivalence.stretch import Round, Stretch, Window
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 
@@ -45,7 +45,7 @@ class _Side(NamedTuple):
     rounds: Mapping[str, Round]
 
 
-def prove(original: Program, optimized: Program) -> str:
+def prove(original: SerialProgram, optimized: SerialProgram) -> str:
     """The method that succeeded, `expansion` or `induction`.
 
     Expansion is exact, and the passes keep every term. So there, terms that differ are a fault.
@@ -70,7 +70,7 @@ def prove(original: Program, optimized: Program) -> str:
 class _Prover:
     """`_memory` has the words of the first program, then those of the second."""
 
-    def __init__(self, first: Program, second: Program) -> None:
+    def __init__(self, first: SerialProgram, second: SerialProgram) -> None:
         if first.words + second.words > _MOST_WORDS:
             raise UnprovedError(f"the two programs have more than {_MOST_WORDS:,} words")
         self.rounds = 0

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tilewright.progress import Progress
 from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
-from tilewright.spatial.program.model import BINARY32, Program, make_program
+from tilewright.spatial.program.model import BINARY32, SerialProgram, make_program
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.run.execute import execute
 
@@ -57,7 +57,10 @@ class Trials:
 
 
 def run_trials(
-    original: Program, optimized: Program, progress: Progress, most_instructions: int = _MOST_INSTRUCTIONS
+    original: SerialProgram,
+    optimized: SerialProgram,
+    progress: Progress,
+    most_instructions: int = _MOST_INSTRUCTIONS,
 ) -> Trials:
     counts = _choose_cuts(original.body, optimized.body, most_instructions)
     pair = [_shorten(program, counts) for program in (original, optimized)]
@@ -159,7 +162,7 @@ def _cut(body: Sequence[Node], path: Path, counts: Mapping[Path, int]) -> tuple[
     return tuple(cut(node) if isinstance(node, Loop) else node for node in body)
 
 
-def _shorten(program: Program, counts: Mapping[Path, int]) -> Program:
+def _shorten(program: SerialProgram, counts: Mapping[Path, int]) -> SerialProgram:
     if not counts:
         return program
     return make_program(

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.spatial.program.model import Program
+from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, walk
 
 _CHUNK_ITERATIONS = 1 << 16
 _FEWEST_CHUNKED = 32
 
 
-def visit_limit(program: Program) -> int:
+def visit_limit(program: SerialProgram) -> int:
     return 2 * program.words + 100_000
 
 
-def count_visits(program: Program) -> int | None:
+def count_visits(program: SerialProgram) -> int | None:
     """The nodes visited until every word has been written, or None if that passes the limit."""
     walker = _Walker(program)
     walker.visit(program.body, {})
@@ -23,7 +23,7 @@ def count_visits(program: Program) -> int | None:
 
 
 class _Walker:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: SerialProgram) -> None:
         self.visits = 0
         self.limit = visit_limit(program)
         self._positions = program.positions()

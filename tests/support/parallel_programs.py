@@ -3,7 +3,7 @@
 from itertools import accumulate, pairwise
 
 from support import spatial_oracle
-from support.chip_oracle import members, rounds
+from support.parallel_oracle import members, rounds
 from support.spatial_programs import SOURCES, loop, op, program, put, random_operand, send, word
 
 
@@ -23,7 +23,7 @@ def phase(*tasks):
     return {"phase": list(tasks)}
 
 
-def chip_program(regions, *body, tape=(0, 0), contention="stall", arithmetic="i32-wrap"):
+def parallel_program(regions, *body, tape=(0, 0), contention="stall", arithmetic="i32-wrap"):
     return program({}, *body, arithmetic=arithmetic) | {
         "format": "tilewright-parallel-spatial-affine-v4/1",
         "placement": "block-cyclic",
@@ -135,7 +135,7 @@ def random_legal_program(random):
         others = [cores for cores in dice.disjoint_grids() if all(j != row for (_, j), _ in members(cores))]
         body.append(phase(ports, *(one_task(cores, []) for cores in others)))
         tape = (250 * words, 250 * words)
-    document = chip_program(
+    document = parallel_program(
         regions, *(fill(entry) for entry in regions if entry["name"] != "image"), *body, tape=tape
     )
     too_long = sum(len(each) for cores in rounds(body) for each in cores.values()) > (
@@ -168,7 +168,7 @@ def random_careless_program(random):
         return [phase(*(one_task(cores, around) for cores in grids))]
 
     filled = [fill(entry) for entry in regions if random.random() < 0.85]
-    return chip_program(regions, *filled, *dice.loops("tu", [], one_phase))
+    return parallel_program(regions, *filled, *dice.loops("tu", [], one_phase))
 
 
 def translate(serial):
@@ -202,6 +202,6 @@ def translate(serial):
         else:
             steps = [(core, op("copy", stage, *sources)), (grid(port, 0), send(stage))]
         body += [phase(task(*step)) for step in steps]
-    return chip_program(
+    return parallel_program(
         regions, *body, tape=moved.values(), contention="reject", arithmetic=serial["arithmetic"]
     )

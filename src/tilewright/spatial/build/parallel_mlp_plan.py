@@ -7,7 +7,7 @@ from tilewright.spatial.build.floor import Images, Team, divide_up, store_tiles
 from tilewright.spatial.build.mlp_nests import working_sizes
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
 from tilewright.spatial.machine import COLUMNS, ROWS, TILE_CELLS
-from tilewright.spatial.parallel.nodes import ChipRegion, Grid
+from tilewright.spatial.parallel.nodes import DistributedRegion, Grid
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Plan:
     images: Images
     store: Grid
     team: Team
-    regions: list[ChipRegion]
+    regions: list[DistributedRegion]
     units: int
     shares: list[range]
 
@@ -42,7 +42,7 @@ def plan_learner(settings: MlpSettings, cores: int) -> Plan:
     team = Team(column, {region.name: region.words // column.size for region in private})
     regions = [
         *private,
-        *(ChipRegion(name, words, store, 1) for name, words in stored.items()),
+        *(DistributedRegion(name, words, store, 1) for name, words in stored.items()),
         *images.regions,
     ]
     return Plan(images, store, team, regions, units, shares)
@@ -56,7 +56,7 @@ def _step_cycles(settings: MlpSettings, units: int) -> int:
     return units * of_unit + (batch + divide_up(settings.width, units) - 1) * wave
 
 
-def _lay_out(share: MlpSettings, column: Grid) -> list[ChipRegion]:
+def _lay_out(share: MlpSettings, column: Grid) -> list[DistributedRegion]:
     """The hottest regions lie on a core's own tile, and the others beside it, where only its routes run."""
     sizes = (
         working_sizes(share)
@@ -76,7 +76,9 @@ def _lay_out(share: MlpSettings, column: Grid) -> list[ChipRegion]:
         else:
             first, right = right, right + tiles
         block = divide_up(sizes[name], tiles)
-        regions.append(ChipRegion(name, block * tiles * cores, Grid((first, bottom), (tiles, cores)), block))
+        regions.append(
+            DistributedRegion(name, block * tiles * cores, Grid((first, bottom), (tiles, cores)), block)
+        )
     if left < 0 or right > COLUMNS:
         raise TilewrightError(
             f"mlp: each of {cores} cores would need {sum(sizes.values()):,} words, which do not fit its row "

@@ -16,7 +16,7 @@ _RAGGED_PENALTY = 0.005
 
 
 @dataclass(frozen=True)
-class ChipBlocking:
+class ParallelBlocking:
     """A team of `across` by `up` cores, each summing `rows` by `columns` results, `depth` terms at a time.
 
     With `stored`, an operand that is read more than once is first moved to the store.
@@ -30,7 +30,7 @@ class ChipBlocking:
     stored: bool
 
 
-def choose_chip_blocking(m: int, k: int, n: int, cores: int) -> ChipBlocking | None:
+def choose_parallel_blocking(m: int, k: int, n: int, cores: int) -> ParallelBlocking | None:
     """The best that fits the chip, if any does."""
     images = Images(m * k + k * n, m * n)
     width, height = store_tiles(images, [m * k, k * n]).shape
@@ -68,7 +68,7 @@ def choose_chip_blocking(m: int, k: int, n: int, cores: int) -> ChipBlocking | N
     cost[2 + rows * columns + panels + across + up > TILE_CELLS] = np.inf
     best, deep = np.unravel_index(cost.argmin(), cost.shape)
     team, block = (int(across[best, 0]), int(up[best, 0])), (int(rows[best, 0]), int(columns[best, 0]))
-    return ChipBlocking(*team, block[0], int(depth[deep]), block[1], bool(stored[best, 0]))
+    return ParallelBlocking(*team, block[0], int(depth[deep]), block[1], bool(stored[best, 0]))
 
 
 def _cut(extent: int, cores: Any) -> tuple[Any, Any]:

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from tilewright.spatial.build.chip_blocking import ChipBlocking, choose_chip_blocking
 from tilewright.spatial.build.floor import INPUT, OUTPUT, Images, Team, centred, divide_up, store_tiles
 from tilewright.spatial.build.loops import add_products, moved
 from tilewright.spatial.build.lower import TooLargeError
+from tilewright.spatial.build.parallel_blocking import ParallelBlocking, choose_parallel_blocking
 from tilewright.spatial.build.tape_order import Section, describe_tapes
 from tilewright.spatial.machine import CAPACITY_WORDS
-from tilewright.spatial.parallel.model import ChipProgram, make_chip_program
-from tilewright.spatial.parallel.nodes import ChipNode, ChipRegion, Phase, PhaseLoop
+from tilewright.spatial.parallel.model import ParallelProgram, make_parallel_program
+from tilewright.spatial.parallel.nodes import DistributedRegion, ParallelNode, Phase, PhaseLoop
 from tilewright.spatial.parallel.place import hottest_first
 from tilewright.spatial.program.model import I32_WRAP
 from tilewright.spatial.program.nodes import Node, Operand, assign, at, compute, repeat
@@ -32,21 +32,21 @@ class _Group(NamedTuple):
     size: int
 
 
-def lower_to_chip(m: int, k: int, n: int, cores: int) -> ChipProgram:
+def lower_parallel(m: int, k: int, n: int, cores: int) -> ParallelProgram:
     """An m×k by k×n product on at most so many cores. Its metadata states the tape order."""
     words = m * k + k * n + m * n
     if not min(m, k, n):
         raise TooLargeError("The product is empty, so there is no work to share between cores.")
-    if words > CAPACITY_WORDS or (blocking := choose_chip_blocking(m, k, n, cores)) is None:
+    if words > CAPACITY_WORDS or (blocking := choose_parallel_blocking(m, k, n, cores)) is None:
         raise TooLargeError(
             f"On many cores the product needs {words:,} words for its operands and its result, and a row of "
             f"tiles to work in. The chip has {CAPACITY_WORDS:,}."
         )
-    return lower_to_chip_with(blocking, m, k, n)
+    return lower_parallel_with(blocking, m, k, n)
 
 
-def lower_to_chip_with(blocking: ChipBlocking, m: int, k: int, n: int) -> ChipProgram:
-    """As `lower_to_chip`, with a given blocking."""
+def lower_parallel_with(blocking: ParallelBlocking, m: int, k: int, n: int) -> ParallelProgram:
+    """As `lower_parallel`, with a given blocking."""
     schedule = _Schedule(blocking, m, k, n)
     tapes = describe_tapes(
         Section("left", (m, k), False, (blocking.rows, blocking.depth)),
@@ -56,7 +56,7 @@ def lower_to_chip_with(blocking: ChipBlocking, m: int, k: int, n: int) -> ChipPr
     metadata = {"algorithm": "many-core matrix product", "blocking": asdict(blocking), "tape": tapes}
     tape, name = (m * k + k * n, m * n), f"the {m}×{k}×{n} product"
     return hottest_first(
-        make_chip_program(I32_WRAP, schedule.regions, schedule.body(), metadata, tape=tape, name=name)
+        make_parallel_program(I32_WRAP, schedule.regions, schedule.body(), metadata, tape=tape, name=name)
     )
 
 
@@ -92,7 +92,7 @@ class _Operand:
     def part(self, lines: range, places: range, *body: Node) -> tuple[range, range, tuple[Node, ...]]:
         return (places, lines, body) if self.is_left else (lines, places, body)
 
-    def passes(self, body: Callable[[list[_Group]], Iterator[ChipNode]]) -> Iterator[ChipNode]:
+    def passes(self, body: Callable[[list[_Group]], Iterator[ParallelNode]]) -> Iterator[ParallelNode]:
         def groups(rows: int) -> list[_Group]:
             whole, rest = divmod(rows, self.side)
             return [
@@ -107,8 +107,8 @@ class _Operand:
 
 
 def _blocks(
-    variable: str, extent: int, size: int, body: Callable[[int], Iterator[ChipNode]]
-) -> Iterator[ChipNode]:
+    variable: str, extent: int, size: int, body: Callable[[int], Iterator[ParallelNode]]
+) -> Iterator[ParallelNode]:
     """A loop over the whole blocks, and one more round for a ragged edge. `body` is given their size."""
     whole, rest = divmod(extent, size)
     if whole:
@@ -120,7 +120,7 @@ def _blocks(
 class _Schedule:
     """`band`, `strip` and `slice` count the team's passes along m, n and k."""
 
-    def __init__(self, blocking: ChipBlocking, m: int, k: int, n: int) -> None:
+    def __init__(self, blocking: ParallelBlocking, m: int, k: int, n: int) -> None:
         across, up, rows, depth, columns = (
             blocking.across,
             blocking.up,
@@ -146,12 +146,14 @@ class _Schedule:
         self.regions, bottom = images.regions, images.rows
         if self._stored:
             self._store = store = store_tiles(images, [words for _, words in self._stored.values()])
-            self.regions += [ChipRegion(name, words, store, 1) for name, (_, words) in self._stored.items()]
+            self.regions += [
+                DistributedRegion(name, words, store, 1) for name, (_, words) in self._stored.items()
+            ]
             bottom += store.shape[1]
         self._team = Team(centred(images.middle, bottom, across, up), private)
         self.regions += map(self._team.region, private)
 
-    def body(self) -> Iterator[ChipNode]:
+    def body(self) -> Iterator[ParallelNode]:
         yield from self._images.receive()
         yield self._team.all_do(*self._team.clear(["scratch", "left", "right"]))
         for name, (start, words) in self._stored.items():
@@ -162,13 +164,13 @@ class _Schedule:
         )
         yield from self._images.send()
 
-    def _pass(self, rows: list[_Group], columns: list[_Group]) -> Iterator[ChipNode]:
+    def _pass(self, rows: list[_Group], columns: list[_Group]) -> Iterator[ParallelNode]:
         def on_blocks(body: Callable[[int, int], Node]) -> Phase:
             return self._team.phase(
                 (across, up, [body(tall, wide)]) for up, tall in rows for across, wide in columns
             )
 
-        def add_slice(depth: int) -> Iterator[ChipNode]:
+        def add_slice(depth: int) -> Iterator[ParallelNode]:
             yield from self._distribute(self._left, rows, depth)
             yield from self._distribute(self._right, columns, depth)
             yield on_blocks(lambda tall, wide: _multiply(tall, depth, wide))

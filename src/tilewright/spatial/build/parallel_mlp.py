@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.spatial.build import mlp_nests as nests
-from tilewright.spatial.build.chip_mlp_plan import Plan, plan_learner
 from tilewright.spatial.build.floor import INPUT, OUTPUT
 from tilewright.spatial.build.loops import add_products, moved, substitute
 from tilewright.spatial.build.mlp import check_mlp, describe_mlp
 from tilewright.spatial.build.mlp_nests import CLASS, LABEL, PRODUCT, SUM
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
-from tilewright.spatial.parallel.model import ChipProgram, make_chip_program
-from tilewright.spatial.parallel.nodes import ChipNode, Phase, PhaseLoop
+from tilewright.spatial.build.parallel_mlp_plan import Plan, plan_learner
+from tilewright.spatial.parallel.model import ParallelProgram, make_parallel_program
+from tilewright.spatial.parallel.nodes import ParallelNode, Phase, PhaseLoop
 from tilewright.spatial.parallel.place import hottest_first
 from tilewright.spatial.program.model import BINARY32
 from tilewright.spatial.program.nodes import Loop, Node, Operand, assign, at, compute, repeat
@@ -32,7 +32,7 @@ _CLASS = moved(CLASS[0], c=1)
 _UP, _DOWN = 1, -1
 
 
-def build_chip_mlp(settings: MlpSettings, cores: int) -> ChipProgram:
+def build_parallel_mlp(settings: MlpSettings, cores: int) -> ParallelProgram:
     """The learner on at most so many cores. Its tapes are those of the serial learner."""
     check_mlp(settings)
     plan = plan_learner(settings, cores)
@@ -41,7 +41,7 @@ def build_chip_mlp(settings: MlpSettings, cores: int) -> ChipProgram:
     metadata |= {"features": settings.features, "units_per_core": plan.units}
     tape = (plan.images.input_words, plan.images.output_words)
     body = _Schedule(settings, plan).body()
-    return hottest_first(make_chip_program(BINARY32, plan.regions, body, metadata, tape=tape, name="mlp"))
+    return hottest_first(make_parallel_program(BINARY32, plan.regions, body, metadata, tape=tape, name="mlp"))
 
 
 def gather_parameters(
@@ -68,7 +68,7 @@ class _Schedule:
         # The hub, the cores between, and the top one.
         self._roles = [rows for rows in (_HUB, range(1, cores - 1), range(max(1, cores - 1), cores)) if rows]
 
-    def body(self) -> Iterator[ChipNode]:
+    def body(self) -> Iterator[ParallelNode]:
         settings = self._settings
         yield from self._plan.images.receive()
         yield from self._set_up()
@@ -80,7 +80,7 @@ class _Schedule:
                 yield PhaseLoop("queries", first, rounds, tuple(self._prediction(examples)))
         yield from self._plan.images.send()
 
-    def _set_up(self) -> Iterator[ChipNode]:
+    def _set_up(self) -> Iterator[ParallelNode]:
         settings, team, values = self._settings, self._team, nests.first_values(self._settings)
         yield team.all_do(*team.clear(team.private), *nests.literals("k", values["k"]))
         yield team.phase(
@@ -110,13 +110,13 @@ class _Schedule:
         copy = compute("copy", moved(destination, w=1), moved(source, w=1))
         return self._team.phase([(self._team.columns, _HUB, [repeat("w", words, copy)])])
 
-    def _pass_up(self, region: str, examples: int, words: int) -> Iterator[ChipNode]:
+    def _pass_up(self, region: str, examples: int, words: int) -> Iterator[ParallelNode]:
         """Every core gets the hub's copy of a region that has so many words for each example."""
         word = at(region, b=words, w=1)
         passing = repeat("w", words, compute("copy", word, self._team.of_neighbour(word, 0, _DOWN)))
         return self._wave(range(1, self._cores), _UP, examples, lambda _: [passing])
 
-    def _training_step(self) -> Iterator[ChipNode]:
+    def _training_step(self) -> Iterator[ParallelNode]:
         settings, batch = self._settings, self._settings.batch
         error = [*nests.one_hot(_ANSWER, _CLASS, PRODUCT), compute("sub", _OUTPUTS, _OUTPUTS, PRODUCT)]
         yield self._hub_copies(batch, at("y"), at("labels", batch=batch))
@@ -133,7 +133,7 @@ class _Schedule:
 
         yield self._at_once(descend)
 
-    def _prediction(self, examples: int) -> Iterator[ChipNode]:
+    def _prediction(self, examples: int) -> Iterator[ParallelNode]:
         settings = self._settings
         choice: list[Node] = [
             *nests.keep_best(at("d2", b=CLASSES), CLASS[0]),
@@ -143,7 +143,7 @@ class _Schedule:
         yield from self._forward(at("test", queries=settings.batch * settings.features), examples, choice)
         yield self._hub_copies(examples, at(OUTPUT, queries=settings.batch), at("y"))
 
-    def _forward(self, pixels: Operand, examples: int, finish: Sequence[Node]) -> Iterator[ChipNode]:
+    def _forward(self, pixels: Operand, examples: int, finish: Sequence[Node]) -> Iterator[ParallelNode]:
         """The hub does `finish` for each example, once it has the outputs."""
         features, team = self._settings.features, self._team
 
@@ -179,7 +179,7 @@ class _Schedule:
 
     def _wave(
         self, rows: range, direction: int, examples: int, body: Callable[[range], list[Node]]
-    ) -> Iterator[ChipNode]:
+    ) -> Iterator[ParallelNode]:
         """The core that is `q` from the wave's start does example `b = t - q` at time `t`."""
         if not rows:
             return
