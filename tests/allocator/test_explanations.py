@@ -106,7 +106,7 @@ def test_a_pin_that_fails_by_itself_is_blamed_even_in_an_alias():
 def test_an_error_gives_an_id_whole():
     host = "model\\layer" * 20
     with pytest.raises(TilewrightError, match=re.escape(f'"{host}" is the id of no buffers')):
-        allocate([row | {"alias_of": host} for row in as_rows([(0, 1, 4)])])
+        allocate([row | {"alias_of": host, "alias_offset": 0} for row in as_rows([(0, 1, 4)])])
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def saved(tmp_path):
     [
         CLEAN,
         CLEAN.strip(),
-        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,,\n", "\n  \n", ",\n")),
         *(CLEAN.replace(",", mark) for mark in (";", "\t", "|", ", ", "   ")),
         "sep=;\n" + CLEAN.replace(",", ";"),

@@ -58,6 +58,20 @@ def test_doubtful_lists_are_refused(read, content, message):
         read_buffers(read.save(content))
 
 
+@pytest.mark.parametrize(
+    ("names", "cells", "unapplied"),
+    [
+        ("alias_of", "the input of layer 2", ["alias_of"]),
+        ("memory,Memory", "sram,fast", ["memory", "Memory"]),
+        ("Accesses,accesses", "often,3", ["Accesses"]),
+    ],
+)
+def test_columns_of_the_users_own_are_kept(read, names, cells, unapplied):
+    file = read_buffers(read.save(f"id,lower,upper,size,{names}\na,0,3,4,{cells}\n"))
+    assert file.placed_bytes([8]).decode() == f"id,lower,upper,size,{names},offset\na,0,3,4,{cells},8\n"
+    assert [warning.split()[2] for warning in file.warnings] == unapplied
+
+
 def test_a_folder_is_called_one(tmp_path):
     with pytest.raises(TilewrightError, match="is a folder"):
         read_buffers(tmp_path)

@@ -13,7 +13,7 @@ def indexed():
 SAVED_BY_PEOPLE = {
     "bom": "\ufeff" + table(),
     "utf-16": table(delimiter="\t").encode("utf-16"),
-    "utf-16-no-bom": table().encode("utf-16-le"),
+    "utf-32": table().encode("utf-32"),
     "crlf": table().replace("\n", "\r\n"),
     "cr": table().replace("\n", "\r"),
     "no-final-newline": table().rstrip(),
@@ -58,7 +58,7 @@ def test_text_as_people_save_it(read, variant):
 @pytest.mark.parametrize("variant", WITH_HEADINGS)
 def test_whatever_is_skipped_is_noted(read, variant):
     assert read(WITH_HEADINGS[variant]) == VALUES.tolist()
-    assert "skipped" in read.notes[0]
+    assert "skipped" in read.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,13 @@ def test_whatever_is_skipped_is_noted(read, variant):
         ("1,200\n" * 30 + "2,000\n", "decimal", ".", [[1200]] * 30 + [[2000]]),
         ("1 000\n2 500\n", "decimal", ",", [[1000], [2500]]),
         ("1\xa0200\n2\xa0500\n", "decimal", ",", [[1200], [2500]]),
+        ('"2019","2020"\n5,6\n7,8\n', "header", True, [[5, 6], [7, 8]]),
+        ('"2019","2020"\n5,6\n', "header", False, [[2019, 2020], [5, 6]]),
+        ('"2019"\n5\n7\n', "header", True, [[5], [7]]),
+        ('"","2019","2020"\n"1",5,6\n"2",7,8\n', "header", True, [[5, 6], [7, 8]]),
+        (",2019,2020\n1,5,6\n2,7,8\n", "header", True, [[5, 6], [7, 8]]),
+        ('"2019",5,6\n"2020",7,8\n', "index", True, [[5, 6], [7, 8]]),
+        ('"a" "b"\n"2019" 5 6\n"2020" 7 8\n', "index", True, [[5, 6], [7, 8]]),
         ("1'200;3\n", "decimal", ".", [[1200, 3]]),
     ],
 )
@@ -90,6 +97,38 @@ def test_ambiguous_text_names_the_setting_that_settles_it(read, content, setting
     with pytest.raises(TilewrightError, match=f"matrix, line .*`{setting}"):
         read(content)
     assert read(content, **{setting: value}) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["True,0,1\n0,5,6\n1,7,8\n", "row_0,0,1\n0,5,6\n1,7,8\n", "True,False,True\nFalse,5,6\nTrue,7,8\n"],
+)
+def test_the_labels_of_a_confusion_matrix_are_never_data(read, content):
+    with pytest.raises(TilewrightError, match="`header`"):
+        read(content)
+    with pytest.raises(TilewrightError, match="`index`"):
+        read(content, header=True)
+    assert read(content, header=True, index=True) == [[5, 6], [7, 8]]
+
+
+@pytest.mark.parametrize(
+    ("top", "delimiter", "width"),
+    [
+        *((top, " ", width) for top in ("--", "P1", "P4", "#DATA") for width in (1, 2, 3)),
+        ("missing,present", ",", 2),
+        ("[,1] [,2]", " ", 2),
+        ("[,1] [,2]", ",", 2),
+        ("[1],[2],[3]", ",", 3),
+        ("$,€,£", ",", 3),
+        ("a1 b1", " ", 2),
+        ("n,mass,length\n-,kg,m", ",", 3),
+        ("mass,n\nkg,-", ",", 2),
+    ],
+)
+def test_headings_that_the_first_release_skipped(read, top, delimiter, width):
+    values = np.arange(10, 10 + 3 * width).reshape(3, width)
+    assert read(f"{top}\n{table(values, delimiter)}") == values.tolist()
+    assert "skipped" in read.notes[-1]
 
 
 def test_counting_matrices_are_data(read):
@@ -116,6 +155,11 @@ def test_rows_longer_than_a_fragment(read, delimiter, cell):
         ("1,0\n2,0\n", {"decimal": ","}, [[1], [2]]),
         ("1,0 2,0\n3,0 4,0\n", {"decimal": ","}, [[1, 2], [3, 4]]),
         ("12,00\n45,00\n", {"decimal": "."}, [[12, 0], [45, 0]]),
+        ("True,0,1\nFalse,5,6\n", {}, [[1, 0, 1], [0, 5, 6]]),
+        ("True,False\nTrue,True\n", {}, [[1, 0], [1, 1]]),
+        ('"1,000",2\n3,4\n', {"decimal": "."}, [[1000, 2], [3, 4]]),
+        ("2 2\n1 2\n3 4\n", {"skip_rows": 1}, [[1, 2], [3, 4]]),
+        ("2 2\n1 2\n3 4\n", {"header": False}, [[2, 2], [1, 2], [3, 4]]),
         ("1,2,3\n", {"decimal": ","}, [[1, 2, 3]]),
         ("–1,–2\n3,4\n", {}, [[-1, -2], [3, 4]]),
         ("1e+05,1.5e3,1.234567890000000000e+09\n", {}, [[100_000, 1500, 1_234_567_890]]),
@@ -144,6 +188,9 @@ def test_text_with_one_reading_needs_no_warning(read, content, options, expected
             (f"{top}\n10 20\n30 40\n", [[10, 20], [30, 40]], "skipped")
             for top in ("c0 c1", "rs12 rs34", "#TITLE", "#1 2", "% 2 2", "P2")
         ),
+        ("2 2\n1 2\n3 4\n", [[2, 2], [1, 2], [3, 4]], "line 1 was read as data; if it is the shape"),
+        ("2\n7\n8\n", [[2], [7], [8]], "line 1 was read as data; if it is the shape"),
+        ("a1 b1\n10 20\n", [[10, 20]], "`format: hex`"),
         ("1\n2\n\n3\n", [[1], [2], [3]], "blank lines in its one column"),
         ("bias\n\n2\n3\n", [[2], [3]], "blank lines in its one column"),
     ],
@@ -230,7 +277,15 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         ('1\n""\n5\n', "line 2: every cell is empty"),
         *((f"{cell},{cell}\n3,4\n", "line 1") for cell in ("$1", "€ 1", "R$1", "USD 1", "(1)", "'1", "=1")),
         *((f"{cell},{cell}\n3,4\n", "line 1") for cell in ("-", "?", "<NA>", "-Infinity", "WAHR", "Err:502")),
-        (b"\x961,\x962\n3,4\n", "line 1"),
+        ("missing,-\n3,4\n", "line 1"),
+        ("a,b\n-,-\n3,4\n", "line 2"),
+        ("#YOK\n2\n", "line 1"),
+        ("1\n#BRAK\n2\n", "line 2"),
+        ("P1\n2 2\n0 1\n1 0\n", "Netpbm"),
+        *(
+            (f"{top}\n1 1 5\n2 3 -6\n0 0 0\n", "SMS")
+            for top in ("3 3 M", "3 3 M ", "\n3\t3\tI\r", "% a\n3 3 m")
+        ),
         ("[[1, 2],\n [3, 4]]\n", "line 1"),
         ("x,1,2\n3,4\n", "line 1: .* could be a header or data"),
         ("ff\n1\n20\n", "line 1: could be a header or hex"),

@@ -23,7 +23,10 @@ def solve_file(file: BufferFile, time_limit: float, progress: Progress = no_prog
 
 
 def check_file(
-    file: BufferFile, placement: PlacementSource | None = None, warn: Callable[[str], None] = lambda _: None
+    file: BufferFile,
+    placement: PlacementSource | None = None,
+    warn: Callable[[str], None] = lambda _: None,
+    encoding: str | None = None,
 ) -> list[Violation]:
     """The rules that a placement breaks; none if it is valid.
 
@@ -36,4 +39,4 @@ def check_file(
         return check_model(file, placement, warn)
     if placement is None:
         return check_spans(file.problem, file.recorded_spans())
-    return check_spans(file.problem, *read_placement(placement, file.problem, warn))
+    return check_spans(file.problem, *read_placement(placement, file.problem, warn, encoding))

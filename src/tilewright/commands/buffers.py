@@ -51,6 +51,7 @@ ScratchOptions = Annotated[
         help="What a model's kernel needs, such as CONV_2D=2KiB. Repeat it.",
     ),
 ]
+Encoding = Annotated[str | None, typer.Option(help="For text that is not Unicode, such as cp1251.")]
 
 
 def allocate(
@@ -60,6 +61,7 @@ def allocate(
     in_place: InPlace = False,
     shape: ShapeOptions = None,
     scratch: ScratchOptions = None,
+    encoding: Encoding = None,
     time_limit: Annotated[float, typer.Option(min=0, help="Seconds for search and explanation.")] = 20,
     output: Annotated[
         Path | None,
@@ -84,7 +86,7 @@ def allocate(
     from tilewright.allocator.result import Allocation
     from tilewright.kinds.buffers.api import allocate_source
 
-    settings = _settings(capacity, memory, in_place, shape, scratch, time_limit)
+    settings = _settings(capacity, memory, in_place, shape, scratch, encoding, time_limit)
     with meter("allocate", None) as progress:
         answer, old_file = allocate_source(buffers, settings, output, partial(_warn, buffers), progress)
     document, lines = answer.document(), answer.describe()
@@ -114,6 +116,7 @@ def _settings(
     in_place: bool,
     shape: list[str] | None,
     scratch: list[str] | None,
+    encoding: str | None,
     time_limit: float = 0,
 ) -> "BuffersJob":
     from tilewright.allocator.formats.memories import memory_from_option
@@ -122,7 +125,7 @@ def _settings(
 
     memories = [memory_from_option(each) for each in memory] if memory else None
     shapes, sizes = shapes_from_options(shape or ()), scratch_from_options(scratch or ())
-    return BuffersJob(capacity, time_limit, memories, in_place, shapes, sizes)
+    return BuffersJob(capacity, time_limit, memories, in_place, shapes, sizes, encoding)
 
 
 def check(
@@ -136,6 +139,7 @@ def check(
     in_place: InPlace = False,
     shape: ShapeOptions = None,
     scratch: ScratchOptions = None,
+    encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Validate anyone's placement, and name each rule that it breaks. Exits 1 if it breaks any."""
@@ -143,7 +147,7 @@ def check(
     from tilewright.allocator.formats.models.detection import ModelFile
     from tilewright.kinds.buffers.allocate import read
 
-    file = read(_settings(capacity, memory, in_place, shape, scratch), buffers)
+    file = read(_settings(capacity, memory, in_place, shape, scratch, encoding), buffers)
     for warning in file.warnings:
         _warn(buffers, warning)
     if isinstance(file, ModelFile) and file.lacks_plan and placement is None:
@@ -153,7 +157,7 @@ def check(
         if warning not in file.warnings:
             _warn(placement, warning)
 
-    violations = check_file(file, placement, warn_if_new)
+    violations = check_file(file, placement, warn_if_new, encoding)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]
     rest = "; --json lists the rest" if len(violations) > _MOST_VIOLATIONS else ""
     lines.append(

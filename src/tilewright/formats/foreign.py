@@ -45,7 +45,9 @@ _KINDS = (
     ForeignKind(rb"GGUF[\x01-\x09]\0", "a GGUF model"),
     ForeignKind(rb"%PDF-\d", "a PDF document"),
     ForeignKind(rb"\x89PNG\r\n", "a PNG image"),
-    ForeignKind(rb"P[14]\s+(#.*\n)*\d+ \d+\s|P[2356]\s+(#.*\n)*\d+ \d+\s+\d+\r?\n", "a Netpbm image"),
+    ForeignKind(
+        rb"P[1-6]\s+(#.*\n)*(?![01] [01]\s)\d+ \d+\r?\n([01\s]+$|\d+\r?\n|[^\t-~])", "a Netpbm image"
+    ),
     ForeignKind(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)", "a web page or XML", "Check the download"),
     ForeignKind(rb"version https://git-lfs", "a Git LFS pointer", "Fetch the file with `git lfs pull`"),
     ForeignKind(
@@ -58,7 +60,11 @@ _KINDS = (
         "an Octave file of something other than a plain matrix",
         "Write the full matrix with csvwrite",
     ),
-    ForeignKind(rb"\d+ \d+ M\r?\n\d+ \d+ -?\d", "a sparse matrix in SMS form", "Convert it to Matrix Market"),
+    ForeignKind(
+        rb"(?i)(\xef\xbb\xbf)?([%#].*\n|\s)*\d+[ \t]+\d+[ \t]+[MIRP]\s+\d+[ \t]+\d+[ \t]+[-+]?\d",
+        "a sparse matrix in SMS form",
+        "Convert it to Matrix Market",
+    ),
     ForeignKind(rb"(?i)(%.*\n|\r?\n)*@relation\s", "an ARFF file"),
     ForeignKind(rb"(?i)(;.*\n|\s)*memory_initialization_radix", "a COE memory file", _AS_HEX),
     ForeignKind(rb"(?i)(--.*\n|\s)*(depth|width) *= *\d+ *;.*\s*(depth|width)", "a MIF memory file", _AS_HEX),

@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.compression import read_input
@@ -15,6 +15,8 @@ from tilewright.formats.units import MIB
 MAX_DOCUMENT_BYTES = 512 * MIB
 MAX_NESTING = 256
 
+# Latin-1 decodes any bytes, so the library never goes on to a declared encoding or a statistical guess.
+_LAST_RESORT = "latin-1"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -23,35 +25,56 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def detect_encoding(start: bytes) -> str:
-    """The Unicode encoding that a file's first bytes show. Decoding with it drops a byte order mark."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if start[:1] == b"\0":
-        return "utf-16-be"
-    if start[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-8-sig"
+class Decoded(NamedTuple):
+    """`mark_bytes` is the length of the byte order mark, which `text` leaves out."""
+
+    text: str
+    encoding: str = "utf-8"
+    mark_bytes: int = 0
+    warnings: tuple[str, ...] = ()
 
 
-def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
-    """A whole text file with its line ends as they are: Unicode, or failing that Windows-1252."""
+def decode(data: bytes, name: str, *encodings: str | None) -> Decoded:
+    """By a byte order mark, or else the first of `encodings` that fits: by default UTF-8 and Windows-1252."""
+    try:
+        stated = [codecs.lookup(encoding).name for encoding in encodings if encoding is not None]
+    except (LookupError, TypeError, ValueError):
+        raise TilewrightError(
+            f"{name}: the `encoding` {encodings[-1]!r} is not known. Give one such as cp1251 or shift_jis."
+        ) from None
+    if not stated and data.isascii():  # Spares most processes the import.
+        return Decoded(data.decode())
+    from bs4.dammit import UnicodeDammit
+
+    found = UnicodeDammit(data, user_encodings=[*(stated or ("utf-8", "windows-1252")), _LAST_RESORT])
+    encoding = str(found.original_encoding)
+    if stated and encoding == _LAST_RESORT:
+        raise TilewrightError(f"{name}: is not {encodings[-1]} text. Correct `encoding`.")
+    warning = f"It is not Unicode, and was read as {encoding}. If that is wrong, set `encoding`."
+    warnings = () if stated or encoding.startswith("utf") else (warning,)
+    return Decoded(found.unicode_markup or "", encoding, len(data) - len(found.markup), warnings)
+
+
+def read_decoded(path: Path, *encodings: str | None, limit: int = MAX_DOCUMENT_BYTES) -> Decoded:
+    """A whole text file, with its line ends as they are."""
     data = read_input(path, limit)
     if kind := foreign_kind(data[:START_BYTES]):
         raise TilewrightError(f"{path}: is {kind.name}. {kind.remedy or 'Save it as plain text'}.")
-    encoding = detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeError as error:
-        problem = error
-    if encoding == "utf-8-sig" and b"\0" not in data:
-        try:
-            return data.decode("cp1252")
-        except UnicodeError as error:
-            problem = error
-    raise TilewrightError(f"{path}: is not text that can be read ({problem}). Save it as UTF-8.")
+    decoded = decode(data, str(path), *encodings)
+    if "\0" in decoded.text[:2]:
+        raise TilewrightError(
+            f"{path}: is binary, or UTF-16 without a byte order mark. "
+            "Save it as UTF-8 or, for buffers, set `encoding` to utf-16le or utf-16be."
+        )
+    return decoded
+
+
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    """For configs and JSON documents, which have no `encoding` option."""
+    decoded = read_decoded(path, limit=limit)
+    if decoded.encoding == _LAST_RESORT:
+        raise TilewrightError(f"{path}: is not text that can be read. Save it as UTF-8.")
+    return decoded.text
 
 
 def parse_json(text: str, name: str) -> Any:

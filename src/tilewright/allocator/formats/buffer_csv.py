@@ -4,10 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from tilewright.allocator.formats.csv_table import MEANINGS, OWN_COLUMNS, REQUIRED, Table
+from tilewright.allocator.formats.csv_table import MEANINGS, OWN_COLUMNS, REQUIRED, BufferTable
 from tilewright.allocator.formats.unapplied import unapplied_columns
 from tilewright.allocator.problem import ADDRESS_LIMIT, MAX_BUFFERS, Alias, Buffer, Gap, Memory, Problem, Span
 from tilewright.errors import TilewrightError
@@ -22,8 +22,9 @@ _TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
 @dataclass(frozen=True)
 class BufferCsv:
     problem: Problem
-    table: Table
+    table: BufferTable
     unread: frozenset[str]
+    text_warnings: tuple[str, ...] = field(default=(), kw_only=True)
     placed_name = "placed.csv"
 
     @property
@@ -34,7 +35,7 @@ class BufferCsv:
             if name not in MEANINGS or name in self.unread
             if any(row[position].strip() for row in self.table.rows)
         ]
-        return list(unapplied_columns(unread))
+        return [*self.text_warnings, *unapplied_columns(unread)]
 
     def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
         """The same columns and rows with `memory` and `offset` filled in, as plain comma-separated UTF-8."""
@@ -75,7 +76,7 @@ class BufferCsv:
         ]
 
 
-def parse_buffer_csv(table: Table, capacity: int | None, memories: tuple[Memory, ...]) -> BufferCsv:
+def parse_buffer_csv(table: BufferTable, capacity: int | None, memories: tuple[Memory, ...]) -> BufferCsv:
     if len(table.rows) > MAX_BUFFERS:
         raise TilewrightError(f"{table.name}: has more than {MAX_BUFFERS:,} buffers. Split it.")
     sheet = _Sheet(table, _columns(table), [memory.name for memory in memories])
@@ -100,6 +101,10 @@ def _unread(sheet: "_Sheet") -> Iterator[str]:
     """Columns with our names that cannot have our meaning here."""
     if "alias_of" not in sheet.columns:
         yield "alias_offset"
+    elif "alias_offset" not in sheet.columns and not sheet.memories:
+        hosts = {row[sheet.columns["alias_of"]].strip() for row in sheet.table.rows} - {""}
+        if not any(map(sheet.rows_named, hosts)) and not all(map(_NONE.fullmatch, hosts)):
+            yield "alias_of"
     if not sheet.memories:
         yield "memory"
         try:
@@ -130,7 +135,7 @@ def _check_aliases(problem: Problem, sheet: "_Sheet") -> None:
             raise _Row(sheet, index).error("alias_of", complaint)
 
 
-def _columns(table: Table) -> dict[str, int]:
+def _columns(table: BufferTable) -> dict[str, int]:
     """The position of each column by its meaning, or by its name if it is unknown."""
     columns: dict[str, int] = {}
     for position, name in enumerate(table.header):
@@ -153,7 +158,7 @@ def _columns(table: Table) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class _Sheet:
-    table: Table
+    table: BufferTable
     columns: dict[str, int]
     memories: list[str]
 
@@ -230,7 +235,8 @@ class _Row:
             return None
         if len(rows := self.sheet.rows_named(host)) != 1:
             raise self.error(
-                "alias_of", f"is the id of {len(rows) or 'no'} buffers. Give the id of one, or leave it blank"
+                "alias_of",
+                f"is the id of {len(rows) or 'no'} buffers. Correct it, or rename the column",
             )
         return Alias(rows[0], self._amount("alias_offset", "the start of the host") or 0)
 

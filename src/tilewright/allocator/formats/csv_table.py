@@ -10,13 +10,7 @@ from typing import Any
 
 from tilewright.allocator.problem import MAX_BUFFERS
 from tilewright.errors import TilewrightError
-from tilewright.formats.tables import (
-    WHITESPACE,
-    choose_delimiter,
-    declared_delimiter,
-    may_be_value,
-    split_cells,
-)
+from tilewright.formats.tables import WHITESPACE, may_be_value, read_first_rows
 
 # MiniMalloc does not know these, so a file may have one of them for a purpose of its own.
 OWN_COLUMNS = ("memory", "accesses", "alias_of", "alias_offset")
@@ -38,7 +32,7 @@ _SPLIT_NUMBER = re.compile(r"[1-9][0-9]{0,2} 0[0-9]{1,2}")
 
 
 @dataclass(frozen=True)
-class Table:
+class BufferTable:
     """Rows of text as wide as the header. `places` has each row's number, counted in `unit`s.
 
     `spellings` is the header as it was written.
@@ -53,21 +47,28 @@ class Table:
     decimal_comma: bool = False
 
 
-def table_from_text(text: str, name: str) -> Table:
+def table_from_text(text: str, name: str) -> BufferTable:
     if max(text.count("\n"), text.count("\r")) > 4 * MAX_BUFFERS:
         raise TilewrightError(f"{name}: has more than {4 * MAX_BUFFERS:,} lines. Split it.")
     lines = io.StringIO(text, newline="").readlines()
-    header_line, delimiter = _find_header(lines[: _MAX_TITLE_LINES + 1], name)
-    for number, line in enumerate(lines[:header_line], 1):
-        if _looks_like_a_buffer(_cells(line, delimiter)):
+    first = [line[:_MAX_HEADER_LENGTH].rstrip("\r\n") for line in lines[: _MAX_TITLE_LINES + 1]]
+    delimiter, top = read_first_rows(list(enumerate(first, 1)), _count_required)
+    header_line, names = max(top, key=lambda row: _count_required(row[1]), default=(0, []))
+    if _count_required(names) < 2:
+        raise TilewrightError(
+            f"{name}: is neither a tile dump (JSON) nor a buffer CSV, since no line names the columns. "
+            "Begin a CSV with the header id,lower,upper,size."
+        )
+    for number, cells in top:
+        if number < header_line and _looks_like_a_buffer(cells):
             raise TilewrightError(
                 f"{name}, line {number}: looks like a buffer but stands above the header. "
                 "Move it below the header, or delete it."
             )
-    records = _records(lines, header_line, delimiter, name)
+    records = _records(lines, header_line - 1, delimiter, name)
     _, names = next(records)
     _check_size(len(names), len(lines), name)
-    header = [_column_name(cell) for cell in names]
+    header = _header(names)
     amounts = [position for position, column in enumerate(header) if MEANINGS.get(column) in _AMOUNTS]
     may_split = delimiter in (",", WHITESPACE) and MEANINGS.get(header[-1]) not in REQUIRED
     rows, places = [], []
@@ -81,10 +82,10 @@ def table_from_text(text: str, name: str) -> Table:
             _check_not_split(cells, amounts, delimiter, f"{name}, line {number}")
         rows.append(cells[: len(header)] + [""] * (len(header) - len(cells)))
         places.append(number)
-    return Table(name, header, names, rows, places, decimal_comma=delimiter != ",")
+    return BufferTable(name, header, names, rows, places, decimal_comma=delimiter != ",")
 
 
-def table_from_rows(rows: Sequence[Any], name: str) -> Table:
+def table_from_rows(rows: Sequence[Any], name: str) -> BufferTable:
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping) or not all(isinstance(key, str) for key in row):
             raise TilewrightError(
@@ -97,7 +98,7 @@ def table_from_rows(rows: Sequence[Any], name: str) -> Table:
         cells = [[_cell(row.get(key)) for key in keys] for row in rows]
     except ValueError:
         raise TilewrightError(f"{name}: holds a number thousands of digits long. Shorten it.") from None
-    return Table(name, [_column_name(key) for key in keys], keys, cells, range(len(rows)), unit="row")
+    return BufferTable(name, _header(keys), keys, cells, range(len(rows)), unit="row")
 
 
 def _cell(value: Any) -> str:
@@ -109,6 +110,15 @@ def _column_name(cell: str) -> str:
     # NumPy writes its header as a comment.
     name = cell.strip().removeprefix("#").strip().lower().replace(" ", "_")
     return name if name in MEANINGS else cell
+
+
+def _header(cells: list[str]) -> list[str]:
+    """Beside `memory`, a column `Memory` is the user's own."""
+    names = [_column_name(cell) for cell in cells]
+    return [
+        cell if name in OWN_COLUMNS and names.count(name) > 1 else name
+        for cell, name in zip(cells, names, strict=True)
+    ]
 
 
 def _check_size(columns: int, rows: int, name: str) -> None:
@@ -130,29 +140,8 @@ def _check_not_split(cells: list[str], amounts: list[int], delimiter: str, place
             )
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    try:
-        return split_cells(line[:_MAX_HEADER_LENGTH].rstrip("\r\n"), delimiter)
-    except csv.Error:
-        return []
-
-
-def _find_header(lines: list[str], name: str) -> tuple[int, str]:
-    """The line that names the most required columns, and the delimiter under which it does."""
-
-    def counts(delimiter: str) -> list[int]:
-        meanings = ({MEANINGS.get(_column_name(cell)) for cell in _cells(line, delimiter)} for line in lines)
-        return [len(found.intersection(REQUIRED)) for found in meanings]
-
-    declared = declared_delimiter(lines[0]) if lines else None
-    delimiter = declared or choose_delimiter(lambda mark: max(counts(mark), default=0))
-    named = counts(delimiter)
-    if max(named, default=0) < 2:
-        raise TilewrightError(
-            f"{name}: is neither a tile dump (JSON) nor a buffer CSV, since no line names the columns. "
-            "Begin a CSV with the header id,lower,upper,size."
-        )
-    return named.index(max(named)), delimiter
+def _count_required(cells: list[str]) -> int:
+    return len({MEANINGS.get(_column_name(cell)) for cell in cells}.intersection(REQUIRED))
 
 
 def _looks_like_a_buffer(cells: list[str]) -> bool:

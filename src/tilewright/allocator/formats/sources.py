@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, cast
 
 from tilewright.allocator.formats.buffer_csv import parse_buffer_csv
-from tilewright.allocator.formats.csv_table import Table, table_from_rows, table_from_text
+from tilewright.allocator.formats.csv_table import BufferTable, table_from_rows, table_from_text
 from tilewright.allocator.formats.memories import Memories, parse_bytes, parse_memories
 from tilewright.allocator.formats.models.detection import model_format
 from tilewright.allocator.formats.models.settings import ModelSettings
@@ -15,7 +16,7 @@ from tilewright.allocator.formats.tile_dump import parse_tile_dump
 from tilewright.allocator.problem import Memory, Problem, Span
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, show, whole_number
-from tilewright.formats.text import parse_json, read_text
+from tilewright.formats.text import parse_json, read_decoded
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 PlacementSource = Source | Iterable[int | None]
@@ -50,6 +51,7 @@ def read_buffers(
     capacity: int | str | None = None,
     memories: Memories | None = None,
     settings: ModelSettings | None = None,
+    encoding: str | None = None,
 ) -> BufferFile:
     """Read a tile dump, a buffer CSV or a model. `capacity` replaces the end of a dump's last range."""
     if capacity is not None and memories is not None:
@@ -62,18 +64,20 @@ def read_buffers(
         from tilewright.allocator.formats.models.reading import read_model
 
         return read_model(Path(cast(str, source)), size, named, settings or ModelSettings())
-    data, name = _load(source, "the buffers")
+    data, name, warnings = _load(source, "the buffers", encoding)
     if settings and settings.given:
         raise TilewrightError(f"{name}: is not a .tflite or ONNX model. Leave {settings.given[0]} out.")
-    return _parse(data, name, size, named)
+    return _parse(data, name, size, named, warnings)
 
 
 def read_placement(
-    placement: PlacementSource, problem: Problem, warn: Callable[[str], None]
+    placement: PlacementSource, problem: Problem, warn: Callable[[str], None], encoding: str | None = None
 ) -> tuple[list[set[Span]], list[str | None]]:
     """The spans and the memory that a placed file, an allocation or a list of addresses gives each buffer."""
     is_listed = isinstance(placement, Iterable) and not isinstance(placement, str | bytes | Mapping)
-    data, name = _load([*cast(Iterable[Any], placement)] if is_listed else placement, "the placement")
+    source = [*cast(Iterable[Any], placement)] if is_listed else placement
+    # Our own placed files are UTF-8, whatever the encoding of the buffers.
+    data, name, warnings = _load(source, "the placement", encoding and "utf-8", encoding)
     homes: list[str | None] = [None] * len(problem.buffers)
     if isinstance(data, Mapping) and "addresses" in data:
         if data.get("memories") is not None:
@@ -84,7 +88,7 @@ def read_placement(
     if isinstance(data, list | tuple) and not any(isinstance(item, Mapping) for item in data):
         _check_count(len(data), problem, name)
         return [_span_at(address, index, problem, name) for index, address in enumerate(data)], homes
-    placed = _parse(data, name, None, problem.memories)
+    placed = _parse(data, name, None, problem.memories, warnings)
     _check_count(len(placed.problem.buffers), problem, name)
     for warning in placed.warnings:
         warn(warning)
@@ -104,29 +108,31 @@ def _homes(memories: Any, problem: Problem, name: str) -> list[str | None]:
     return list(memories)
 
 
-def _load(source: Any, role: str) -> tuple[Any, str]:
-    """The data behind a source, and what to call it in messages."""
+def _load(source: Any, role: str, *encodings: str | None) -> tuple[Any, str, tuple[str, ...]]:
+    """The data behind a source, what to call it in messages, and any warning about its encoding."""
     if isinstance(source, Mapping | list | tuple):
-        return source, role
+        return source, role, ()
     if not isinstance(source, str | os.PathLike) or "\0" in (name := os.fsdecode(source)):
         raise TilewrightError(f"{role}: {show(source)} cannot be read. Give a path, a dict or a list.")
     if model_format(name):
         raise TilewrightError(
             f"{name}: is a model, which is no placement of these buffers. Give the placed file."
         )
-    text = read_text(Path(name)).lstrip("\ufeff")
+    decoded = read_decoded(Path(name), *encodings)
+    text = decoded.text.lstrip("\ufeff")
     is_json = _JSON_START.match(text) or '"requests":' in text
-    return (parse_json(text, name) if is_json else table_from_text(text, name)), name
+    return (parse_json(text, name) if is_json else table_from_text(text, name)), name, decoded.warnings
 
 
-def _parse(data: Any, name: str, capacity: int | None, memories: tuple[Memory, ...]) -> BufferFile:
+def _parse(
+    data: Any, name: str, capacity: int | None, memories: tuple[Memory, ...], warnings: tuple[str, ...]
+) -> BufferFile:
     if isinstance(data, Mapping):
         if memories:
             raise TilewrightError(f"{name}: a tile dump has one memory, its ranges. Leave the memories out.")
-        return parse_tile_dump(data, name, capacity)
-    return parse_buffer_csv(
-        data if isinstance(data, Table) else table_from_rows(data, name), capacity, memories
-    )
+        return replace(parse_tile_dump(data, name, capacity), text_warnings=warnings)
+    table = data if isinstance(data, BufferTable) else table_from_rows(data, name)
+    return replace(parse_buffer_csv(table, capacity, memories), text_warnings=warnings)
 
 
 def _check_count(count: int, problem: Problem, name: str) -> None:

@@ -23,6 +23,7 @@ class TileDump:
     name: str
     document: Mapping[str, Any]
     roots: list[list[int]]
+    text_warnings: tuple[str, ...] = ()
     placed_name = "placed.json"
 
     @property
@@ -30,6 +31,7 @@ class TileDump:
         requests = self.document["requests"]
         keys = (key for request in requests for key, value in request.items() if value is not None)
         return [
+            *self.text_warnings,
             *unapplied_keys(self.document, ("ranges", "tile"), "of the dump"),
             *unapplied_keys(keys, ("alignment", "conflicts"), "of a request"),
         ]

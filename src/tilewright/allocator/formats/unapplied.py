@@ -23,6 +23,7 @@ _INTENTS = {
 _WHY_UNREAD = {
     "memory": "no memories are given. Give memories (--memory)",
     "accesses": "not all of it is whole numbers from 0 up. Correct it, or spills are chosen by size",
+    "alias_of": "none of its cells is the id of a buffer. For an alias, give the id of its host",
     "alias_offset": "there is no column alias_of. Add that, with the id of each alias's host",
 }
 _CSV_REMEDIES = {

@@ -35,6 +35,7 @@ class CellParser:
     def __init__(self, reading: Reading, decimal: str | None, *, decimal_comma: bool = False) -> None:
         self._floats = reading.validator.dtype.kind == "f"
         self._decimal, self._decimal_comma = decimal, decimal_comma
+        self._has_warned = False
         self.notes: list[str] = []
 
     def parse(self, cells: list[str], lines: Iterable[int]) -> list[Any]:
@@ -61,7 +62,8 @@ class CellParser:
             raise CellError(index, f'{show(text)} {error}, or set `decimal` to "." or ",".') from None
         except NotWholeError as error:
             raise CellError(index, f"{show(text)} {error}.") from None
-        if not self.notes and not self._floats and may_be_rounded(text):
+        if not self._has_warned and not self._floats and may_be_rounded(text):
+            self._has_warned = True
             self.notes.append(
                 f"line {line}: {text[:40]} may have been rounded; export it with all its digits"
             )

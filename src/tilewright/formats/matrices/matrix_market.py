@@ -32,7 +32,9 @@ def is_matrix_market(reading: Reading) -> bool:
 
 
 def read_matrix_market(reading: Reading) -> MatrixStream:
-    reader = _Reader(reading, reading.closing.enter_context(reading.open_text()))
+    sample = reading.decode_sample()
+    reader = _Reader(reading, reading.closing.enter_context(reading.open_text(sample)))
+    reader.cells.notes += sample.warnings
     return sparse_stream(reading, reading.name, reader.shape, reader.entries(), reader.cells.notes)
 
 

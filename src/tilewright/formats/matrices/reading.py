@@ -16,7 +16,7 @@ from tilewright.formats.compression import COMPRESSED_SUFFIXES, open_input, open
 from tilewright.formats.foreign import START_BYTES
 from tilewright.formats.matrices.source import Expected, MatrixSource, Shape, element_place, transposed
 from tilewright.formats.matrices.validation import Validator
-from tilewright.formats.text import detect_encoding
+from tilewright.formats.text import Decoded, decode
 from tilewright.formats.units import MIB
 
 _MAX_ROOM_BYTES = 64 * MIB
@@ -79,20 +79,36 @@ class Reading:
 
     @cached_property
     def start_text(self) -> str:
-        return self.start.decode(detect_encoding(self.start), errors="replace")
+        return self.decode_sample().text if self.start else ""
+
+    def decode_sample(self, *, scan: bool = False) -> Decoded:
+        """The file's start. A `scan` adds the first block that is not ASCII, which shows the encoding."""
+        with self.open() as stream:
+            start, later = _read_characters(stream), b""
+            if scan and self.source.encoding is None and start.isascii():
+                blocks = iter(lambda: _read_characters(stream), b"")
+                later = next((block for block in blocks if not block.isascii()), b"")
+        return decode(start + later, self.name, self.source.encoding)
 
     def open(self) -> AbstractContextManager[io.BufferedReader]:
         return open_plain(self.path) if self.is_plain else open_input(self.path, self.memory)
 
     @contextmanager
-    def open_text(self) -> Iterator[TextIO]:
+    def open_text(self, sample: Decoded | None = None) -> Iterator[TextIO]:
+        sample = sample or self.decode_sample()
+        if "\0" in sample.text:
+            raise TilewrightError(
+                f"{self.name}: is neither text nor a known format (pickles are never loaded). For raw "
+                "binary, set `dtype` and `shape`; for UTF-16 without a byte order mark, `encoding: utf-16le`."
+            )
         with self.open() as stream:
+            stream.read(sample.mark_bytes)
             try:
                 # Only labels can hold undecodable bytes: in a number, the replacement is refused.
-                yield io.TextIOWrapper(stream, detect_encoding(self.start), errors="replace")
+                yield io.TextIOWrapper(stream, sample.encoding, errors="replace")
             except UnicodeError:
                 raise TilewrightError(
-                    f"{self.name}: is not text that can be read. Save it as UTF-8."
+                    f"{self.name}: is not {sample.encoding} text. Correct `encoding`."
                 ) from None
 
     def scratch(self) -> BinaryIO:
@@ -124,3 +140,11 @@ class Reading:
         listed = ", ".join(map(repr, sorted(arrays)[:20])) + (", ..." if len(arrays) > 20 else "")
         problem = "holds several arrays" if wanted is None else f"has no array {wanted!r}"
         raise TilewrightError(f"{self.name}: {problem}. Set `array` to one of {listed}.")
+
+
+def _read_characters(stream: BinaryIO) -> bytes:
+    """A block that ends between characters, as two ASCII bytes at a multiple of four do."""
+    block = bytearray(stream.read(START_BYTES))
+    while not block[-2:].isascii() and len(block) < 2 * START_BYTES and (more := stream.read(4)):
+        block += more
+    return bytes(block)

@@ -37,6 +37,7 @@ class MatrixSource:
     skip_rows: int = 0
     delimiter: str | None = None
     decimal: str | None = None
+    encoding: str | None = None
 
     @property
     def name(self) -> str:

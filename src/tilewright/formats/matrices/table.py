@@ -23,16 +23,16 @@ def read_table(reading: Reading) -> MatrixStream:
         raise TilewrightError(
             f"{reading.name}: `dtype` is for hex and raw binary, not for a table. Remove it."
         )
-    scratch = reading.scratch()
+    scratch, sample = reading.scratch(), reading.decode_sample(scan=True)
     try:
-        with reading.open_text() as text:
+        with reading.open_text(sample) as text:
             layout = detect_layout(line_starts(text, source), reading)
-        with reading.open_text() as text:
+        with reading.open_text(sample) as text:
             parser = RowParser(text, reading, layout, scratch)
             parser.parse()
     except csv.Error:
         raise TilewrightError(f"{reading.name}: is not a table that can be read. Save it as CSV.") from None
-    notes = [*layout.notes, *parser.notes()]
+    notes = [*sample.warnings, *layout.notes, *parser.notes()]
     shape = _shape(reading, checked_shape((parser.rows, parser.columns), reading.name), notes)
     dtype = reading.validator.dtype
     pieces = read_run(scratch, 0, prod(shape), dtype)

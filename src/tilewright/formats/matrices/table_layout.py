@@ -11,19 +11,22 @@ from tilewright.formats.matrices.readmemh import announces_hex, have_hex_form
 from tilewright.formats.matrices.source import MatrixSource
 from tilewright.formats.tables import (
     DELIMITERS,
+    PLACEHOLDER,
     WHITESPACE,
-    choose_delimiter,
+    Line,
+    Row,
     declared_delimiter,
     may_be_value,
+    quoted_cells,
+    read_first_rows,
     split_cells,
 )
 
 _SAMPLE_LINES = 24
 _ONE_COLUMN = ";"  # A delimiter that no number holds.
-_QUOTED = re.compile(r'"[^"]*"')
 _DELIMITER = re.compile(f"[{DELIMITERS}]")
 # What a spreadsheet shows in place of a value, and what it may show in other languages or a narrow cell.
-_SHEET_ERROR = re.compile(r"#(NV|\w/\w)(\s.*)?|#Error|#\S+[!?]")
+_SHEET_ERROR = re.compile(r"#(NV|YOK|SAKNAS|HIÁNYZIK|\w/\w)(\s.*)?|#Error|#\S+[!?]")
 _POSSIBLE_SHEET_ERROR = re.compile(r"##+|#[^\W\d_a-z][^\sa-z]+")
 _INDEX_NAMES = {"", "unnamed: 0"}
 _POSSIBLE_INDEX_NAMES = {"id", "index", "idx", "row"}
@@ -34,14 +37,11 @@ _NO_THOUSANDS = re.compile(r",(?!\d{3}(?!\d))")
 _PADDED_PART = re.compile(r",0\d| 0\d\d")
 _WITH_DECIMAL_COMMA = re.compile(r"[-+−–]?\d[\d.'\xa0\u202f]*(,\d+)?([eE][-+]?\d+)?")
 
-Line = tuple[int, str]
-Row = tuple[int, list[str]]
-
 
 @dataclass(frozen=True)
-class Layout:
+class MatrixLayout:
     delimiter: str
-    first_data_line: int
+    first_row: Row
     has_index: bool
     notes: tuple[str, ...]
 
@@ -66,28 +66,27 @@ def is_comment(text: str) -> bool:
 
 
 def may_be_hidden_value(text: str) -> bool:
-    """Such as ######## or #YOK. Alone on a line it is a comment, unless the table has one column."""
+    """Such as ######## or #BRAK. Alone on a line it is a comment, unless the table has one column."""
     return bool(_POSSIBLE_SHEET_ERROR.fullmatch(text.rstrip()))
 
 
-def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
+def detect_layout(lines: Iterator[Line], reading: Reading) -> MatrixLayout:
     """`lines` has the start of each line that is neither empty nor a comment."""
     source = reading.source
     sample = list(islice(lines, _SAMPLE_LINES))
     may_be_hex = source.format is None and source.decimal is None
     if may_be_hex and announces_hex(reading):
         raise _radix_error(source)
-    delimiter = source.delimiter
-    if sample and (declared := declared_delimiter(sample[0][1])):
-        delimiter, sample = delimiter or declared, sample[1:]
-    if not sample:
+    delimiter = source.delimiter or declared_delimiter(sample) or _delimiter_of_numbers(sample, lines, source)
+    delimiter, rows = read_first_rows(
+        sample, lambda cells: bool(cells[0]) and may_be_value(cells[0]), delimiter
+    )
+    if not rows:
         raise TilewrightError(f"{source.name}: holds no numbers. Check that it is the right file.")
-    delimiter = delimiter or _detect_delimiter(sample, lines, source)
-    rows = [(number, _trimmed(split_cells(text, delimiter))) for number, text in sample]
+    sample = sample[-len(rows) :]
+    quoted = [quoted_cells(text, delimiter) for _, text in sample]
 
-    skipped = _count_headings(rows, source, delimiter, may_number_columns=reading.stated_shape() is None)
-    if may_be_hex and source.header is None and delimiter == WHITESPACE:
-        _refuse_hex_headings(rows, skipped, source)
+    skipped = _count_headings(rows, quoted, reading, delimiter)
     if skipped == len(rows):
         raise TilewrightError(
             f"{source.name}: has no row of numbers up to line {rows[-1][0]}. "
@@ -101,6 +100,8 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
                 "Fill it in, or remove the column."
             )
     notes = [f"line {number} was skipped as a title or header" for number, _ in rows[:skipped]]
+    if may_be_hex and source.header is None and delimiter == WHITESPACE and skipped:
+        notes[-1] += _doubt_of_hex(rows[skipped - 1 :], source)
     cells = [cell for _, row in rows[skipped:] for cell in row]
     # Between commas, short numbers with leading zeros are far likelier to be decimal.
     if may_be_hex and have_hex_form(cells) and (delimiter == WHITESPACE or len(cells[0]) >= 4):
@@ -111,10 +112,12 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> Layout:
         notes.append(f"line {rows[0][0]} was read as data; if it numbers the columns, set `header: true`")
     has_index = source.index
     if has_index is None:
-        has_index = skipped > 0 and _heads_an_index(rows[skipped - 1], rows[skipped][1], source)
+        has_index = _has_index(
+            rows[skipped - 1][1] if skipped else [], rows[skipped:], quoted[skipped:], source
+        )
         if has_index:
             notes.append("the first column was skipped as an index")
-    return Layout(delimiter, rows[skipped][0], has_index, tuple(notes))
+    return MatrixLayout(delimiter, rows[skipped], has_index, tuple(notes))
 
 
 def _radix_error(source: MatrixSource) -> TilewrightError:
@@ -124,32 +127,28 @@ def _radix_error(source: MatrixSource) -> TilewrightError:
     )
 
 
-def _refuse_hex_headings(rows: list[Row], skipped: int, source: MatrixSource) -> None:
-    """A last heading such as c0 may be a word like those below it. Names such as c0 c1 c2 count up."""
-    if not skipped or not all(map(_HEX_WORD.fullmatch, names := rows[skipped - 1][1])):
-        return
-    endings = [name[1:] for name in names]
-    if len(names) > 1 and (_counts_from(endings, 0) or _counts_from(endings, 1)):
-        return
-    below = [cell for _, row in rows[skipped:] for cell in row]
-    if names[0].lower().startswith("ff") or have_hex_form(names + below):
-        raise TilewrightError(
-            f"{source.name}, line {rows[skipped - 1][0]}: could be a header or hex words. "
-            "Set `format` to hex or csv."
-        )
-
-
-def _detect_delimiter(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str:
-    numeric = [line for line in sample if may_be_value(line[1].lstrip(' "'))] or sample
-    has_marks = any("," in text or " " in text.strip() for _, text in numeric)
-    if has_marks and _is_one_column(chain(numeric, rest), source):
-        return _ONE_COLUMN
-    bare = [_QUOTED.sub("q", text).strip() for _, text in numeric]
-    if source.decimal == "," and all(map(_WITH_DECIMAL_COMMA.fullmatch, " ".join(bare).split())):
-        return "\t" if any("\t" in text for text in bare) else WHITESPACE
-    return choose_delimiter(
-        lambda mark: mark == WHITESPACE or 2 * sum(mark in text for text in bare) >= len(bare)
+def _doubt_of_hex(rows: list[Row], source: MatrixSource) -> str:
+    """A heading such as c0 may be a word like those below it. Several such as a1 b1 are likelier names."""
+    number, names = rows[0]
+    looks_hex = names[0].lower().startswith("ff") or have_hex_form([cell for _, row in rows for cell in row])
+    if not looks_hex or not all(map(_HEX_WORD.fullmatch, names)):
+        return ""
+    if len(names) > 1 and all(name[1:].isdigit() for name in names):
+        return "; if it is hex words, set `format: hex`"
+    raise TilewrightError(
+        f"{source.name}, line {number}: could be a header or hex words. Set `format` to hex or csv."
     )
+
+
+def _delimiter_of_numbers(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str | None:
+    """The delimiter, if the commas or spaces in the lines belong to numbers."""
+    numeric = [line for line in sample if may_be_value(line[1].lstrip(' "'))] or sample
+    text = "\n".join(text.strip() for _, text in numeric)
+    if ("," in text or " " in text) and _is_one_column(chain(numeric, rest), source):
+        return _ONE_COLUMN
+    if source.decimal == "," and all(map(_WITH_DECIMAL_COMMA.fullmatch, text.split())):
+        return "\t" if "\t" in text else WHITESPACE
+    return None
 
 
 def _is_one_column(lines: Iterable[Line], source: MatrixSource) -> bool:
@@ -171,38 +170,45 @@ def _is_one_column(lines: Iterable[Line], source: MatrixSource) -> bool:
     return False
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in cells]
-    while len(cells) > 1 and not cells[-1]:
-        cells.pop()
-    return cells or [""]
-
-
 def _counts_from(cells: list[str], start: int) -> bool:
     return all(cell == str(number) for number, cell in enumerate(cells, start))
 
 
-def _is_title(cells: list[str], width: int, *, may_be_named: bool) -> bool:
+def _is_title(cells: list[str], width: int, *, may_be_named: bool, has_index: bool) -> bool:
     """Whether a line cannot be a row of `width` values, with or without a name before them."""
     labels = [not may_be_value(cell) for cell in cells]
-    if all(label for label, cell in zip(labels, cells, strict=True) if cell):
-        is_overflow = set("".join(cells)) == {"*"}  # How Fortran shows numbers that are too wide.
-        return len(cells) != width or not is_overflow
+    if all(label or PLACEHOLDER.fullmatch(cell) for label, cell in zip(labels, cells, strict=True)):
+        is_gap = len(cells) == width and not any(labels[has_index and width > 1 :])
+        return not is_gap or cells in ([""], ["--"])
     is_named_row = may_be_named and len(cells) == width + 1 and not any(labels[1:])
     return labels[0] and not width - 1 <= len(cells) <= width and not is_named_row
 
 
-def _count_headings(
-    rows: list[Row], source: MatrixSource, delimiter: str, *, may_number_columns: bool
-) -> int:
+def _is_set_apart(rows: list[Row], quoted: list[list[bool]]) -> bool:
+    """Whether the first row is written unlike the numbers below it, as R and pandas write their names."""
+    top, *below = (
+        [
+            (is_quoted and "," not in cell) or cell.lower() in ("", "true", "false")
+            for cell, is_quoted in zip(cells, marks, strict=False)
+        ]
+        for (_, cells), marks in zip(rows, quoted, strict=True)
+    )
+    if not below or any(any(row[1:]) for row in below):
+        return False
+    return (any(top[:1]) and not any(map(any, below))) or (all(top) and len(below[0]) > 1)
+
+
+def _count_headings(rows: list[Row], quoted: list[list[bool]], reading: Reading, delimiter: str) -> int:
     """How many of the first rows are titles and headers."""
+    source = reading.source
     if source.header is False:
         return 0
     width = len(rows[-1][1])
     for position, (number, cells) in enumerate(rows):
         # Words and numbers such as Layer 3 are a title, unless they stand below a header.
         is_below_header = position > 0 and len(rows[position - 1][1]) == width
-        if _is_title(cells, width, may_be_named=delimiter != WHITESPACE or is_below_header):
+        may_be_named = delimiter != WHITESPACE or is_below_header
+        if _is_title(cells, width, may_be_named=may_be_named, has_index=bool(source.index)):
             continue
         if not cells[0] and _counts_from(cells[1:], 0):
             return position + 1
@@ -213,7 +219,11 @@ def _count_headings(
         # A matrix that simply counts up is far likelier than a header that its first row continues.
         following = rows[position + 1][1] if position + 1 < len(rows) else []
         numbered = len(cells) > 2 and _counts_from(cells, 0) and not _counts_from(following, len(cells))
-        if (numbered and may_number_columns) or not all(map(may_be_value, cells[bool(source.index) :])):
+        if (
+            (numbered and reading.stated_shape() is None)
+            or not all(map(may_be_value, cells[bool(source.index) :]))
+            or _is_set_apart(rows[position:], quoted[position:])
+        ):
             raise TilewrightError(
                 f"{source.name}, line {number}: {', '.join(cells[:4])[:60]!r} could be a header or data. "
                 "Set `header` to true or false, `skip_rows` to pass a title, or `index: true` for row names."
@@ -222,13 +232,24 @@ def _count_headings(
     return len(rows)
 
 
-def _heads_an_index(header: Row, first_row: list[str], source: MatrixSource) -> bool:
-    number, names = header
-    first = names[0].lower()
-    if len(names) == len(first_row) and first in _INDEX_NAMES:
+def _has_index(names: list[str], rows: list[Row], quoted: list[list[bool]], source: MatrixSource) -> bool:
+    """`names` is the header, if there is one, and `rows` are those below it."""
+    number, cells = rows[0]
+    corner = names[0].lower() if len(names) == len(cells) else None
+    if corner in _INDEX_NAMES:
         return True
-    one_name_short = len(names) == len(first_row) - 1 > 1 and first_row[0] in ("0", "1")
-    if one_name_short or (len(names) == len(first_row) and first in _POSSIBLE_INDEX_NAMES):
+    column = [row[0] for _, row in rows]
+    if (
+        len(cells) > 1
+        and (
+            corner in _POSSIBLE_INDEX_NAMES
+            or (len(names) == len(cells) - 1 > 1 and cells[0] in ("0", "1"))
+            or (
+                corner and names[1 : len(column) + 1] == column
+            )  # A confusion matrix has the same names both ways.
+            or (all(marks[:2] == [True, False] for marks in quoted) and "," not in "".join(column))
+        )
+    ):
         raise TilewrightError(
             f"{source.name}, line {number}: the first column could be an index or data. "
             "Set `index` to true or false."

@@ -13,9 +13,9 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.cells import CellError, CellParser
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixSource, check_empty_lines, element_place
-from tilewright.formats.matrices.table_layout import Layout, Line, is_comment, is_empty, may_be_hidden_value
+from tilewright.formats.matrices.table_layout import MatrixLayout, is_comment, is_empty, may_be_hidden_value
 from tilewright.formats.npy import raw_pieces
-from tilewright.formats.tables import WHITESPACE, may_be_value, split_cells
+from tilewright.formats.tables import WHITESPACE, Line, may_be_value, split_cells
 
 _FRAGMENT_CHARACTERS = 1 << 15
 _BATCH_VALUES = 1 << 12
@@ -37,11 +37,6 @@ def line_starts(text: TextIO, source: MatrixSource) -> Iterator[Line]:
     while start := text.readline(_FRAGMENT_CHARACTERS):
         number += 1
         check_empty_lines(number - 2 * given, source.name)
-        if "\0" in start:
-            raise TilewrightError(
-                f"{source.name}: is neither text nor a known format (pickles are never loaded). "
-                "For raw binary, set `dtype` and `shape`."
-            )
         if number > source.skip_rows and not is_empty(start) and not is_comment(start):
             # The last cell of a cut line is incomplete.
             cut = len(start) == _FRAGMENT_CHARACTERS
@@ -58,7 +53,7 @@ def _skip_rest_of_line(text: TextIO, fragment: str) -> None:
 class RowParser:
     """Writes the validated values to `scratch`. `least` and `greatest` span zero and those that were read."""
 
-    def __init__(self, text: TextIO, reading: Reading, layout: Layout, scratch: BinaryIO) -> None:
+    def __init__(self, text: TextIO, reading: Reading, layout: MatrixLayout, scratch: BinaryIO) -> None:
         self._text, self._reading, self._layout, self._scratch = text, reading, layout, scratch
         self._cells = CellParser(reading, reading.source.decimal, decimal_comma=layout.delimiter in ";\t")
         self._batch: list[Any] = []
@@ -67,7 +62,7 @@ class RowParser:
         # The first line of # or "" alone, the first row of empty cells, and the first such below values.
         self._lone_cell = self._empty_row = self._gap = 0
         self._first_comment = ""
-        self._first_line = self._blank_lines = self._blank_run = 0
+        self._blank_lines = self._blank_run = 0
         self.rows = self.columns = self.least = self.greatest = 0
 
     def parse(self) -> None:
@@ -81,7 +76,7 @@ class RowParser:
                 _skip_rest_of_line(self._text, start)
             elif len(start) < _FRAGMENT_CHARACTERS and is_empty(start):
                 self._pass_empty_line(start)
-            elif self._line < self._layout.first_data_line:
+            elif self._line < self._layout.first_row[0]:
                 self._blank_run = 0
                 _skip_rest_of_line(self._text, start)
             else:
@@ -100,14 +95,18 @@ class RowParser:
         is_double_spaced = self.rows > 2 and self._blank_lines in (self.rows - 1, self.rows)
         if self.columns == 1 and self._blank_lines and not is_double_spaced:
             yield "blank lines in its one column were skipped; if they are empty cells, write 0"
+        line, cells = self._layout.first_row
+        is_shape = cells == [str(self.rows - 1), "2"][: self.columns] and self.columns <= 2 < self.rows
+        if is_shape and self._reading.source.header is None and self._reading.stated_shape() is None:
+            yield f"line {line} was read as data; if it is the shape of the rest, set `skip_rows: {line}`"
         yield from self._cells.notes
 
     def _pass_comment(self, text: str) -> None:
-        """Rules of # may frame the comments at the top of a single column."""
+        """Above a single column, #DATA is a comment, and rules of # may frame comments."""
         self._comments += 1
         self._first_comment = self._first_comment or text
         is_framed = not self.rows and self._comments > 1 and self._first_comment.startswith("##")
-        if not may_be_hidden_value(text):
+        if not may_be_hidden_value(text) or not (self.rows or text.startswith("##")):
             self._lone_cell = 0 if is_framed else self._lone_cell
         elif not (is_framed and text == self._first_comment):
             self._lone_cell = self._lone_cell or self._line
@@ -136,11 +135,10 @@ class RowParser:
         if self.rows and count != self.columns:
             raise self._error(
                 self._line,
-                f"has {count} values, but line {self._first_line} has {self.columns}. "
+                f"has {count} values, but line {self._layout.first_row[0]} has {self.columns}. "
                 "Give every row the same length.",
             )
         self.rows, self.columns = self.rows + 1, count
-        self._first_line = self._first_line or self._line
         self._blank_lines, self._blank_run = self._blank_lines + self._blank_run, 0
 
     def _fragments(self, fragment: str) -> Iterator[list[str]]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def read(settings: BuffersJob, source: Source) -> BufferFile:
     model = parse_settings(settings.in_place, settings.shapes, settings.scratch)
-    return read_buffers(source, settings.capacity, settings.memories, model)
+    return read_buffers(source, settings.capacity, settings.memories, model, settings.encoding)
 
 
 def place(

@@ -15,7 +15,7 @@ from tilewright.allocator.formats.placed import is_placed_file
 from tilewright.allocator.formats.sources import BufferFile, Source
 from tilewright.errors import TilewrightError
 from tilewright.files import check_output, write_bytes
-from tilewright.formats.text import read_text
+from tilewright.formats.text import read_decoded
 from tilewright.kinds.buffers.allocate import place, read
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.progress import Progress, no_progress
@@ -36,6 +36,7 @@ def allocate(
     in_place: bool = False,
     shapes: Shapes | None = None,
     scratch: Scratch | None = None,
+    encoding: str | None = None,
     output: str | os.PathLike[str] | None = None,
 ) -> "Allocation | RegionOrder":
     """Give each buffer an address, or explain why they cannot all have one.
@@ -46,13 +47,14 @@ def allocate(
     and perhaps a `cost` and `reserved` spans. `time_limit` is in seconds and covers search and explanation.
     Given a spatial program, it orders the regions for least energy. The result has the fields of
     allocation.json. `output` names a file for the placed input. Without a placement, an earlier plan there
-    is removed and any other file is left alone; a warning says which.
+    is removed and any other file is left alone; a warning says which. `encoding` is for a file that is
+    neither Unicode nor Windows-1252.
 
     `source` may also be the path of a .tflite or ONNX model. Then `in_place` lets views and element-wise
     operators reuse an input's bytes, `shapes` fixes ONNX's dynamic tensors by name, and `scratch` states
     the bytes that each kind of operator needs while it runs.
     """
-    settings = BuffersJob(capacity, time_limit, memories, in_place, shapes, scratch)
+    settings = BuffersJob(capacity, time_limit, memories, in_place, shapes, scratch, encoding)
     warn = partial(warnings.warn, stacklevel=4)
     answer, not_written = allocate_source(source, settings, None if output is None else Path(output), warn)
     if not_written:
@@ -69,7 +71,7 @@ def allocate_source(
 ) -> tuple["Allocation | RegionOrder", str | None]:
     """The answer and, if there is no placement but `output` existed, what became of that file."""
     check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
-    if _is_program(source):
+    if _is_program(source, settings.encoding):
         return _place_program(source, settings, output), None
     file = read(settings, source)
     _check_output_name(file, output)
@@ -92,10 +94,12 @@ def _check_output_name(file: BufferFile, output: Path | None) -> None:
         raise TilewrightError(f"{output}: the placed file has another format. End its name in {suffix}.")
 
 
-def _is_program(source: Source) -> bool:
+def _is_program(source: Source, encoding: str | None) -> bool:
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113 (never raises)
         pattern = rf'"format"\s*:\s*"({"|".join(_PROGRAM_FORMATS)})'
-        return not model_format(source) and bool(re.search(pattern, read_text(Path(source))))
+        return not model_format(source) and bool(
+            re.search(pattern, read_decoded(Path(source), encoding).text)
+        )
     return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMATS)
 
 

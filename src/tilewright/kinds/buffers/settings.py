@@ -23,6 +23,7 @@ class BuffersJob(Kind):
     in_place: bool = False
     shapes: Mapping[str, Sequence[int]] | None = None
     scratch: Mapping[str, int | str] | None = None
+    encoding: str | None = None
 
     name = "buffers"
     marks = input_keys = ("buffers",)
@@ -43,7 +44,9 @@ class BuffersJob(Kind):
     def parse(cls, config: dict[str, Any]) -> Self:
         capacity = parse_size(config["capacity"]) if "capacity" in config else None
         optional = {
-            key: config[key] for key in ("memories", "in_place", "shapes", "scratch") if key in config
+            key: config[key]
+            for key in ("memories", "in_place", "shapes", "scratch", "encoding")
+            if key in config
         }
         return cls(capacity, float(config["time_limit"]), **optional)
 
