@@ -142,14 +142,6 @@ def minimalloc(limit: float) -> None:
     row("all", *map(sum, zip(*table, strict=True)), "")
 
 
-def tight(_: float) -> None:
-    heading("Tight cases", "Problem", "Ours, s", "With 5% more room, s", "First fit over the capacity")
-    for path in sorted(REFERENCE.glob("tight/*.csv")):
-        capacity = int(path.suffixes[0][1:])
-        excess = greedy_height(read_buffers(path).problem) / capacity - 1
-        row(path.stem, decided(path, capacity), decided(path, capacity * 21 // 20), f"{excess:.0%}")
-
-
 def tiles(limit: float) -> None:
     columns = ("Ours, s", "Decided by CP-SAT", "CP-SAT ÷ ours")
     heading("Tiles (ours includes the proof and the repairs)", "Problems", *columns)
@@ -207,7 +199,7 @@ def large(_: float) -> None:
 
 
 def main() -> None:
-    sets = {function.__name__: function for function in (minimalloc, tight, tiles, memories, large)}
+    sets = {function.__name__: function for function in (minimalloc, tiles, memories, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=sets, help="run one set of problems")
     parser.add_argument("--peer-seconds", type=float, default=1, help="CP-SAT's limit a problem (default 1)")

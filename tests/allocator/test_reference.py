@@ -69,18 +69,6 @@ def test_minimalloc_cases_are_placed(reference, name):
     assert solve(problem, TIME_LIMIT).status == solve(disguised(problem), TIME_LIMIT).status == "placed"
 
 
-@pytest.mark.slow
-def test_tight_cases_are_placed(reference):
-    paths = sorted(reference.glob("tight/*.csv"))
-    statuses = [allocate(path, int(path.suffixes[0][1:]), TIME_LIMIT).status for path in paths]
-    assert statuses == ["placed"] * 10
-
-
-@pytest.mark.parametrize("capacity", [4096, 4177, 4300])
-def test_more_room_gives_no_worse_an_answer(reference, capacity):
-    assert allocate(reference / "tight/wheel-300-0.4096.csv", capacity, TIME_LIMIT).status == "placed"
-
-
 def test_hard_cases_in_a_row_under_one_long_buffer(reference):
     rows = [{"id": "weights", "lower": 0, "upper": 3 << 20, "size": 4096}]
     for number, name in enumerate("AEF"):

@@ -4,8 +4,9 @@ import random
 from collections import Counter
 
 import pytest
-from support.buffers import lanes_dump, planted_rows
+from support.buffers import cut_rows, lanes_dump, planted_rows
 
+from tilewright import allocate
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.checker import check_addresses
 from tilewright.allocator.proofs.counting import lower_bound
@@ -56,6 +57,12 @@ def test_a_planted_placement_is_never_refuted(monkeypatch):
     verdicts = Counter(type(Search(Model(problem)).run(work(20 * MILLISECOND))) for problem in problems)
     assert verdicts[Impossible] == 0
     assert verdicts[list] > len(problems) // 2
+
+
+def test_what_fits_its_peak_fits_a_little_more():
+    rows = cut_rows(3, 200)
+    exact, roomy = (allocate(rows, capacity, time_limit=120) for capacity in (4096, 4140))
+    assert roomy.addresses == exact.addresses
 
 
 def test_pausing_does_not_change_the_answer():

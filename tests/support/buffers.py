@@ -1,7 +1,6 @@
 """Seeded families of allocation problems. The planted ones are feasible by construction."""
 
 import random
-from math import gcd
 
 from tilewright.allocator.api import check_file
 from tilewright.allocator.formats.sources import read_buffers
@@ -56,8 +55,8 @@ def planted_rows(seed, count=200, capacity=1024, holes=0.03):
     return as_rows(boxes)
 
 
-def cut_rows(seed, count=300, pinwheels=0.6, aligned=False, steps=200, capacity=4096):
-    """A rectangle cut up again and again, straight or as a pinwheel. Alignments are those that happen."""
+def cut_rows(seed, count, steps=200, capacity=4096):
+    """A rectangle cut up again and again, straight or as a pinwheel."""
     rng, boxes = random.Random(seed), [(0, steps, 0, capacity)]
     while len(boxes) < count:
         [box] = rng.choices(boxes, [(upper - lower) * (end - start) for lower, upper, start, end in boxes])
@@ -67,7 +66,7 @@ def cut_rows(seed, count=300, pinwheels=0.6, aligned=False, steps=200, capacity=
         boxes.remove(box)
         early, late = sorted(rng.sample(range(lower + 1, upper), 2))
         low, high = sorted(rng.sample(range(start + 1, end), 2))
-        if rng.random() < pinwheels:
+        if rng.random() < 0.6:
             boxes += [(lower, late, start, low), (late, upper, start, high), (early, late, low, high)]
             boxes += [(early, upper, high, end), (lower, early, low, end)]
         elif rng.random() < 0.5:
@@ -75,10 +74,7 @@ def cut_rows(seed, count=300, pinwheels=0.6, aligned=False, steps=200, capacity=
         else:
             boxes += [(lower, upper, start, low), (lower, upper, low, end)]
     rng.shuffle(boxes)
-    rows = as_rows((lower, upper, end - start) for lower, upper, start, end in boxes)
-    return [
-        row | {"alignment": gcd(box[2], 64 if aligned else 1)} for row, box in zip(rows, boxes, strict=True)
-    ]
+    return as_rows((lower, upper, end - start) for lower, upper, start, end in boxes)
 
 
 def lanes_dump(seed, elements=8):

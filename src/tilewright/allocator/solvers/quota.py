@@ -45,7 +45,6 @@ class Quota:
     def __init__(self, clock: Clock, work: float = math.inf, whole: "Quota | None" = None) -> None:
         self.clock = clock
         self.left = work
-        self.spent = 0.0
         self._whole = whole
 
     def part(self, work: float) -> "Quota":
@@ -53,7 +52,6 @@ class Quota:
 
     def spend(self, work: float) -> None:
         self.left -= work
-        self.spent += work
         if self._whole:
             self._whole.spend(work)
 
