@@ -18,7 +18,10 @@ Span = tuple[int, int]
 
 
 class Gap(NamedTuple):
-    """During steps `[lower, upper)` a buffer holds only its own bytes `[start, end)`."""
+    """During steps `[lower, upper)` a buffer holds only its own bytes `[start, end)`.
+
+    The gaps of a file do not overlap in time. Those of a merged family may, and their bytes add up.
+    """
 
     lower: int
     upper: int
@@ -82,7 +85,7 @@ class Buffer:
                 yield Piece(step, gap.lower, 0, 0)
             if gap.lower < gap.upper and gap.start < gap.end:
                 yield Piece(gap.lower, gap.upper, gap.start, self.size - gap.end)
-            step = gap.upper
+            step = max(step, gap.upper)
         if step < self.upper:
             yield Piece(step, self.upper, 0, 0)
 

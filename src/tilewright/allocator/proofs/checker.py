@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
+from math import inf
 
 from tilewright.allocator.problem import Problem, Span
 
@@ -12,6 +13,10 @@ MAX_OVERLAPS = 1000
 
 # The name of each buffer's memory, where a placement gives them.
 Homes = Sequence[str | None] | None
+
+# Of some spans: the highest end, the family of that span, and the highest end in any other family.
+_Highest = tuple[float, int, float]
+_NO_SPANS: _Highest = (-inf, -1, -inf)
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,10 @@ def holdings(problem: Problem, index: int, address: int) -> Iterator[tuple[int, 
 def _overlaps(
     problem: Problem, roots: dict[int, int], placed: dict[int, int], home: str | None
 ) -> Iterator[Violation]:
-    """Sweep over time, marking which spans are live. Those that overlap a live one are kept aside."""
+    """Sweep over time. Live spans that overlap no other are marked in an array, which is quick to search.
+
+    The rest go in a tree, as do the members of a family, which may overlap each other without fault.
+    """
     spans = sorted(
         (low, high, index, lower, upper)
         for index, address in placed.items()
@@ -158,30 +166,62 @@ def _overlaps(
     lows = [span[0] for span in spans]
     steps = [span[4] for span in spans] + [span[3] for span in spans]
     live = bytearray(len(spans))
-    aside: dict[int, None] = {}
+    tree = _LiveSpans(len(spans))
+    hosts = {root for index, root in roots.items() if index != root}
     reported = set()
     # The sort is stable, so at each step the ends come before the starts.
     for event in sorted(range(len(steps)), key=steps.__getitem__):
         begins, number = divmod(event, len(spans))
         if not begins:
-            live[number] = False
-            aside.pop(number, None)
+            if live[number]:
+                live[number] = False
+            else:
+                tree.set(number, _NO_SPANS)
             continue
         low, high, index, step, _ = spans[number]
-        nearby = _marked(live, max(live.rfind(True, 0, number), 0), bisect_left(lows, high))
-        hits = [
-            spans[other] for other in (*nearby, *aside) if spans[other][0] < high and low < spans[other][1]
-        ]
-        if hits:
-            aside[number] = None
+        limit, family = bisect_left(lows, high), roots[index]
+        nearby = _marked(live, max(live.rfind(True, 0, number), 0), limit)
+        hits = [spans[other] for other in nearby if low < spans[other][1]]
+        hits += [spans[other] for other in tree.ending_above(low, limit, family)]
+        if hits or family in hosts:
+            tree.set(number, (high, family, -inf))
         else:
             live[number] = True
         for other_low, other_high, other, _, _ in hits:
             pair = (min(index, other), max(index, other))
-            if roots[index] != roots[other] and pair not in reported:
+            if pair not in reported:
                 reported.add(pair)
                 shared = _place(f"[{max(low, other_low)}, {min(high, other_high)})", home)
                 yield Violation("overlap", pair, f"{_both(problem, pair)} both hold {shared} at step {step}.")
+
+
+class _LiveSpans:
+    """A priority search tree over spans, which are numbered in the order of their starts."""
+
+    def __init__(self, count: int) -> None:
+        self._leaves = 1 << count.bit_length()
+        self._nodes = [_NO_SPANS] * 2 * self._leaves
+
+    def set(self, number: int, value: _Highest) -> None:
+        node, nodes = self._leaves + number, self._nodes
+        while node and nodes[node] != value:
+            nodes[node], sibling = value, nodes[node ^ 1]
+            higher, lower = (value, sibling) if value > sibling else (sibling, value)
+            value = (higher[0], higher[1], max(higher[2], lower[2 if lower[1] == higher[1] else 0]))
+            node //= 2
+
+    def ending_above(self, address: int, limit: int, family: int) -> Iterator[int]:
+        """The spans of other families, numbered below `limit`, that end above `address`."""
+        pending = [(1, self._leaves)]
+        while pending:
+            node, width = pending.pop()
+            end, owner, other_end = self._nodes[node]
+            first = node * width - self._leaves
+            if first < limit and (other_end if owner == family else end) > address:
+                if width == 1:
+                    yield first
+                else:
+                    pending += [(2 * node + 1, width // 2), (2 * node, width // 2)]
 
 
 def _marked(marks: bytearray, start: int, end: int) -> Iterator[int]:

@@ -1,5 +1,6 @@
 """The rules of a valid count. Shares no logic with the solvers."""
 
+from bisect import bisect_right
 from itertools import combinations
 from math import lcm
 from typing import NamedTuple
@@ -47,7 +48,8 @@ def count_is_valid(problem: Problem, count: Count) -> bool:
 
 
 def _is_inside(span: Span, room: list[Span]) -> bool:
-    return any(start <= span[0] and span[1] <= end for start, end in room)
+    position = bisect_right(room, span[0], key=lambda each: each[0])
+    return position > 0 and span[1] <= room[position - 1][1]
 
 
 def _bytes(spans: list[Span]) -> int:
@@ -91,8 +93,7 @@ def _options(
 ) -> list[_Option]:
     """At legal addresses that include the first of each run, and the first to pass each edge of `room`."""
     buffer, tile, family = problem.buffers[root], problem.tile, problem.family(root)
-    points = {(problem.buffers[index].pin or 0) - offset for index, offset in family}
-    points.update(start for start, _ in problem.ranges)
+    points = {start for start, _ in problem.ranges}
     points.update(end for memory in problem.memories if memory.name == home for _, end in memory.reserved)
     period, remainder = _aligning(problem, family)
     periods = {period}
@@ -101,8 +102,15 @@ def _options(
         points |= {boundary, boundary + tile.interleaved_offset, tile.host_scratch_range[1]}
         if buffer.region1_size is not None:
             periods = {lcm(period, element) for element in tile.element_bytes}
-    reaches = {buffer.region1_size or 0, *(end for _, end in _held(problem, family, 0, step))}
-    points |= {end - reach + 1 for _, end in room for reach in {buffer.size, *reaches}}
+    if pins := problem.pins(root):
+        points = {min(pins)}  # Any other address breaks that pin.
+    else:
+        reaches = {
+            buffer.size,
+            buffer.region1_size or 0,
+            *(end for _, end in _held(problem, family, 0, step)),
+        }
+        points |= {end - reach + 1 for _, end in room for reach in reaches}
     return [
         _Option(address, period, _held(problem, family, address, step))
         for address in {point + (remainder - point) % each for point in points for each in periods}

@@ -4,15 +4,14 @@ A family becomes one buffer, with gaps where no member holds a byte. Memories ar
 address space, the cheapest first, so that lower is never dearer.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
 from math import gcd, lcm
 
-from tilewright.allocator.problem import ADDRESS_LIMIT, Buffer, Gap, Placement, Problem, Span, merged
+from tilewright.allocator.problem import ADDRESS_LIMIT, Buffer, Gap, Placement, Problem, Span
 from tilewright.allocator.result import Count
 from tilewright.allocator.solvers.model import round_up
+from tilewright.allocator.solvers.union import union
 from tilewright.errors import TilewrightError
 
 
@@ -116,17 +115,26 @@ def _folded(source: Problem, root: int) -> Buffer:
     memories = tuple(set.intersection(*map(set, wishes))) if wishes else ()
     alignment, phase = _common_alignment(members)
     possible = len(pins) < 2 and bool(memories) == bool(wishes) and phase is not None
-    history = list(_history(members))
+    held = union(
+        [
+            (lower, upper, offset + head, offset + each.size - tail)
+            for each, offset in members
+            for lower, upper, head, tail in each.pieces()
+        ]
+    )
+    first = last = held[0][0] if held else whole.lower
+    gaps = []
+    for lower, upper, start, end in held:
+        if last < lower:
+            gaps.append(Gap(last, lower))
+        if end - start < whole.size:
+            gaps.append(Gap(lower, upper, start, end))
+        last = max(last, upper)
     return replace(
         whole,
-        lower=history[0][0] if history else whole.lower,
-        upper=history[-1][1] if history else whole.lower,
-        gaps=tuple(
-            Gap(lower, upper, *span)
-            for lower, upper, spans in history
-            if spans != ((0, whole.size),)
-            for span in spans or [(0, 0)]
-        ),
+        lower=first,
+        upper=last,
+        gaps=tuple(gaps),
         alignment=alignment,
         phase=phase or 0,
         pin=min(pins, default=None),
@@ -152,25 +160,3 @@ def _common_alignment(members: list[tuple[Buffer, int]]) -> tuple[int, int | Non
                 "Give them powers of two."
             )
     return modulus, phase
-
-
-def _history(members: list[tuple[Buffer, int]]) -> Iterator[tuple[int, int, tuple[Span, ...]]]:
-    """The spans that any member holds, for each stretch of steps in which they stay the same."""
-    changes: defaultdict[int, Counter[Span]] = defaultdict(Counter)
-    for each, offset in members:
-        for lower, upper, head, tail in each.pieces():
-            span = (offset + head, offset + each.size - tail)
-            changes[lower][span] += 1
-            changes[upper][span] -= 1
-    whole = (0, members[0][0].size)
-    live: Counter[Span] = Counter()
-    stretches = []
-    for lower, upper in pairwise(sorted(changes)):
-        for span, change in changes[lower].items():
-            live[span] += change
-            if not live[span]:
-                del live[span]
-        stretches.append((lower, upper, (whole,) if whole in live else merged(live)))
-    for spans, group in groupby(stretches, key=lambda stretch: stretch[2]):
-        alike = list(group)
-        yield alike[0][0], alike[-1][1], spans

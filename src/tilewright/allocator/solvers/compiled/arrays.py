@@ -95,7 +95,7 @@ def outline(arrays: Arrays) -> Outline:
     alive = buffers["piece_start"] < buffers["piece_end"]
     first, end = np.zeros((2, len(buffers)), np.int64)
     first[alive] = arrays.pieces["first"][buffers["piece_start"][alive]]
-    end[alive] = arrays.pieces["end"][buffers["piece_end"][alive] - 1]
+    end[alive] = np.maximum.reduceat(arrays.pieces["end"], buffers["piece_start"][alive])
     size = np.minimum.reduceat(arrays.zones["size"], buffers["zone_start"])
     changes = np.zeros(arrays.section_count + 1, np.int64)
     np.add.at(changes, first, size)
