@@ -12,10 +12,10 @@ from support.buffers import check, tiny_dump, tiny_rows
 
 from tilewright import allocate
 from tilewright.allocator.formats.sources import read_buffers
-from tilewright.allocator.proofs.counting import find_count
 from tilewright.allocator.solvers.compiled import first_fit as compiled
 from tilewright.allocator.solvers.compiled.arrays import to_arrays
 from tilewright.allocator.solvers.compiled.search import Search
+from tilewright.allocator.solvers.counting import find_count
 from tilewright.allocator.solvers.cpsat import solve_with_cpsat
 from tilewright.allocator.solvers.first_fit import first_fit, orders
 from tilewright.allocator.solvers.model import Model

@@ -12,8 +12,9 @@ from support.brute_force import FamilyRules
 from support.buffers import as_rows, check, scattered_rows, tiny_families
 
 from tilewright import TilewrightError, allocate
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.sources import read_buffers
-from tilewright.allocator.result import Allocation, Peak
+from tilewright.allocator.result import Peak
 from tilewright.allocator.solvers.costs.pricing import price_memories
 from tilewright.allocator.solvers.costs.rents import choose_by_rent
 from tilewright.allocator.solvers.flat import flatten

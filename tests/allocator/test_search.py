@@ -9,9 +9,9 @@ from support.buffers import cut_rows, lanes_dump, planted_rows
 from tilewright import allocate
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs.checker import check_addresses
-from tilewright.allocator.proofs.counting import lower_bound
 from tilewright.allocator.solvers.compiled import search
 from tilewright.allocator.solvers.compiled.search import Search
+from tilewright.allocator.solvers.counting import lower_bound
 from tilewright.allocator.solvers.cpsat import solve_with_cpsat
 from tilewright.allocator.solvers.model import Model
 from tilewright.allocator.solvers.quota import MILLISECOND, SECOND, Clock, Quota

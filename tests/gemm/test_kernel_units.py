@@ -156,7 +156,7 @@ def test_a_kernel_that_is_wrong_or_crashes_is_passed_over_and_never_cached(tmp_p
     with pytest.warns(RuntimeWarning) as warned:
         call = Kernels([AVX512, AVX2, SSE2]).get(storing({"AVX-512": None, "AVX2": 41, "SSE2": 42}))
     assert answer(call) == 42
-    assert "AVX-512 kernel answer failed its self-test: its process ended" in str(warned[0].message)
+    assert "AVX-512 kernel answer failed its self-test: its process stopped" in str(warned[0].message)
     assert "AVX2 kernel answer failed its self-test: it gave a wrong result" in str(warned[1].message)
     assert len(list((tmp_path / "llvm").iterdir())) == 1
 

@@ -72,7 +72,7 @@ def test_a_python_that_cannot_start_another_compiles_for_itself(cache, monkeypat
 def test_a_python_that_prints_as_it_starts_can_still_compile(cache, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('This site says hello', end='')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.delattr(llvm, "compile_object")
+    monkeypatch.delattr(llvm.llvm, "create_pass_builder")  # So only the child can compile.
     assert add_constant(5)[0] == 5
 
 

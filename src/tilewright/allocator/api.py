@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.models.detection import ModelFile
 from tilewright.allocator.formats.sources import BufferFile, PlacementSource, read_placement
 from tilewright.allocator.proofs.checker import Violation, check_spans
-from tilewright.allocator.result import Allocation
 from tilewright.allocator.solve import seconds_of, solve
 from tilewright.progress import Progress, no_progress
 

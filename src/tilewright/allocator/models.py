@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.models.detection import model_format
 from tilewright.allocator.formats.models.reading import read_model
 from tilewright.allocator.formats.models.tflite.model import TfliteModel
@@ -12,7 +13,6 @@ from tilewright.allocator.formats.models.tflite.runtime import measure
 from tilewright.allocator.formats.models.timeline import with_aliases_used
 from tilewright.allocator.formats.sources import BufferFile, read_placement
 from tilewright.allocator.proofs.checker import Violation, check_spans
-from tilewright.allocator.result import Allocation
 from tilewright.allocator.solve import solve
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress

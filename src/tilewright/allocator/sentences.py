@@ -1,10 +1,10 @@
-"""An allocation in words, as one argument: the verdict, the peak, the proof and then the repairs."""
+"""The parts of an allocation in words."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.allocator.problem import CHIP_TOP, Problem
-from tilewright.allocator.result import Allocation, Peak, Proof, Repairs
+from tilewright.allocator.problem import Problem
+from tilewright.allocator.result import ArenaPlan, Measurement, Peak, Proof, Repairs
 
 MAX_LISTED = 12
 _LARGEST_NAMED = 3
@@ -32,28 +32,7 @@ def names(problem: Problem, indices: list[int], conjunction: str = "and") -> str
     return listing([name(index) for index in indices if not problem.buffers[index].alias], conjunction)
 
 
-def describe(answer: Allocation, problem: Problem) -> list[str]:
-    peak = [_peak(answer.peak, problem)] if answer.peak and answer.peak.bytes else []
-    if answer.proof and answer.repairs:
-        proof, repairs = answer.proof, answer.repairs
-        reason = [proof.explanation, *_extent(proof, repairs, problem)]
-        amount = [*peak, *_more_memory(answer, repairs)]
-        argument = (
-            [*amount, "Part of the shortfall can be checked by hand.", *reason]
-            if _counts_only_part(proof, answer)
-            else [*reason, *amount]
-        )
-        sentences = [_shortfall(answer, problem), *argument, *_fewer_buffers(proof, repairs, problem)]
-    elif answer.status == "placed":
-        sentences = [*(_cost(answer, problem) if len(problem.memories) > 1 else _height(answer)), *peak]
-    else:
-        return [f"Unknown. {answer.reason}", *peak]
-    if answer.timed_out:
-        sentences.append("The time limit cut the search short; a longer one may find more.")
-    return sentences
-
-
-def _peak(peak: Peak, problem: Problem) -> str:
+def describe_peak(peak: Peak, problem: Problem) -> str:
     opening = f"The peak is {plural(peak.bytes, 'byte')} at step {peak.step}"
     if len(peak.buffers) == 1:
         return f"{opening}, all in buffer {problem.name(peak.buffers[0])}."
@@ -68,45 +47,7 @@ def _peak(peak: Peak, problem: Problem) -> str:
     return f"{opening}, in {len(peak.buffers):,} buffers{which} {listing(largest)}."
 
 
-def _height(answer: Allocation) -> list[str]:
-    verdict = f"Placed {plural(answer.buffer_count, 'buffer')} with a height of {answer.height:,}"
-    if answer.capacity is not None:
-        return [f"{verdict}, within the capacity of {answer.capacity:,}."]
-    if answer.height is None or answer.lower_bound is None or answer.optimal:
-        return [f"{verdict}, which is the least possible."]
-    excess = plural(answer.height - answer.lower_bound, "byte")
-    return [f"{verdict}.", f"That is {excess} above the proved lower bound of {answer.lower_bound:,}."]
-
-
-def _cost(answer: Allocation, problem: Problem) -> Iterator[str]:
-    verdict = f"Placed {plural(answer.buffer_count, 'buffer')} at a cost of {answer.cost:,}"
-    if answer.optimal:
-        yield f"{verdict}, which is the least possible."
-    else:
-        yield f"{verdict}. No placement costs less than {answer.cost_bound:,}."
-    places = list(zip(problem.buffers, answer.addresses or (), answer.memories or (), strict=True))
-    for memory in problem.memories:
-        ends = [address + buffer.size for buffer, address, name in places if name == memory.name]
-        height = f", with a height of {max(ends):,} out of {memory.capacity:,}" if ends else ""
-        yield f"Memory {memory.name} has {plural(len(ends), 'buffer')}{height}."
-
-
-def _shortfall(answer: Allocation, problem: Problem) -> str:
-    if answer.shortfall_bytes is not None:
-        return f"Infeasible: {plural(answer.shortfall_bytes, 'byte')} short."
-    if answer.shortfall_bounds:
-        return "Infeasible: between {:,} and {:,} bytes short.".format(*answer.shortfall_bounds)
-    return "Infeasible in these memories." if len(problem.memories) > 1 else "Infeasible at any capacity."
-
-
-def _counts_only_part(proof: Proof, answer: Allocation) -> bool:
-    count, shortfall = proof.count, answer.shortfall_bytes or min(answer.shortfall_bounds or [0])
-    return bool(
-        count and count.memory and count.unit == "bytes" and count.needed - count.available < shortfall
-    )
-
-
-def _extent(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
+def describe_proof_size(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
     """Where no single drop helps, that the proof needs each buffer would sound as if one did."""
     if not proof.irreducible:
         yield "Fewer of these buffers may be enough to show it."
@@ -114,14 +55,7 @@ def _extent(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
         yield "That argument needs every one of these buffers."
 
 
-def _more_memory(answer: Allocation, repairs: Repairs) -> Iterator[str]:
-    if (capacity := repairs.least_capacity) is not None:
-        found = "" if answer.shortfall_bytes is not None else " found"
-        beyond = f", but the chip's memory ends at {CHIP_TOP:,}" if repairs.exceeds_chip else ""
-        yield f"The least capacity{found} that fits is {capacity:,}{beyond}."
-
-
-def _fewer_buffers(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
+def describe_drops(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
     pinned = [bool(problem.pins(index)) for index in proof.buffers if not problem.buffers[index].alias]
     if repairs.drop_one:
         yield f"The rest fits if buffer {names(problem, repairs.drop_one, 'or')} is dropped."
@@ -138,3 +72,35 @@ def _fewer_buffers(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator
         roots.sort(key=lambda index: -problem.buffers[index].size)
         size = plural(sum(problem.buffers[index].size for index in roots), "byte")
         yield f"Spilling {plural(len(roots), 'buffer')} of {size} in all is enough: {names(problem, roots)}."
+
+
+def describe_arena(plan: ArenaPlan) -> Iterator[str]:
+    if not plan.written:
+        yield f"The model is unchanged. {plan.reason}"
+        return
+    saved = plan.head_before - plan.head_after
+    yield (
+        f"With the plan, the head of the arena goes from {plan.head_before:,} to {plan.head_after:,} bytes, "
+        f"which saves {saved / plan.head_before:.0%}."
+    )
+    yield (
+        "That counts the reference kernels' scratch, and any that is stated. A target's own kernels may ask "
+        f"for more. If one needs over {saved:,} bytes, it could undo the gain: state it with scratch."
+    )
+
+
+def describe_measurement(measured: Measurement | str) -> str:
+    if isinstance(measured, str):
+        return f"The real arena was not measured in TFLite Micro: {measured}."
+    opening = "Measured in TFLite Micro with this machine's reference kernels, the whole arena"
+    before = f"{measured.total_before:,} bytes (head {measured.head_before:,})"
+    if measured.total_before == measured.total_after:
+        return f"{opening} stays at {before}."
+    outputs = (
+        f"The outputs of {plural(measured.invocations, 'invocation')} are the same."
+        if measured.invocations
+        else "The model does not run on noise, so its outputs were not compared."
+    )
+    return (
+        f"{opening} goes from {before} to {measured.total_after:,} (head {measured.head_after:,}). {outputs}"
+    )

@@ -6,13 +6,13 @@ from fractions import Fraction
 from numbers import Real
 from typing import Any
 
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.problem import CHIP_TOP, Problem
-from tilewright.allocator.proofs.counting import find_count, lower_bound
 from tilewright.allocator.proofs.explain import drops, prove, shrink, verified
 from tilewright.allocator.proofs.peak import find_peak
-from tilewright.allocator.result import Allocation
 from tilewright.allocator.solvers.costs.cheapest import cheapest
 from tilewright.allocator.solvers.costs.pricing import price_memories
+from tilewright.allocator.solvers.counting import find_count, lower_bound
 from tilewright.allocator.solvers.flat import Flat, flatten
 from tilewright.allocator.solvers.greedy import first_pass, improve
 from tilewright.allocator.solvers.model import Model, round_up

@@ -83,7 +83,7 @@ def allocate(
     Given a .tflite model, write a plan for TFLite Micro; given an ONNX model, a CSV of its tensors.
     Given a spatial program, order its regions for least energy.
     """
-    from tilewright.allocator.result import Allocation
+    from tilewright.allocator.allocation import Allocation
     from tilewright.kinds.buffers.api import allocate_source
 
     settings = _settings(capacity, memory, in_place, shape, scratch, encoding, time_limit)

@@ -1,15 +1,10 @@
-"""LLVM IR text to callable machine code.
-
-Run as a program, this is the child process that compiles, and that runs new code until it is trusted.
-"""
+"""LLVM IR text to callable machine code."""
 
 import ctypes
-import pickle
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,11 +14,10 @@ import llvmlite.binding as llvm
 from blake3 import blake3
 
 from tilewright.native.cache import read_entry, write_entry
+from tilewright.native.child import Child, ChildDiedError
 
 # Calls a function by its name. It may change the byte arrays, whose addresses it is given.
 Runner = Callable[[str, list[int | bytearray]], None]
-
-_READY = b"ready to compile\n"
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -109,14 +103,24 @@ def load_or_compile(recipe: str, build: Callable[[], bytes]) -> Library:
 def _compile_and_test(ir: str, target: Target, self_test: Callable[[Runner], bool]) -> bytes:
     """In a child: no budget allows for the optimizer's 30 MiB, and an illegal instruction ends only it."""
     try:
-        child = _Child()
-    except (OSError, TypeError):  # An embedded Python may be unable to start another.
+        child = Child()
+    except (OSError, TypeError, ChildDiedError):  # An embedded Python may be unable to start another.
         object_code = compile_object(ir, target)
         passed = self_test(Library(object_code).run)
     else:
+
+        def run(name: str, arguments: list[int | bytearray]) -> None:
+            for argument, changed in zip(
+                arguments, child.call(_run, object_code, name, arguments), strict=True
+            ):
+                if isinstance(argument, bytearray):
+                    argument[:] = changed
+
         try:
-            object_code = child.ask((ir, astuple(target)))
-            passed = self_test(child.run)
+            object_code = child.call(compile_object, ir, target)
+            passed = self_test(run)
+        except ChildDiedError as error:
+            raise SelfTestError(f"its process {error}") from None
         finally:
             child.close()
     if not passed:
@@ -124,56 +128,13 @@ def _compile_and_test(ir: str, target: Target, self_test: Callable[[Runner], boo
     return object_code
 
 
-class _Child:
-    """The other end of `_serve`."""
-
-    def __init__(self) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-        )
-        assert self._process.stdout is not None
-        # Whatever a customized Python prints as it starts comes first.
-        if not any(line.endswith(_READY) for line in self._process.stdout):
-            self.close()
-            raise ChildProcessError
-
-    def ask(self, question: object) -> Any:
-        assert self._process.stdin is not None
-        assert self._process.stdout is not None
-        try:
-            self._process.stdin.write(pickle.dumps(question))
-            self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self.close()
-            raise SelfTestError(f"its process ended with status {self._process.returncode}") from None
-
-    def run(self, name: str, arguments: list[int | bytearray]) -> None:
-        for argument, changed in zip(arguments, self.ask((name, arguments)), strict=True):
-            if isinstance(argument, bytearray):
-                argument[:] = changed
-
-    def close(self) -> None:
-        with suppress(OSError), self._process:
-            self._process.kill()
+_load_once = cache(Library)
 
 
-def _serve() -> None:
-    """Compiles, and then runs what it has compiled as often as it is asked."""
-
-    def answer(reply: object) -> None:
-        sys.stdout.buffer.write(pickle.dumps(reply))
-        sys.stdout.buffer.flush()
-
-    print(_READY.decode(), end="", flush=True)
-    ir, target = pickle.load(sys.stdin.buffer)
-    answer(object_code := compile_object(ir, Target(*target)))
-    library = Library(object_code)
-    while True:
-        name, arguments = pickle.load(sys.stdin.buffer)
-        library.run(name, arguments)
-        answer(arguments)
+def _run(object_code: bytes, name: str, arguments: list[Any]) -> list[Any]:
+    """Runs in the child, and returns the arguments as the call left them."""
+    _load_once(object_code).run(name, arguments)
+    return arguments
 
 
 def _has_arm_dot_products() -> bool:
@@ -181,7 +142,3 @@ def _has_arm_dot_products() -> bool:
     with suppress(OSError):
         return "asimddp" in Path("/proc/cpuinfo").read_text().split()
     return sys.platform == "darwin"
-
-
-if __name__ == "__main__":
-    _serve()

@@ -6,12 +6,12 @@ from dataclasses import replace
 from tilewright.allocator.problem import Placement
 from tilewright.allocator.proofs.checker import check_addresses
 from tilewright.allocator.proofs.count_checker import count_is_valid
-from tilewright.allocator.proofs.counting import large_enough_to_drop
 from tilewright.allocator.proofs.words import in_words
 from tilewright.allocator.result import Proof, Repairs
 from tilewright.allocator.sentences import names
 from tilewright.allocator.solvers.costs.cheapest import cheapest
 from tilewright.allocator.solvers.costs.pricing import price_spills
+from tilewright.allocator.solvers.counting import large_enough_to_drop
 from tilewright.allocator.solvers.flat import Flat
 from tilewright.allocator.solvers.model import Model
 from tilewright.allocator.solvers.portfolio import decide

@@ -1,9 +1,9 @@
 """A count in words, so that it can be checked by hand."""
 
 from tilewright.allocator.problem import Problem
-from tilewright.allocator.proofs.counting import bytes_held
 from tilewright.allocator.result import Count
 from tilewright.allocator.sentences import MAX_LISTED, listing, names, plural
+from tilewright.allocator.solvers.counting import bytes_held
 from tilewright.allocator.solvers.flat import Flat
 from tilewright.allocator.solvers.model import Model, stretches
 

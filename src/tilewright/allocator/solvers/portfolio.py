@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from tilewright.allocator.problem import Problem
-from tilewright.allocator.proofs.counting import counted_out
 from tilewright.allocator.solvers.base import split_on_base
+from tilewright.allocator.solvers.counting import counted_out
 from tilewright.allocator.solvers.greedy import first_pass, improve
 from tilewright.allocator.solvers.model import Model, round_down, round_up
 from tilewright.allocator.solvers.quota import MILLISECOND, Quota

@@ -1,7 +1,7 @@
 """The solvers take turns on one part, with more work for each in every round."""
 
-from tilewright.allocator.proofs.counting import counted_out
 from tilewright.allocator.solvers.compiled.search import Search
+from tilewright.allocator.solvers.counting import counted_out
 from tilewright.allocator.solvers.model import Model, round_down
 from tilewright.allocator.solvers.quota import MILLISECOND, Quota
 from tilewright.allocator.solvers.verdict import Verdict

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.api import solve_file
 from tilewright.allocator.formats.models.settings import parse_settings
 from tilewright.allocator.formats.sources import BufferFile, Source, read_buffers
-from tilewright.allocator.result import Allocation
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.progress import Progress
 

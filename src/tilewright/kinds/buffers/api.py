@@ -21,7 +21,7 @@ from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.progress import Progress, no_progress
 
 if TYPE_CHECKING:
-    from tilewright.allocator.result import Allocation
+    from tilewright.allocator.allocation import Allocation
     from tilewright.spatial.placement import RegionOrder
 
 _PROGRAM_FORMATS = ("sutro-serial-spatial", "tilewright-parallel-spatial")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tilewright.allocator.formats.models.sentences import describe_measurement
 from tilewright.allocator.result import ArenaPlan, Measurement
+from tilewright.allocator.sentences import describe_measurement
 from tilewright.formats.units import format_bytes
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.pipeline.outcome import Outcome

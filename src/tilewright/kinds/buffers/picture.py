@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.sources import BufferFile
 from tilewright.allocator.problem import Buffer, Memory, Problem
-from tilewright.allocator.result import Allocation
 from tilewright.formats.units import format_bytes
 from tilewright.kinds.buffers.tables import FOREVER, label, tooltip
 from tilewright.report.drawing import Box, Picture, spread

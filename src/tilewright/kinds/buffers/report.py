@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tilewright.allocator.result import Allocation
+from tilewright.allocator.allocation import Allocation
 from tilewright.kinds.buffers.allocate import read
 from tilewright.kinds.buffers.arena import arena_findings, arena_parts
 from tilewright.kinds.buffers.picture import memory_pictures

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.sources import BufferFile
 from tilewright.allocator.formats.tile_dump import TileDump
-from tilewright.allocator.result import Allocation
 from tilewright.report.drawing import Table
 
 # In a tile dump, a lifetime that ends here never ends.

@@ -6,7 +6,6 @@ import os
 import random
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,6 @@ from typer.testing import CliRunner
 
 import tilewright
 from tilewright import TilewrightError
-from tilewright.allocator.formats.models.child import ChildDiedError, call_in_child
 from tilewright.allocator.formats.models.settings import ModelSettings
 from tilewright.allocator.formats.models.tflite import model as tflite
 from tilewright.commands.app import make_app
@@ -82,14 +80,6 @@ def test_a_model_that_the_interpreter_cannot_load_is_still_answered():
     assert "The model is unchanged. The scratch of Mine is not known" in text
     assert "cannot load the model (Failed to get registration" in text
     assert Path("same.tflite").read_bytes() == Path("odd.tflite").read_bytes()
-
-
-def test_a_child_may_abort_hang_or_print():
-    assert call_in_child(os.write, 1, b"noise", seconds=60) == 5
-    with pytest.raises(ChildDiedError, match="stopped"):
-        call_in_child(os.abort, seconds=60)
-    with pytest.raises(ChildDiedError, match="took more than"):
-        call_in_child(time.sleep, 60, seconds=0.1)
 
 
 def test_check(no_runtime):

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
-from tilewright.allocator.proofs.counting import lower_bound
 from tilewright.allocator.solvers.costs.pricing import Pricing, Selection
+from tilewright.allocator.solvers.counting import lower_bound
 from tilewright.allocator.solvers.greedy import first_fit_in, first_pass, improve
 from tilewright.allocator.solvers.model import Model
 from tilewright.allocator.solvers.portfolio import lower

@@ -5,12 +5,12 @@ from importlib.util import find_spec
 
 from tilewright.allocator.formats.buffer_csv import BufferCsv
 from tilewright.allocator.formats.csv_table import table_from_rows
-from tilewright.allocator.formats.models.child import ChildDiedError, call_in_child
 from tilewright.allocator.formats.models.detection import ModelFile
 from tilewright.allocator.formats.models.settings import ModelSettings, Shapes
 from tilewright.allocator.formats.models.timeline import Timeline
 from tilewright.allocator.problem import ADDRESS_LIMIT, Memory, Problem
 from tilewright.errors import TilewrightError
+from tilewright.native.child import ChildDiedError, call_in_child
 
 _ALIGNMENT = 64
 _SECONDS = 300

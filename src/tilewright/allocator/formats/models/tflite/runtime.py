@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from tilewright.allocator.formats.models.child import ChildDiedError, call_in_child
 from tilewright.allocator.result import Measurement
 from tilewright.errors import TilewrightError, VerificationError
+from tilewright.native.child import ChildDiedError, call_in_child
 
 _INVOCATIONS = 3
 _SECONDS = 60

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewright.allocator.problem import Span, merged
-from tilewright.allocator.proofs.pigeonholes import too_few_elements, too_few_slots
 from tilewright.allocator.result import Count
 from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.pigeonholes import too_few_elements, too_few_slots
 from tilewright.allocator.solvers.quota import MILLISECOND, Quota
 from tilewright.allocator.solvers.verdict import Impossible
 
