@@ -26,7 +26,7 @@ import numpy as np
 from tilewright.formats.text import read_json
 from tilewright.spatial.api import load_program, score, score_program
 from tilewright.spatial.build.lower import lower_product, naive_product
-from tilewright.spatial.build.tape_order import product_from_output, product_tape
+from tilewright.spatial.build.tape_order import is_product, product_tape
 from tilewright.spatial.optimize.place import place
 from tilewright.spatial.program.model import BINARY32, make_program
 from tilewright.spatial.program.nodes import Loop, Region, assign, at, compute, receive, repeat, send
@@ -270,9 +270,7 @@ def our_lowering(shape):
         left, right = (random.integers(-(2**31), 2**31, size, np.int32) for size in ((m, k), (k, n)))
         program = placement.program
         taken, result = timed(lambda: execute(program, product_tape(program, left, right)))
-        require(
-            np.array_equal(product_from_output(program, result.output), left @ right), f"the product {shape}"
-        )
+        require(is_product(program, [result.output], left @ right), f"the product {shape}")
         running = f"{taken:.2f}"
     ratios = f"{placement.score.energy_fj / floor:.3f}×", f"{plain / floor:.3f}×"
     return "×".join(map(str, shape)), *ratios, f"{seconds:.2f}", running

@@ -12,7 +12,7 @@ from tilewright.arithmetic.systems import number_system
 from tilewright.gemm.kernel import recipes, wide, wrapping
 from tilewright.gemm.kernel.moduli import choose_moduli
 from tilewright.gemm.kernel.multiply import Multiplier
-from tilewright.gemm.kernel.operands import Operand
+from tilewright.gemm.kernel.operands import Factor
 from tilewright.gemm.kernel.strassen import MAX_LEVELS
 from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.native.threads import Team
@@ -93,7 +93,7 @@ def test_strassen_with_remainders(levels, monkeypatch):
         check(*pair(shape, "i4", signed(15 - levels)))
         check(*pair(shape, "i8"), "i8")
         (left, right), stale = pair(shape), integers((shape[0], shape[2]), "i4", seed=2)
-        Multiplier(Team(1), [aligned_empty(1 << 18)]).multiply(Operand.of(left), Operand.of(right), stale)
+        Multiplier(Team(1), [aligned_empty(1 << 18)]).multiply(Factor.of(left), Factor.of(right), stale)
         assert np.array_equal(stale, left @ right)
 
 
@@ -191,6 +191,6 @@ def test_stacks(lanes):
 )
 def test_bounds_of_wide_values_hold_and_are_tight(span):
     values = integers((70, 90), "V24", span)[:, 1:]
-    operand, true = Operand.of(values).measured(), convert(values, OBJECT)
+    operand, true = Factor.of(values).measured(), convert(values, OBJECT)
     assert operand.least <= true.min() <= true.max() <= operand.greatest
     assert operand.magnitude <= 2 * abs(true).max() + 1

@@ -15,7 +15,7 @@ from tilewright import TilewrightError
 from tilewright.gemm.kernel import wrapping
 from tilewright.gemm.kernel.kernels import Kernel, Kernels, by_address
 from tilewright.gemm.kernel.methods import BYTES, PAIRS, WORDS
-from tilewright.gemm.kernel.operands import Operand
+from tilewright.gemm.kernel.operands import Factor
 from tilewright.gemm.kernel.packed import PACKED, add_packed
 from tilewright.gemm.kernel.strassen import part_tables
 from tilewright.native import cache
@@ -89,9 +89,7 @@ def test_a_panel_wider_than_the_matrix_stays_inside_the_workspace(tmp_path):
     left, right = pair((9, 2048, 9), "i2")
     for kibibytes in (64, 128, 256):
         workspace, sums = np.zeros((2, kibibytes * 1024), np.uint8), np.zeros((9, 9), np.int32)
-        add_packed(
-            call, PAIRS, Operand.of(left), Operand.of(right), sums, workspace[0], part_tables(0, False)
-        )
+        add_packed(call, PAIRS, Factor.of(left), Factor.of(right), sums, workspace[0], part_tables(0, False))
         assert np.array_equal(sums, left.astype(np.int32) @ right)
         assert not workspace[1].any()
 

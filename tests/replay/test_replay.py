@@ -14,9 +14,9 @@ from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.errors import TilewrightError
 from tilewright.replay import shares, sweep
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.check import Outcome, check, check_shard
+from tilewright.replay.check import ReplayOutcome, check, check_shard
 from tilewright.replay.tiles import TileSize
-from tilewright.replay.verdict import Verdict, merge_verdicts
+from tilewright.replay.verdict import ReplayVerdict, merge_verdicts
 from tilewright.store.tensors import DamagedTensorError
 
 MODULI = [2, 251, 2**31, 2**61 - 1, 2**64 - 59, 2**64]
@@ -145,10 +145,10 @@ def test_the_document_does_not_depend_on_threads(store, shape):
 
 def test_only_shares_that_cover_everything_once_are_verified(store):
     subject = subject_of(store, *operands((9, 4, 5)))
-    first, second, third = (Verdict((band,)) for band in Rectangle(0, 9, 0, 5).bands(3))
-    assert Outcome(subject, merge_verdicts([third, first, second], (9, 5))).verified
+    first, second, third = (ReplayVerdict((band,)) for band in Rectangle(0, 9, 0, 5).bands(3))
+    assert ReplayOutcome(subject, merge_verdicts([third, first, second], (9, 5))).verified
     for verdicts in ([first], [first, third], [first, first, third], [first, second, second, third]):
-        assert not Outcome(subject, merge_verdicts(verdicts, (9, 5))).verified
+        assert not ReplayOutcome(subject, merge_verdicts(verdicts, (9, 5))).verified
 
 
 def test_a_note_counts_only_if_it_is_whole_and_about_this_very_check(store, notes_for, tmp_path):
@@ -175,7 +175,7 @@ def test_a_note_counts_only_if_it_is_whole_and_about_this_very_check(store, note
 @pytest.mark.parametrize("shape", [(1024, 4, 3), (2, 2, 1 << 20)])
 def test_an_interrupted_check_resumes_and_remembers_what_it_found(store, notes_for, monkeypatch, shape):
     volume = int(np.prod(shape))
-    monkeypatch.setattr(shares, "LEG_MULTIPLY_ADDS", volume // 4)
+    monkeypatch.setattr(shares, "SEGMENT_MULTIPLY_ADDS", volume // 4)
     a, b = operands(shape, bits=5)
     claim = true_product(a, b)
     claim[0, 0] += 1

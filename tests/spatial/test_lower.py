@@ -19,7 +19,7 @@ from tilewright.spatial.build.lower import (
     lower_with,
     naive_product,
 )
-from tilewright.spatial.build.tape_order import product_from_output, product_tape
+from tilewright.spatial.build.tape_order import is_product, product_tape
 from tilewright.spatial.optimize.place import place
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.execute import execute, stream
@@ -35,7 +35,7 @@ def assert_multiplies(program, m, k, n):
     left, right = operands(m, k, n)
     assert (program.input_words, program.output_words) == (m * k + k * n, m * n)
     output = execute(program, product_tape(program, left, right)).output
-    np.testing.assert_array_equal(product_from_output(program, output), left @ right, strict=True)
+    assert is_product(program, [output], left @ right)
 
 
 @pytest.mark.parametrize("lower", [lower_product, naive_product])
@@ -140,8 +140,9 @@ def test_wrong_operands_and_foreign_programs_are_refused():
     left, right = operands(2, 3, 4)
     with pytest.raises(TilewrightError, match="takes a right matrix of 3×4, not 4×3"):
         product_tape(program, left, right.T)
-    with pytest.raises(TilewrightError, match="sends 8 words, not 7"):
-        product_from_output(program, np.zeros(7, np.uint32))
+    output = execute(program, product_tape(program, left, right)).output
+    assert not is_product(program, [output[:-1]], left @ right)
+    assert not is_product(program, [output[::-1]], left @ right)
     stated = program.metadata["tape"]
     for tape in (None, stated | {"input": stated["input"][:1] * 2}, stated | {"output": {"block": [0, 0]}}):
         with pytest.raises(TilewrightError, match="does not state the tape order"):

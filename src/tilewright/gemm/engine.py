@@ -32,7 +32,7 @@ class Metrics:
 
 
 @dataclass(frozen=True)
-class Product:
+class AssembledProduct:
     """An assembled product. Nothing has verified it yet."""
 
     tensor: Tensor
@@ -83,7 +83,9 @@ def compute_blocks(
     return Metrics(sum(is_missing), stop - start - sum(is_missing), worker.bytes_read)
 
 
-def compute_product(plan: Plan, store: Store, *, threads: int, progress: Progress = no_progress) -> Product:
+def compute_product(
+    plan: Plan, store: Store, *, threads: int, progress: Progress = no_progress
+) -> AssembledProduct:
     """Compute whatever blocks are missing, then store the whole product. Progress is in multiply-adds."""
     metrics = compute_blocks(plan, store, threads=threads, progress=progress)
     operands, pieces = plan.operands, assembled_pieces(plan, store)
@@ -100,7 +102,7 @@ def compute_product(plan: Plan, store: Store, *, threads: int, progress: Progres
         tensor, _ = with_validator(operands.system, put_narrowed, claim=True)
     else:
         tensor = store.put(operands.stored_shape, pieces, dtype=operands.sums)
-    return Product(tensor, plan.keys, metrics)
+    return AssembledProduct(tensor, plan.keys, metrics)
 
 
 def assembled_pieces(plan: Plan, store: Store) -> Iterator[Elements]:

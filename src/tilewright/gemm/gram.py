@@ -82,7 +82,7 @@ class GramTiling(Tiling):
     @property
     def read_bound(self) -> int:
         tensor, (bands, slices, strips) = self.operands.right, self.counts
-        widths = [self.block_columns] + [self.block_rows] * (not self._is_full_width)
+        widths = [self.block_columns] if self._is_full_width else [self.block_columns, self.block_rows]
         one_block = sum(panel_bytes(tensor, (len(rows), width)) for rows in self.slices() for width in widths)
         return bands * strips * one_block + slices * tensor.chunk_bytes  # The keys read a chunk a slice.
 

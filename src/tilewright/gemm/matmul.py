@@ -13,7 +13,7 @@ from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
 from tilewright.arithmetic.validation import SystemValidator
 from tilewright.formats.words import integer_array
 from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_product
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.matmul_inputs import as_array, thread_count, validated
 
 _stacking = lru_cache(64)(Stacking.of)
@@ -59,7 +59,7 @@ def _sparse_product(a: Any, b: Any, stacking: Stacking, system: NumberSystem, th
 
 
 def _dense_product(
-    left: Operand, right: Operand, stacking: Stacking, system: NumberSystem, threads: int
+    left: Factor, right: Factor, stacking: Stacking, system: NumberSystem, threads: int
 ) -> Matrix:
     if not left.values.ndim == right.values.ndim == 2:
         left_stack, right_stack, rows = stacking.left_stack, stacking.right_stack, stacking.rows

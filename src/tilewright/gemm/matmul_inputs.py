@@ -10,7 +10,7 @@ from tilewright.arithmetic.systems import NumberSystem
 from tilewright.arithmetic.validation import with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.source import element_place
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.native.threads import available_cores
 
 _MAX_DIMENSIONS = 64
@@ -48,13 +48,13 @@ def is_sparse(given: Any) -> bool:
 
 def validated(
     values: Matrix, name: str, system: NumberSystem, position: Callable[[int], Any] | None = None
-) -> Operand:
+) -> Factor:
     """`position` gives the coordinates of a row-major index, if they are not those in `values`."""
     dtype = values.dtype
     if dtype.kind == "b":
-        return Operand(values.view(np.uint8).clip(max=1), 0, 1, True)
+        return Factor(values.view(np.uint8).clip(max=1), 0, 1, True)
     if dtype.kind in "iu" and dtype.isnative:
-        operand = Operand.of(values)
+        operand = Factor.of(values)
         if system.wraps and 1 << 8 * dtype.itemsize <= (system.modulus or 0):
             return operand
         if _can_stay(operand := operand.measured(), system):
@@ -67,10 +67,10 @@ def validated(
         return f"{name}, {element_place(*map(int, coordinates))}"
 
     elements, validator = with_validator(system, lambda validator: validator.validate(values, place))
-    return Operand(elements, validator.least, validator.greatest, True)
+    return Factor(elements, validator.least, validator.greatest, True)
 
 
-def _can_stay(operand: Operand, system: NumberSystem) -> bool:
+def _can_stay(operand: Factor, system: NumberSystem) -> bool:
     """Under a modulus the kernel takes residues, and numbers that are at least as small around zero."""
     if system.modulus is None:
         return True

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from tilewright.arithmetic.elements import I64, OBJECT, U64, convert, is_wide
 from tilewright.arithmetic.systems import NumberSystem
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.matmul_inputs import is_sparse, validated
 
 _SPARSE_SPEED = 1 / 32  # Of SciPy's multiply-adds, against the dense kernel's.
@@ -20,7 +20,7 @@ _SPARSE_SPEED = 1 / 32  # Of SciPy's multiply-adds, against the dense kernel's.
 class Entries:
     """Validated values, at distinct row-major `positions` or else at all."""
 
-    operand: Operand
+    operand: Factor
     shape: tuple[int, ...]
     positions: Matrix | None = None
 
@@ -31,7 +31,7 @@ class Entries:
         table = given.tocoo()
         positions = np.ravel_multi_index(table.coords, table.shape)
 
-        def validate(values: Matrix) -> Operand:
+        def validate(values: Matrix) -> Factor:
             return validated(
                 values, name, system, lambda index: np.unravel_index(positions[index], table.shape)
             )
@@ -48,7 +48,7 @@ class Entries:
     def density(self) -> float:
         return self.operand.values.size / prod(self.shape) if all(self.shape) else 1
 
-    def dense(self) -> Operand:
+    def dense(self) -> Factor:
         if self.positions is None:
             return self.operand
         values = np.zeros(self.shape, self.operand.values.dtype)

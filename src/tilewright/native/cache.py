@@ -20,7 +20,7 @@ _DIGEST_BYTES = 32
 @cache
 def cache_directory() -> Path:
     """`$TILEWRIGHT_CACHE` or the user's cache folder; a temporary folder where that cannot be written."""
-    for make_directory in (_usual_directory, _private_directory, _passing_directory):
+    for make_directory in (_usual_directory, _private_directory, _temporary_directory):
         with suppress(OSError, RuntimeError):
             if os.access(directory := make_directory(), os.W_OK | os.X_OK):
                 return directory
@@ -31,17 +31,17 @@ def read_entry(key: str) -> bytes | None:
     """The object code under a key, unless it is missing, damaged or another key's."""
     with suppress(OSError):
         entry = (cache_directory() / "llvm" / key).read_bytes()
-        if entry == _sealed(key, entry[_DIGEST_BYTES:]):
+        if entry == _with_checksum(key, entry[_DIGEST_BYTES:]):
             return entry[_DIGEST_BYTES:]
     return None
 
 
 def write_entry(key: str, object_code: bytes) -> None:
     with suppress(OSError):  # A full cache disk costs time, not the result.
-        write_bytes(cache_directory() / "llvm" / key, _sealed(key, object_code))
+        write_bytes(cache_directory() / "llvm" / key, _with_checksum(key, object_code))
 
 
-def _sealed(key: str, object_code: bytes) -> bytes:
+def _with_checksum(key: str, object_code: bytes) -> bytes:
     return blake3(key.encode() + object_code).digest() + object_code
 
 
@@ -63,7 +63,7 @@ def _private_directory() -> Path:
     return directory
 
 
-def _passing_directory() -> Path:
+def _temporary_directory() -> Path:
     directory = tempfile.mkdtemp(prefix="tilewright-")
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
     return Path(directory)

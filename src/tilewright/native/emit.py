@@ -16,7 +16,7 @@ def vector_type(elements: int, element: str = I32) -> str:
 
 
 @dataclass(frozen=True)
-class Value:
+class IRValue:
     """An integer or a vector of them. A Python int beside one is a constant of the same type."""
 
     function: "Function"
@@ -35,87 +35,87 @@ class Value:
     def element(self) -> str:
         return self.type.split()[-1].rstrip(">")
 
-    def like(self, other: "Value | float") -> "Value":
-        return other if isinstance(other, Value) else self.function.constant(other, self.type)
+    def like(self, other: "IRValue | float") -> "IRValue":
+        return other if isinstance(other, IRValue) else self.function.constant(other, self.type)
 
-    def binary(self, opcode: str, other: "Value | float") -> "Value":
+    def binary(self, opcode: str, other: "IRValue | float") -> "IRValue":
         return self.function.value(self.type, f"{opcode} {self}, {self.like(other).name}")
 
-    def __add__(self, other: "Value | int") -> "Value":
+    def __add__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("add", other)
 
-    def __sub__(self, other: "Value | int") -> "Value":
+    def __sub__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("sub", other)
 
-    def __mul__(self, other: "Value | int") -> "Value":
+    def __mul__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("mul", other)
 
-    def __floordiv__(self, other: "Value | int") -> "Value":
+    def __floordiv__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("udiv", other)
 
-    def __and__(self, other: "Value | int") -> "Value":
+    def __and__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("and", other)
 
-    def __or__(self, other: "Value | int") -> "Value":
+    def __or__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("or", other)
 
-    def __xor__(self, other: "Value | int") -> "Value":
+    def __xor__(self, other: "IRValue | int") -> "IRValue":
         return self.binary("xor", other)
 
-    def __lshift__(self, other: int) -> "Value":
+    def __lshift__(self, other: int) -> "IRValue":
         return self.binary("shl", other)
 
-    def __rshift__(self, other: int) -> "Value":
+    def __rshift__(self, other: int) -> "IRValue":
         return self.binary("ashr", other)
 
-    def __lt__(self, other: "Value | int") -> "Value":
+    def __lt__(self, other: "IRValue | int") -> "IRValue":
         return self.compare("icmp slt", other)
 
-    def __ge__(self, other: "Value | int") -> "Value":
+    def __ge__(self, other: "IRValue | int") -> "IRValue":
         return self.compare("icmp sge", other)
 
-    def compare(self, opcode: str, other: "Value | float") -> "Value":
+    def compare(self, opcode: str, other: "IRValue | float") -> "IRValue":
         """Such as `icmp ult` or `fcmp olt`."""
         return self.function.value(self._of("i1"), f"{opcode} {self}, {self.like(other).name}")
 
-    def select(self, chosen: "Value", otherwise: "Value | int") -> "Value":
+    def select(self, chosen: "IRValue", otherwise: "IRValue | int") -> "IRValue":
         """`chosen` where this condition holds."""
         return self.function.value(chosen.type, f"select {self}, {chosen}, {chosen.like(otherwise)}")
 
-    def intrinsic(self, name: str, other: "Value | int") -> "Value":
+    def intrinsic(self, name: str, other: "IRValue | int") -> "IRValue":
         """A two-operand LLVM intrinsic, such as `smin`."""
         return self.function.call(self.type, f"llvm.{name}.{_mangled(self.type)}", self, self.like(other))
 
-    def min(self, other: "Value | int") -> "Value":
+    def min(self, other: "IRValue | int") -> "IRValue":
         return self.intrinsic("smin", other)
 
-    def max(self, other: "Value | int") -> "Value":
+    def max(self, other: "IRValue | int") -> "IRValue":
         return self.intrinsic("smax", other)
 
-    def reduce(self, operation: str) -> "Value":
+    def reduce(self, operation: str) -> "IRValue":
         """Combine a vector's elements with `add` or `or`."""
         return self.function.call(self.element, f"llvm.vector.reduce.{operation}.{_mangled(self.type)}", self)
 
-    def convert(self, opcode: str, element: str) -> "Value":
+    def convert(self, opcode: str, element: str) -> "IRValue":
         """Such as `sext`, `zext` or `trunc`, element by element."""
         if element == self.element:
             return self
         return self.function.value(self._of(element), f"{opcode} {self} to {self._of(element)}")
 
-    def bitcast(self, to: str) -> "Value":
+    def bitcast(self, to: str) -> "IRValue":
         return self.function.value(to, f"bitcast {self} to {to}")
 
-    def view(self, element: str) -> "Value":
+    def view(self, element: str) -> "IRValue":
         """The same bits as a vector of other integers."""
         count = self.elements * int(self.element[1:]) // int(element[1:])
         return self.bitcast(vector_type(count, element))
 
-    def shuffle(self, indices: Sequence[int], second: "Value | None" = None) -> "Value":
+    def shuffle(self, indices: Sequence[int], second: "IRValue | None" = None) -> "IRValue":
         chosen = self.function.constants(indices)
         result = vector_type(len(indices), self.element)
         return self.function.value(result, f"shufflevector {self}, {second or self}, {chosen}")
 
-    def broadcast(self, elements: int) -> "Value":
+    def broadcast(self, elements: int) -> "IRValue":
         single = vector_type(1, self.type)
         return self.function.value(single, f"insertelement {single} poison, {self}, i32 0").shuffle(
             [0] * elements
@@ -129,19 +129,19 @@ class Value:
 class Pointer:
     """An address. Adding to it counts in elements."""
 
-    address: Value
+    address: IRValue
     element: str = I32
 
-    def __add__(self, count: Value | int) -> "Pointer":
+    def __add__(self, count: IRValue | int) -> "Pointer":
         function = self.address.function
-        offset = count if isinstance(count, Value) else function.constant(count)
+        offset = count if isinstance(count, IRValue) else function.constant(count)
         moved = function.value("ptr", f"getelementptr {self.element}, {self.address}, {offset}")
         return Pointer(moved, self.element)
 
     def of(self, element: str) -> "Pointer":
         return Pointer(self.address, element)
 
-    def load(self, elements: int = 0, mask: Value | None = None) -> Value:
+    def load(self, elements: int = 0, mask: IRValue | None = None) -> IRValue:
         """One element, or a vector. Elements outside the mask are zero, and their memory is not touched."""
         function = self.address.function
         loaded = vector_type(elements, self.element) if elements else self.element
@@ -150,7 +150,7 @@ class Pointer:
         arguments = self.address, function.constant(4, I32), mask, function.constant(0, loaded)
         return function.call(loaded, f"llvm.masked.load.{_mangled(loaded)}.p0", *arguments)
 
-    def store(self, value: Value, mask: Value | None = None) -> None:
+    def store(self, value: IRValue, mask: IRValue | None = None) -> None:
         function = self.address.function
         if mask is None:
             function.emit(f"store {value}, {self.address}, align 1")
@@ -158,7 +158,7 @@ class Pointer:
             arguments = value, self.address, function.constant(4, I32), mask
             function.call("void", f"llvm.masked.store.{_mangled(value.type)}.p0", *arguments)
 
-    def add(self, value: Value, mask: Value | None = None) -> None:
+    def add(self, value: IRValue, mask: IRValue | None = None) -> None:
         self.store(self.load(value.elements, mask) + value, mask)
 
     def prefetch(self, locality: int = 3) -> None:
@@ -171,16 +171,16 @@ class Pointer:
 class Variable:
     """A value that changes in a loop. LLVM keeps it in a register."""
 
-    def __init__(self, initial: Value) -> None:
+    def __init__(self, initial: IRValue) -> None:
         self._slot = initial.function.allocate(1, initial.type)
         self._slot.store(initial)
 
     @property
-    def value(self) -> Value:
+    def value(self) -> IRValue:
         return self._slot.load()
 
     @value.setter
-    def value(self, new: Value) -> None:
+    def value(self, new: IRValue) -> None:
         self._slot.store(new)
 
 
@@ -189,29 +189,29 @@ class Function:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.parameters: list[Value] = []
+        self.parameters: list[IRValue] = []
         self.declarations: set[str] = set()
         self.helpers: list[Function] = []
         self._allocations: list[str] = []
         self._body: list[str] = []
 
-    def integers(self, names: str) -> list[Value]:
+    def integers(self, names: str) -> list[IRValue]:
         return [self._parameter(I64, name) for name in names.split()]
 
     def pointers(self, names: str, element: str = I32) -> list[Pointer]:
         return [Pointer(self._parameter("ptr", name), element) for name in names.split()]
 
-    def constant(self, number: float, of_type: str = I64) -> Value:
-        scalar = Value(self, of_type, str(number))
-        return Value(self, of_type, f"splat ({scalar.element} {number})") if scalar.elements else scalar
+    def constant(self, number: float, of_type: str = I64) -> IRValue:
+        scalar = IRValue(self, of_type, str(number))
+        return IRValue(self, of_type, f"splat ({scalar.element} {number})") if scalar.elements else scalar
 
-    def constants(self, numbers: Sequence[int]) -> Value:
-        return Value(self, vector_type(len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
+    def constants(self, numbers: Sequence[int]) -> IRValue:
+        return IRValue(self, vector_type(len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
 
-    def zeros(self, elements: int, element: str = I32) -> Value:
+    def zeros(self, elements: int, element: str = I32) -> IRValue:
         return self.constant(0, vector_type(elements, element))
 
-    def first_elements(self, count: Value, elements: int) -> Value:
+    def first_elements(self, count: IRValue, elements: int) -> IRValue:
         """The mask of a vector's first `count` elements."""
         return self.constants(range(elements)) < count.min(elements).max(0).convert("trunc", I32).broadcast(
             elements
@@ -221,21 +221,21 @@ class Function:
         """Space on the stack."""
         name = f"%s{len(self._allocations)}"
         self._allocations.append(f"{name} = alloca {element}, i32 {count}, align 64")
-        return Pointer(Value(self, "ptr", name), element)
+        return Pointer(IRValue(self, "ptr", name), element)
 
     def emit(self, instruction: str) -> None:
         self._body.append(instruction)
 
-    def value(self, of_type: str, instruction: str) -> Value:
+    def value(self, of_type: str, instruction: str) -> IRValue:
         name = f"%v{len(self._body)}"
         self.emit(instruction if of_type == "void" else f"{name} = {instruction}")
-        return Value(self, of_type, name)
+        return IRValue(self, of_type, name)
 
-    def call(self, result: str, name: str, *arguments: Value) -> Value:
+    def call(self, result: str, name: str, *arguments: IRValue) -> IRValue:
         self.declarations.add(f"declare {result} @{name}({', '.join(each.type for each in arguments)})")
         return self.value(result, f"call {result} @{name}({', '.join(map(str, arguments))})")
 
-    def call_helper(self, helper: "Function", *arguments: Pointer | Value | int) -> None:
+    def call_helper(self, helper: "Function", *arguments: Pointer | IRValue | int) -> None:
         """Calls another generated function, which is compiled once, however many calls there are."""
         if helper not in self.helpers:
             self.helpers.append(helper)
@@ -246,14 +246,14 @@ class Function:
         self.emit(f"call void @{helper.name}({', '.join(map(str, values))}) noinline")
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: IRValue) -> Iterator[None]:
         label = f"when{len(self._body)}"
         self.emit(f"br {condition}, label %{label}, label %{label}.end\n{label}:")
         yield
         self.emit(f"br label %{label}.end\n{label}.end:")
 
     @contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+    def loop(self, start: IRValue | int, stop: IRValue | int, step: IRValue | int = 1) -> Iterator[IRValue]:
         """Like `range`, with a positive step. LLVM neither unrolls nor vectorizes it."""
         counter = Variable(self.constant(0) + start)
         label = f"loop{len(self._body)}"
@@ -264,7 +264,7 @@ class Function:
         counter.value = index.binary("add nsw", step)
         self.emit(f"br label %{label}, !llvm.loop !0\n{label}.end:")
 
-    def spans(self, count: Value, elements: int) -> Iterator[tuple[Value, Value | None]]:
+    def spans(self, count: IRValue, elements: int) -> Iterator[tuple[IRValue, IRValue | None]]:
         """Cover `count` elements with vectors, as (offset, mask).
 
         The caller's loop body is generated twice: for the whole vectors, and with a mask for the rest.
@@ -279,8 +279,8 @@ class Function:
         head = f"define dso_local void @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
         return "\n".join([head, *self._allocations, *self._body, "ret void", "}"])
 
-    def _parameter(self, of_type: str, name: str) -> Value:
-        self.parameters.append(Value(self, of_type, f"%{name}"))
+    def _parameter(self, of_type: str, name: str) -> IRValue:
+        self.parameters.append(IRValue(self, of_type, f"%{name}"))
         return self.parameters[-1]
 
 

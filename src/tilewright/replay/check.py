@@ -6,7 +6,7 @@ from tilewright.progress import Progress, no_progress
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.diagnose import corrected, diagnose, diagnose_shape, store_difference
 from tilewright.replay.notes import Notes, done_note, progress_note
-from tilewright.replay.outcome import Outcome
+from tilewright.replay.outcome import ReplayOutcome
 from tilewright.replay.overflow import find_overflow
 from tilewright.replay.shares import check_share, product_of
 from tilewright.replay.sources import Stored
@@ -15,7 +15,7 @@ from tilewright.replay.tiles import Budget
 from tilewright.replay.verdict import Errors, merge_verdicts
 from tilewright.store.tensors import Store
 
-__all__ = ["Method", "Notes", "Outcome", "Resources", "Subject", "check", "check_shard"]
+__all__ = ["Method", "Notes", "ReplayOutcome", "Resources", "Subject", "check", "check_shard"]
 
 
 def check_shard(
@@ -33,7 +33,7 @@ def check(
     notes: Notes | None = None,
     progress: Progress = no_progress,
     difference_store: Store | None = None,
-) -> Outcome:
+) -> ReplayOutcome:
     """Check all that no shard has. A wrong product is an answer, not an error. Progress is in multiply-adds.
 
     With `difference_store`, the outcome has claimed − expected as a tensor there.
@@ -44,7 +44,7 @@ def check(
         or check_share(subject, budget, notes, shard, progress)
         for shard in range(notes.shards if notes else 1)
     ]
-    outcome = Outcome(subject, merge_verdicts(verdicts, subject.shape))
+    outcome = ReplayOutcome(subject, merge_verdicts(verdicts, subject.shape))
     if outcome.verified or outcome.blames_claim:
         outcome = _explained(outcome, budget, difference_store)
     if notes:
@@ -53,7 +53,7 @@ def check(
     return outcome
 
 
-def _explained(outcome: Outcome, budget: Budget, difference_store: Store | None) -> Outcome:
+def _explained(outcome: ReplayOutcome, budget: Budget, difference_store: Store | None) -> ReplayOutcome:
     """With all that follows from the true values."""
     subject, verdict, errors = outcome.subject, outcome.verdict, outcome.verdict.errors
     product, given_sums = product_of(subject), Stored(subject.sums, subject.shape)

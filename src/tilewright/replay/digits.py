@@ -24,7 +24,7 @@ def signed_bits(values: Elements) -> int:
     least, greatest = int(top.min()), int(top.max())
     if least == greatest == 0 and not is_several:
         return 0
-    return max(greatest, ~least).bit_length() + 1 + (8 * values.itemsize - 64) * is_several
+    return max(greatest, ~least).bit_length() + 1 + (8 * values.itemsize - 64 if is_several else 0)
 
 
 @cache

@@ -7,7 +7,7 @@ sum and has room for carries.
 from collections.abc import Callable
 from functools import cache
 
-from tilewright.native.emit import I32, I64, Function, Pointer, Value, Variable, vector_type
+from tilewright.native.emit import I32, I64, Function, IRValue, Pointer, Variable, vector_type
 from tilewright.native.vectors import VectorUnit
 
 SLAB_DEPTH = 256
@@ -19,7 +19,7 @@ SLAB_BYTES = 4 * _SLAB_ROWS * _SLAB_PITCH
 LIMB_MASK = (1 << 32) - 1
 _PITCHES = "left_step left_pitch right_step right_pitch"
 
-_Deposit = Callable[[Pointer, Value, Value | None], None]
+_Deposit = Callable[[Pointer, IRValue, IRValue | None], None]
 
 
 @cache
@@ -43,10 +43,8 @@ def add_sparse_to_words(unit: VectorUnit) -> Function:
     with code.loop(0, count) as matrix, code.loop(0, rows) as row, code.loop(0, depth) as k:
         factor = (lefts + (matrix * left_step + row * left_pitch + k)).load()
         with code.when(factor.compare("icmp ne", 0)):
-            source, target = (
-                rights + (matrix * right_step + k * right_pitch),
-                sums + (matrix * rows + row) * columns,
-            )
+            source = rights + (matrix * right_step + k * right_pitch)
+            target = sums + (matrix * rows + row) * columns
             for offset, mask in code.spans(columns, unit.elements):
                 terms = factor.broadcast(unit.elements) * (source + offset).load(unit.elements, mask)
                 (target + offset).add(terms, mask)
@@ -59,7 +57,7 @@ def add_to_limbs(unit: VectorUnit) -> Function:
     limbs, plane, shift = code.integers("limbs plane shift")
     elements = unit.elements // 2
 
-    def deposit(place: Pointer, total: Value, mask: Value | None) -> None:
+    def deposit(place: Pointer, total: IRValue, mask: IRValue | None) -> None:
         place.add(total.binary("shl", shift.broadcast(elements)) & LIMB_MASK, mask)
         upper = total.binary("ashr", (code.constant(32) - shift).broadcast(elements))
         with code.when(limbs >= 2):
@@ -105,13 +103,13 @@ def _schoolbook(code: Function, sum_type: str, elements: int, deposit: _Deposit)
                         deposit(corner + (below * columns + offset), total, mask)
 
 
-def _copy(code: Function, source: Pointer, target: Pointer, count: Value, elements: int) -> None:
+def _copy(code: Function, source: Pointer, target: Pointer, count: IRValue, elements: int) -> None:
     for offset, mask in code.spans(count, elements):
         (target + offset).store((source + offset).load(elements, mask))
 
 
 def _row_sums(
-    code: Function, rows: Pointer, strip: Pointer, depth: Value, sum_type: str, elements: int
+    code: Function, rows: Pointer, strip: Pointer, depth: IRValue, sum_type: str, elements: int
 ) -> Pointer:
     """Several slab rows times the strip, left on the stack. Sums past an edge are never looked at."""
     width = _VECTORS_AT_ONCE * elements

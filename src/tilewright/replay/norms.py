@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.native.emit import I64, Function, Value, Variable, vector_type
+from tilewright.native.emit import I64, Function, IRValue, Variable, vector_type
 from tilewright.native.vectors import VectorUnit, host_unit
 from tilewright.replay.areas import Rectangle, piece_length
 from tilewright.replay.kernel import compiled
@@ -96,11 +96,11 @@ def _measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
     return code
 
 
-def _capped(value: Value) -> Value:
+def _capped(value: IRValue) -> IRValue:
     return value.min(_CEILING)
 
 
-def _capped_sum(vector: Value) -> Value:
+def _capped_sum(vector: IRValue) -> IRValue:
     while (half := vector.elements // 2) >= 1:
         vector = _capped(vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half)))
     return vector.reduce("add")

@@ -9,7 +9,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from tilewright.replay.verdict import Verdict
+from tilewright.replay.verdict import ReplayVerdict
 
 
 def progress_note(shard: int) -> str:
@@ -29,14 +29,14 @@ class Notes:
     shards: int
     write: Callable[[Path, dict[str, Any]], None]
 
-    def save(self, name: str, about: list[Any], verdict: Verdict) -> None:
+    def save(self, name: str, about: list[Any], verdict: ReplayVerdict) -> None:
         self.write(self.folder / name, self._sealed(about, verdict))
 
-    def load(self, name: str, about: list[Any]) -> Verdict | None:
+    def load(self, name: str, about: list[Any]) -> ReplayVerdict | None:
         """What an earlier process found, unless its note is damaged or is about something else."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             note = json.loads((self.folder / name).read_bytes())
-            verdict = Verdict.from_json(note["verdict"])
+            verdict = ReplayVerdict.from_json(note["verdict"])
             if note == self._sealed(about, verdict):
                 return verdict
         return None
@@ -44,6 +44,6 @@ class Notes:
     def remove(self, name: str) -> None:
         (self.folder / name).unlink(missing_ok=True)
 
-    def _sealed(self, about: list[Any], verdict: Verdict) -> dict[str, Any]:
+    def _sealed(self, about: list[Any], verdict: ReplayVerdict) -> dict[str, Any]:
         content = {"about": [self.key, self.shards, *about], "verdict": verdict.as_json()}
         return content | {"seal": blake3(json.dumps(content, sort_keys=True).encode()).hexdigest()}

@@ -9,7 +9,7 @@ from tilewright.replay.areas import Rectangle
 from tilewright.replay.overflow import Overflow
 from tilewright.replay.probabilistic import ERROR_BOUND
 from tilewright.replay.subject import Subject
-from tilewright.replay.verdict import Verdict
+from tilewright.replay.verdict import ReplayVerdict
 from tilewright.store.tensors import Tensor
 
 _SHOWN_MISMATCHES = 3
@@ -20,11 +20,11 @@ _ENGINE_ADVICE = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ReplayOutcome:
     """When the engine is what is wrong, there is only the verdict."""
 
     subject: Subject
-    verdict: Verdict
+    verdict: ReplayVerdict
     overflow: Overflow | None = None
     diagnosis: dict[str, Any] | None = None
     difference: Tensor | None = None

@@ -21,7 +21,7 @@ from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import Pieces, sweep
 from tilewright.replay.tiles import Budget
 from tilewright.replay.values import differ
-from tilewright.replay.verdict import Verdict
+from tilewright.replay.verdict import ReplayVerdict
 
 
 class Wrap(NamedTuple):
@@ -47,7 +47,7 @@ class Overflow:
 
 
 def find_overflow(
-    subject: Subject, product: Product, verdict: Verdict, sums: Source, budget: Budget
+    subject: Subject, product: Product, verdict: ReplayVerdict, sums: Source, budget: Budget
 ) -> Overflow:
     """`sums` must be right."""
     if not product.system.wraps:
@@ -86,12 +86,10 @@ def _unsigned(words: Elements) -> Elements:
     return words.view(U64) if words.itemsize == 8 else words.view(np.uint32).astype(I64)
 
 
-def _largest_sum(product: Product, verdict: Verdict) -> int:
+def _largest_sum(product: Product, verdict: ReplayVerdict) -> int:
     layer = product.layer
-    left, right = (
-        _distance(verdict.left_range, layer.left_zero),
-        _distance(verdict.right_range, layer.right_zero),
-    )
+    left = _distance(verdict.left_range, layer.left_zero)
+    right = _distance(verdict.right_range, layer.right_zero)
     return product.stacking.depth * left * right + _distance((0, 0), layer.bias)
 
 

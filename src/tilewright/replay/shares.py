@@ -10,15 +10,15 @@ from tilewright.replay.areas import Rectangle
 from tilewright.replay.notes import Notes, progress_note
 from tilewright.replay.probabilistic import saves_work, suspect_bands, volume_of_test
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Measured, Stored
+from tilewright.replay.sources import Stored, StoredWithRange
 from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import Advance, sweep, unreported
 from tilewright.replay.tiles import Budget, divide
-from tilewright.replay.verdict import Errors, Verdict, compare, merge_errors, merge_verdicts
+from tilewright.replay.verdict import Errors, ReplayVerdict, compare, merge_errors, merge_verdicts
 
 # For each thread: a few seconds' work, and enough rows or columns to be worth reading the other operand.
-LEG_MULTIPLY_ADDS = 1 << 36
-_LEAST_LEG_LENGTH = 256
+SEGMENT_MULTIPLY_ADDS = 1 << 36
+_LEAST_SEGMENT_LENGTH = 256
 
 
 def product_of(subject: Subject, source: type[Stored] = Stored) -> Product:
@@ -29,21 +29,27 @@ def product_of(subject: Subject, source: type[Stored] = Stored) -> Product:
 
 def check_share(
     subject: Subject, budget: Budget, notes: Notes | None, shard: int, progress: Progress
-) -> Verdict:
+) -> ReplayVerdict:
     """The note of its progress stays, for the caller to remove once the verdict is safe."""
     checker = _Checker(subject, budget)
     share = checker.divide(Rectangle.whole(subject.shape), notes.shards if notes else 1)[shard]
-    legs = [leg for leg in checker.divide(share, checker.count_legs(share) if notes else 1) if leg.size]
-    name, about = progress_note(shard), [*subject.identity, len(legs)]
-    verdict = (notes and notes.load(name, about)) or Verdict()
+    segments = [
+        segment
+        for segment in checker.divide(share, checker.count_segments(share) if notes else 1)
+        if segment.size
+    ]
+    name, about = progress_note(shard), [*subject.identity, len(segments)]
+    verdict = (notes and notes.load(name, about)) or ReplayVerdict()
     done = sum(part.size for part in verdict.checked)
     remaining = [
-        leg for leg, end in zip(legs, accumulate(leg.size for leg in legs), strict=True) if end > done
+        segment
+        for segment, end in zip(segments, accumulate(segment.size for segment in segments), strict=True)
+        if end > done
     ]
     advance = _counter(progress, sum(map(checker.volume, remaining)))
-    for leg in remaining:
-        verdict = merge_verdicts([verdict, checker.check(leg, advance)], subject.shape)
-        if notes and len(legs) > 1:
+    for segment in remaining:
+        verdict = merge_verdicts([verdict, checker.check(segment, advance)], subject.shape)
+        if notes and len(segments) > 1:
             notes.save(name, about, verdict)
     return verdict
 
@@ -51,7 +57,7 @@ def check_share(
 class _Checker:
     def __init__(self, subject: Subject, budget: Budget) -> None:
         self._subject, self._budget = subject, budget
-        self._product = product_of(subject, Measured if subject.expression.system.wraps else Stored)
+        self._product = product_of(subject, StoredWithRange if subject.expression.system.wraps else Stored)
         self._sums = Stored(subject.sums, subject.shape)
         self._requantized = Stored(subject.requantized, subject.shape) if subject.requantized else None
         self._is_tested = subject.method == "probabilistic" and saves_work(self._product)
@@ -63,21 +69,21 @@ class _Checker:
         product = self._product
         return volume_of_test(product, area) if self._is_tested else area.size * product.stacking.depth
 
-    def count_legs(self, share: Rectangle) -> int:
+    def count_segments(self, share: Rectangle) -> int:
         product = self._product
         digit_products = product.left.dtype.itemsize * product.right.dtype.itemsize // 16  # Roughly.
-        by_work = self.volume(share) * digit_products // (LEG_MULTIPLY_ADDS * self._budget.threads)
+        by_work = self.volume(share) * digit_products // (SEGMENT_MULTIPLY_ADDS * self._budget.threads)
         if self._is_tested:
             return max(1, min(by_work, len(share.rows) // product.stacking.depth))
-        least_length = max(16, _LEAST_LEG_LENGTH // digit_products) * self._budget.threads
+        least_length = max(16, _LEAST_SEGMENT_LENGTH // digit_products) * self._budget.threads
         return max(1, min(by_work, max(share.shape) // least_length))
 
-    def check(self, area: Rectangle, advance: Advance) -> Verdict:
-        product, verdict = self._product, Verdict((area,), self._check_sums(area, advance))
+    def check(self, area: Rectangle, advance: Advance) -> ReplayVerdict:
+        product, verdict = self._product, ReplayVerdict((area,), self._check_sums(area, advance))
         if self._requantized:
             expected = self._sums.mapped(product.finish).pieces(area)
             verdict = replace(verdict, requantized=compare(expected, self._requantized))
-        if isinstance(product.left, Measured) and isinstance(product.right, Measured):
+        if isinstance(product.left, StoredWithRange) and isinstance(product.right, StoredWithRange):
             verdict = replace(verdict, left_range=product.left.range, right_range=product.right.range)
         return verdict
 

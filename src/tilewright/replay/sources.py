@@ -51,7 +51,7 @@ class Source(ABC):
         return runs, size * (area.row_start * columns + area.column_start), size * columns
 
 
-class _Cursor(threading.local):
+class _ChunkCursor(threading.local):
     """The one chunk that a lane stands on."""
 
     buffer: memoryview | None = None
@@ -65,7 +65,7 @@ class Stored(Source):
     def __init__(self, tensor: Tensor, shape: tuple[int, int] | None = None) -> None:
         self.shape, self.dtype = shape or tensor.shape, tensor.dtype
         self._tensor = tensor
-        self._cursor = _Cursor()
+        self._cursor = _ChunkCursor()
 
     def load(self, target: Elements, area: Rectangle) -> None:
         runs, position, pitch = self._runs(target, area)
@@ -97,7 +97,7 @@ class Stored(Source):
         return cursor.chunk[position - cursor.start :]
 
 
-class Measured(Stored):
+class StoredWithRange(Stored):
     """Also keeps the range of zero and all the values that were read."""
 
     def __init__(self, tensor: Tensor) -> None:
@@ -135,7 +135,7 @@ class Derived(Source):
         )
 
 
-class Sheet(Source):
+class ScratchMatrix(Source):
     """A matrix in a scratch file. It starts as zeros."""
 
     def __init__(self, descriptor: int, shape: tuple[int, int], dtype: ElementType) -> None:
@@ -158,7 +158,7 @@ class Sheet(Source):
 
 
 @contextmanager
-def scratch_sheet(folder: Path, shape: tuple[int, int], dtype: ElementType) -> Iterator[Sheet]:
+def scratch_matrix(folder: Path, shape: tuple[int, int], dtype: ElementType) -> Iterator[ScratchMatrix]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=folder) as file:
-        yield Sheet(file.fileno(), shape, dtype)
+        yield ScratchMatrix(file.fileno(), shape, dtype)

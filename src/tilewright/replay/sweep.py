@@ -12,7 +12,7 @@ from tilewright.arithmetic.elements import I32, Elements
 from tilewright.native.threads import Team
 from tilewright.replay.areas import Rectangle, spans
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Sheet, Source, scratch_sheet
+from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.sums import Sums
 from tilewright.replay.tiles import Budget, TileSize, choose_tile, divide
 
@@ -53,7 +53,7 @@ def sweep(
 
 
 def write_out(
-    product: Product, area: Rectangle, sheet: Sheet, budget: Budget, advance: Advance = unreported
+    product: Product, area: Rectangle, sheet: ScratchMatrix, budget: Budget, advance: Advance = unreported
 ) -> None:
     def save(pieces: Pieces) -> None:
         for piece, values in pieces:
@@ -67,7 +67,7 @@ def computed(
     product: Product, area: Rectangle, budget: Budget, advance: Advance = unreported
 ) -> Iterator[Source]:
     """The product in a scratch file, with zeros outside the area."""
-    with scratch_sheet(budget.scratch, product.shape, product.dtype) as sheet:
+    with scratch_matrix(budget.scratch, product.shape, product.dtype) as sheet:
         write_out(product, area, sheet, budget, advance)
         yield sheet
 
@@ -78,13 +78,8 @@ class _Lane:
         rows, columns = size.matrices * size.rows, size.matrices * size.columns
         self._left_buffer = np.empty(rows * size.left_depth, product.left_factor.dtype)
         self._right_buffer = np.empty(size.right_depth * columns, product.right_factor.dtype)
-        self._sums = Sums(
-            product.system,
-            product.limbs,
-            rows * size.columns,
-            rows * size.right_depth,
-            len(self._right_buffer),
-        )
+        most_values = rows * size.columns, rows * size.right_depth, len(self._right_buffer)
+        self._sums = Sums(product.system, product.limbs, *most_values)
         self._has_bias = not product.layer.bias.is_zero
 
     def pieces(self, share: Rectangle) -> Pieces:

@@ -34,7 +34,7 @@ class Errors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ReplayVerdict:
     """`checked` has neighbouring rectangles joined. The ranges are those of the operands that were read."""
 
     checked: tuple[Rectangle, ...] = ()
@@ -125,8 +125,8 @@ def merge_errors(parts: Sequence[Errors], shape: tuple[int, int]) -> Errors:
     return Errors(sum(part.total for part in parts), tuple(first), boxes.rectangles)
 
 
-def merge_verdicts(verdicts: Sequence[Verdict], shape: tuple[int, int]) -> Verdict:
-    return Verdict(
+def merge_verdicts(verdicts: Sequence[ReplayVerdict], shape: tuple[int, int]) -> ReplayVerdict:
+    return ReplayVerdict(
         _joined(part for each in verdicts for part in each.checked),
         merge_errors([each.sums for each in verdicts], shape),
         merge_errors([each.requantized for each in verdicts], shape),

@@ -10,10 +10,9 @@ from typing import Any
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.spatial.cost.score import Score
-from tilewright.spatial.parallel.model import Program
 from tilewright.spatial.parallel.score import ParallelScore
 from tilewright.spatial.placement import RegionOrder
-from tilewright.spatial.program.model import SerialProgram
+from tilewright.spatial.program.model import Program, SerialProgram
 from tilewright.spatial.protocol import declared_format, format_of
 
 Source = str | PathLike[str] | dict[str, Any]

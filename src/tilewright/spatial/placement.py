@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from tilewright.spatial.cost.score import Score
-from tilewright.spatial.parallel.model import Program
 from tilewright.spatial.parallel.score import ParallelScore
 from tilewright.spatial.placement_check import check_placement
+from tilewright.spatial.program.model import Program
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import VerificationError
-from tilewright.spatial.parallel.model import Program
 from tilewright.spatial.parallel.nodes import TILES
+from tilewright.spatial.program.model import Program
 
 
 def check_placement(original: Program, placed: Program, allocation: dict[str, Any]) -> None:

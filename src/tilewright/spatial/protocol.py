@@ -9,13 +9,13 @@ from tilewright.spatial.cost.score import Score, score_serial
 from tilewright.spatial.machine import Integers
 from tilewright.spatial.optimize.place import place
 from tilewright.spatial.parallel.files import parallel_bytes, parse_parallel
-from tilewright.spatial.parallel.model import PARALLEL_FORMAT_FAMILY, REJECT, ParallelProgram, Program
+from tilewright.spatial.parallel.model import PARALLEL_FORMAT_FAMILY, REJECT, ParallelProgram
 from tilewright.spatial.parallel.place import place_parallel
 from tilewright.spatial.parallel.ports import tape_positions
 from tilewright.spatial.parallel.score import ParallelScore, score_parallel
 from tilewright.spatial.parallel.timing import time_program, why_unknown
 from tilewright.spatial.placement import RegionOrder
-from tilewright.spatial.program.model import SerialProgram
+from tilewright.spatial.program.model import Program, SerialProgram
 from tilewright.spatial.program.parse import parse_serial
 from tilewright.spatial.program.serialize import serial_bytes
 

@@ -134,7 +134,7 @@ class TensorManifest:
         yield compact_json(head).removesuffix(b"}") + b',"chunks":['
         for index, digest in enumerate(self.chunk_digests):
             chunk = {"offset": index * self.chunk_bytes, "length": self.chunk_length(index), "digest": digest}
-            yield b"," * (index > 0) + compact_json(chunk)
+            yield (b"," if index else b"") + compact_json(chunk)
         yield f'],"content_root":"{self.root}"}}'.encode()
 
 

@@ -10,11 +10,11 @@ from support.spatial_programs import clear, loop, op, program, put, send, word
 from tilewright.spatial.api import load_program, program_bytes, score
 from tilewright.spatial.optimize.clearing import clear_late_words
 from tilewright.spatial.optimize.draft import (
-    Names,
+    FreshNames,
+    arrays_of,
     draft_of,
     instructions,
     origin,
-    survey,
     unroll_tables,
     uses,
 )
@@ -66,7 +66,7 @@ def assert_same_formulas(original, layout):
 
 
 def sizes(body):
-    return sorted((origin(name), array.words) for name, array in survey(body).items())
+    return sorted((origin(name), array.words) for name, array in arrays_of(body).items())
 
 
 def ops(body):
@@ -130,7 +130,7 @@ def test_any_legal_nesting_with_any_buffers_keeps_every_formula():
         random = Random(seed)
         original = (nested_program if seed % 4 else tangled_program)(random)
         body = split_arrays(draft_of(load_program(original)))
-        names = Names(body)
+        names = FreshNames(body)
         assert_same_formulas(original, share(tuple(shuffle(body, random))))
     assert seen == {"tiled", "stored"}
 
@@ -192,7 +192,7 @@ def test_peeling_saves_the_write_that_starts_a_sum():
     add = loop("i", 5, op("add", total, total, word("m", i=1)))
     body = draft({"m": 5, "sum": 1}, loop("r", 100, receive("m", 5), put(total), add, send(total)))
     before, after = (
-        sum(array.accesses for array in survey(b).values()) for b in (body, peel_first_steps(body))
+        sum(array.accesses for array in arrays_of(b).values()) for b in (body, peel_first_steps(body))
     )
     assert before - after == 100 - 1
 

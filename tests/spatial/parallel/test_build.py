@@ -14,7 +14,7 @@ from tilewright.spatial.build.mlp import MlpSettings, build_mlp
 from tilewright.spatial.build.parallel_blocking import ParallelBlocking, choose_parallel_blocking
 from tilewright.spatial.build.parallel_mlp import build_parallel_mlp, gather_parameters
 from tilewright.spatial.build.parallel_product import lower_parallel, lower_parallel_with
-from tilewright.spatial.build.tape_order import product_from_output, product_tape
+from tilewright.spatial.build.tape_order import is_product, product_tape
 from tilewright.spatial.parallel.ports import tape_positions
 from tilewright.spatial.run.execute import execute
 
@@ -26,7 +26,7 @@ def assert_multiplies(program, m, k, n):
     random = np.random.default_rng([m, k, n])
     left, right = (random.integers(-(2**31), 2**31, shape, np.int32) for shape in ((m, k), (k, n)))
     output = execute(program, product_tape(program, left, right), hot_executions=NEVER_COMPILE).output
-    np.testing.assert_array_equal(product_from_output(program, output), left @ right, strict=True)
+    assert is_product(program, [output], left @ right)
     assert tape_positions(program.body, "input") is tape_positions(program.body, "output") is None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tilewright.arithmetic.elements import I32, ElementType
 from tilewright.gemm.kernel.kernels import host_kernels
 from tilewright.gemm.kernel.multiply import Multiplier, useful_lanes
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, aligned_empty, useful_workspace_bytes
 from tilewright.gemm.kernel.wrapping import add_wrapping
 from tilewright.native.threads import Team
@@ -34,15 +34,11 @@ def are_small_int32(left: Matrix, right: Matrix) -> bool:
 
 def small_product(left: Matrix, right: Matrix) -> Matrix:
     sums = np.empty((len(left), right.shape[1]), I32)
-    add_wrapping(
-        host_kernels(), Operand.of(left), Operand.of(right), sums, _least_workspace(), overwrite=True
-    )
+    add_wrapping(host_kernels(), Factor.of(left), Factor.of(right), sums, _least_workspace(), overwrite=True)
     return sums
 
 
-def new_product(
-    left: Operand, right: Operand, dtype: ElementType, modulus: int | None, threads: int
-) -> Matrix:
+def new_product(left: Factor, right: Factor, dtype: ElementType, modulus: int | None, threads: int) -> Matrix:
     """Of two matrices, or of two stacks with as many axes, which are broadcast."""
     a, b = left.values, right.values
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 else ()
@@ -78,7 +74,7 @@ def _least_workspace() -> Matrix:
     return workspace
 
 
-def _multiply_stacks(multiplier: Multiplier, left: Operand, right: Operand, sums: Matrix) -> None:
+def _multiply_stacks(multiplier: Multiplier, left: Factor, right: Factor, sums: Matrix) -> None:
     """The kernel takes the longest axis, so that this loop over the others is short."""
     stack = sums.shape[:-2]
     a, b = (np.broadcast_to(each.values, stack + each.values.shape[-2:]) for each in (left, right))
@@ -88,7 +84,7 @@ def _multiply_stacks(multiplier: Multiplier, left: Operand, right: Operand, sums
 
 
 def _copied_size(left: Matrix, right: Matrix) -> int:
-    return left.size * (not _has_contiguous_rows(left)) + right.size * (not _has_contiguous_rows(right))
+    return sum(matrix.size for matrix in (left, right) if not _has_contiguous_rows(matrix))
 
 
 def _has_contiguous_rows(values: Matrix) -> bool:

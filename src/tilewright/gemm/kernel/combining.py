@@ -17,7 +17,7 @@ from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
 from tilewright.gemm.kernel.operands import Matrix, stack_shape
 from tilewright.gemm.kernel.reading import Location, location
-from tilewright.native.emit import F64, I32, I64, I128, Function, Pointer, Value, Variable
+from tilewright.native.emit import F64, I32, I64, I128, Function, IRValue, Pointer, Variable
 from tilewright.native.vectors import VectorUnit
 
 MAX_PLANES = 17
@@ -51,17 +51,8 @@ class Combination:
         """A row of `planes` has a value for each of the sums, and then a cache line that may be read."""
         if sums.flags.c_contiguous:
             sums = sums.reshape(1, -1)
-        pitch = planes.strides[0] // 4
-        call(
-            *stack_shape(sums),
-            *location(sums),
-            sums.itemsize,
-            self.modulus,
-            planes,
-            pitch,
-            self.planes,
-            self.table,
-        )
+        target = *stack_shape(sums), *location(sums), sums.itemsize
+        call(*target, self.modulus, planes, planes.strides[0] // 4, self.planes, self.table)
 
 
 class _Combiner:
@@ -77,10 +68,8 @@ class _Combiner:
         self.quotients, self.remainders, self.carries = (code.allocate(_SPAN, I64) for _ in range(3))
         with code.loop(0, count) as matrix, code.loop(0, rows) as row, code.loop(0, columns, _SPAN) as first:
             width = (columns - first).min(_SPAN)
-            start, target = (
-                planes + ((matrix * rows + row) * columns + first),
-                sums.row(matrix, row) + first * size,
-            )
+            start = planes + ((matrix * rows + row) * columns + first)
+            target = sums.row(matrix, row) + first * size
             self._mix(start, width, table)
             with code.loop(0, (size + 7) // 8) as word:
                 self._divide(start, width, table + self.planes * (word * 2 + 1))
@@ -90,7 +79,7 @@ class _Combiner:
                 with code.when(size >= 16):
                     self._add_word(target.of(I64), width, word, size // 8)
 
-    def _mix(self, start: Pointer, width: Value, factors: Pointer) -> None:
+    def _mix(self, start: Pointer, width: IRValue, factors: Pointer) -> None:
         for column, mask in self.code.spans(width, self.elements):
             total = Variable(self.code.zeros(self.elements))
             with self.code.loop(0, self.planes) as plane:
@@ -101,7 +90,7 @@ class _Combiner:
                 )
             (start + column).store(total.value, mask)
 
-    def _divide(self, start: Pointer, width: Value, weights: Pointer) -> None:
+    def _divide(self, start: Pointer, width: IRValue, weights: Pointer) -> None:
         code, elements = self.code, self.elements
         with code.loop(0, width, elements) as column:
             low, high = Variable(code.zeros(elements, I64)), Variable(code.zeros(elements))
@@ -116,10 +105,8 @@ class _Combiner:
                 )
             rounded = rough.value.binary("fadd", _ROUNDER)
             fraction = rough.value.binary("fsub", rounded.binary("fsub", _ROUNDER))
-            quotient, modulus = (
-                rounded.bitcast(low.value.type) - _ROUNDER_BITS,
-                self.modulus.broadcast(elements),
-            )
+            quotient = rounded.bitcast(low.value.type) - _ROUNDER_BITS
+            modulus = self.modulus.broadcast(elements)
             remainder = low.value + (high.value.convert("zext", I64) << 32) - quotient * modulus
             # That lies within a little over half the base, which may not fit an int64. But when it is
             # large, the rough fraction has its sign.
@@ -130,7 +117,7 @@ class _Combiner:
             (self.quotients + column).store(quotient + borrow)
             (self.remainders + column).store(remainder + (modulus & borrow))
 
-    def _add_remainders(self, target: Pointer, width: Value) -> None:
+    def _add_remainders(self, target: Pointer, width: IRValue) -> None:
         """Subtracts modulus − remainder, since a sum of two residues could overflow."""
         modulus = self.modulus.convert("trunc", target.element).broadcast(self.elements)
         for column, mask in self.code.spans(width, self.elements):
@@ -138,7 +125,7 @@ class _Combiner:
             lack = modulus - (self.remainders + column).load(self.elements).convert("trunc", target.element)
             (target + column).store(old - lack + old.compare("icmp ult", lack).select(modulus, 0), mask)
 
-    def _add_word(self, target: Pointer, width: Value, word: Value, words: Value) -> None:
+    def _add_word(self, target: Pointer, width: IRValue, word: IRValue, words: IRValue) -> None:
         with self.code.loop(0, width) as column:
             place, carry = target + (column * words + word), self.carries + column
             total = place.load().convert("zext", I128) + (self.remainders + column).load().convert(
@@ -149,7 +136,7 @@ class _Combiner:
             carry.store((total >> 64).convert("trunc", I64) + (self.quotients + column).load())
 
 
-def _passes(call: Call) -> bool:
+def _self_test(call: Call) -> bool:
     for name, modulus in (("i4", 251), ("i4", 2**31), ("u8", 2**64 - 59), ("i8", None), ("V24", None)):
         planes = scattered((MAX_PLANES, 64), *limits(INT32), INT32)
         mix, weights = range(3, 3 + MAX_PLANES), [(-7) ** (70 + plane) for plane in range(MAX_PLANES)]
@@ -165,4 +152,4 @@ def _passes(call: Call) -> bool:
     return True
 
 
-COMBINE = Kernel(lambda unit: _Combiner(unit).code, _passes)
+COMBINE = Kernel(lambda unit: _Combiner(unit).code, _self_test)

@@ -9,7 +9,7 @@ packing.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.native.emit import I8, I16, I32, I64, Value
+from tilewright.native.emit import I8, I16, I32, I64, IRValue
 from tilewright.native.vectors import VectorUnit
 
 _STEPS_PER_GROUP = 4
@@ -53,7 +53,7 @@ WORDS = Method("words", 32, 32, winograd=True, cost=1)
 LONG_WORDS = Method("long_words", 64, 64, winograd=True, cost=3.5)
 
 
-class Layout:
+class TileLayout:
     """A method on a unit. A **group** is the depth that one turn of the inner loop covers."""
 
     def __init__(self, unit: VectorUnit, method: Method) -> None:
@@ -72,13 +72,15 @@ class Layout:
         self.tile_vectors = 3 if is_roomy else 2
         self.tile_columns = self.tile_vectors * self.elements
 
-    def tiles(self, rows: Value) -> Value:
+    def tiles(self, rows: IRValue) -> IRValue:
         return (rows + (self.tile_rows - 1)) // self.tile_rows
 
-    def panel_words(self, groups: Value) -> Value:
+    def panel_words(self, groups: IRValue) -> IRValue:
         return (groups * self.group_words + 1) * self.tile_columns
 
-    def advance(self, sums: Sequence[Value], left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
+    def advance(
+        self, sums: Sequence[IRValue], left: Sequence[IRValue], right: Sequence[IRValue]
+    ) -> list[IRValue]:
         """Adds one step, of `step_words` words from each side, to partial sums."""
         if not self.method.winograd:
             return self.multiply_add(sums, left[0], right[0])
@@ -88,7 +90,7 @@ class Layout:
         )
         return self.multiply_add(sums, first, second)
 
-    def multiply_add(self, sums: Sequence[Value], left: Value, right: Value) -> list[Value]:
+    def multiply_add(self, sums: Sequence[IRValue], left: IRValue, right: IRValue) -> list[IRValue]:
         code, unit, total = left.function, self.unit, sums[0]
         if self.method is LONG_WORDS:
             swapped = right.view(I32).shuffle([index ^ 1 for index in range(unit.elements)])
@@ -101,19 +103,19 @@ class Layout:
             return [code.call(total.type, intrinsic, total, *factors)]
         return [total + pair_products(unit, left, right)]
 
-    def starting_from(self, total: Value) -> list[Value]:
+    def starting_from(self, total: IRValue) -> list[IRValue]:
         return [total, total.like(0)][: self.partial_sums]
 
-    def total(self, sums: Sequence[Value]) -> Value:
+    def total(self, sums: Sequence[IRValue]) -> IRValue:
         if self.method is LONG_WORDS:
             return sums[0] + (sums[1] << 32) + (sums[1] & -(1 << 32))
         return sums[0]
 
-    def product(self, left: Value, right: Value) -> Value:
+    def product(self, left: IRValue, right: IRValue) -> IRValue:
         return self.total(self.multiply_add(self.starting_from(left.like(0)), left, right))
 
 
-def pair_products(unit: VectorUnit, left: Value, right: Value) -> Value:
+def pair_products(unit: VectorUnit, left: IRValue, right: IRValue) -> IRValue:
     """Takes each int32 as two int16, and adds their two products."""
     if unit.pair_multiply:
         return left.function.call(left.type, unit.pair_multiply, left.view(I16), right.view(I16))

@@ -21,7 +21,7 @@ _INT32_MAX = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Round:
+class ModuliBatch:
     """Some moduli, as each operand is reduced by them, and what to do with r's plane and theirs."""
 
     left: Moduli
@@ -47,7 +47,9 @@ def choose_moduli(greatest_term: int, depth: int, greatest_modulus: int) -> tupl
 
 
 @lru_cache(4)
-def rounds(moduli: tuple[int, ...], at_once: int, dtype: ElementType, modulus: int | None) -> list[Round]:
+def moduli_batches(
+    moduli: tuple[int, ...], at_once: int, dtype: ElementType, modulus: int | None
+) -> list[ModuliBatch]:
     """x is added up a few moduli at a time, so that only a few planes are kept. The last round adds q·M."""
     product, found = prod(moduli), []
     for start in range(0, max(1, len(moduli)), at_once):
@@ -57,5 +59,6 @@ def rounds(moduli: tuple[int, ...], at_once: int, dtype: ElementType, modulus: i
         mix = [scale, *(-scale * cofactor for cofactor in cofactors)]
         left = tuple((each, pow(product // each, -1, each)) for each in chosen)
         right = tuple((each, 1) for each in chosen)
-        found.append(Round(left, right, Combination.of(mix, [product * is_last, *cofactors], dtype, modulus)))
+        weights = [product if is_last else 0, *cofactors]
+        found.append(ModuliBatch(left, right, Combination.of(mix, weights, dtype, modulus)))
     return found

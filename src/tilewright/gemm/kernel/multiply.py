@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.arithmetic.elements import I32
 from tilewright.gemm.kernel.kernels import Kernels, host_kernels
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.kernel.wide import WideProducts
 from tilewright.gemm.kernel.workspace import LINE_WORDS
 from tilewright.gemm.kernel.wrapping import add_wrapping
@@ -47,14 +47,14 @@ class Multiplier:
         """sums += left·right, for three matrices or three stacks of as many matrices."""
         if left.size and right.size:
             self._share(
-                Operand.of(left, self._modulus), Operand.of(right, self._modulus), sums, overwrite=False
+                Factor.of(left, self._modulus), Factor.of(right, self._modulus), sums, overwrite=False
             )
 
-    def multiply(self, left: Operand, right: Operand, sums: Matrix) -> None:
+    def multiply(self, left: Factor, right: Factor, sums: Matrix) -> None:
         """sums = left·right. None may be empty."""
         self._share(left, right, sums, overwrite=True)
 
-    def _share(self, left: Operand, right: Operand, sums: Matrix, overwrite: bool) -> None:
+    def _share(self, left: Factor, right: Factor, sums: Matrix, overwrite: bool) -> None:
         depth = left.values.shape[-1]
         lanes = useful_lanes(sums.size * depth, sums.itemsize, self._team.size)
         tasks = lanes * -(-sums.size * depth // (lanes * _MAX_VOLUME_PER_TASK))
@@ -84,25 +84,21 @@ class Multiplier:
         else:
             self._team.run(add_block, _grid(sums.shape, tasks))
 
-    def _add_in_slices_of_depth(self, left: Operand, right: Operand, sums: Matrix, tasks: int) -> None:
+    def _add_in_slices_of_depth(self, left: Factor, right: Factor, sums: Matrix, tasks: int) -> None:
         """Few sums are kept once for each lane, so that no lane reads what another does."""
         partial_sums = [workspace[-sums.size :].reshape(sums.shape) for workspace in self._workspaces]
         for partial in partial_sums:
             partial.fill(0)
-        self._team.run(
-            lambda lane, k: self._add(
-                left.part(..., k),
-                right.part(k),
-                partial_sums[lane],
-                self._workspaces[lane][: -sums.size],
-                False,
-            ),
-            _slices(len(right.values), tasks),
-        )
+
+        def add_slice(lane: int, k: slice) -> None:
+            workspace = self._workspaces[lane][: -sums.size]
+            self._add(left.part(..., k), right.part(k), partial_sums[lane], workspace, overwrite=False)
+
+        self._team.run(add_slice, _slices(len(right.values), tasks))
         for partial in partial_sums:
             sums += partial
 
-    def _add(self, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, overwrite: bool) -> None:
+    def _add(self, left: Factor, right: Factor, sums: Matrix, workspace: Matrix, overwrite: bool) -> None:
         if self._wraps(sums):
             add_wrapping(self._kernels, left, right, sums, workspace, overwrite)
         else:

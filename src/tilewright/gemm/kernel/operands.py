@@ -16,7 +16,7 @@ _CACHED_BYTES = 1 << 18
 _PIECE_ELEMENTS = 1 << 12
 
 
-class Operand(NamedTuple):
+class Factor(NamedTuple):
     """`least` and `greatest` bound the values, tightly if the operand `is_measured`.
 
     With a `modulus` the operand is centred: a residue above half of it is read as the negative number
@@ -30,10 +30,10 @@ class Operand(NamedTuple):
     modulus: int = 0
 
     @staticmethod
-    def of(values: Matrix, modulus: int | None = None) -> "Operand":
+    def of(values: Matrix, modulus: int | None = None) -> "Factor":
         """Without looking at the values, which are residues if there is a modulus."""
         least, greatest = _limits(values.dtype)
-        return Operand(values, 0, min(greatest, modulus - 1)) if modulus else Operand(values, least, greatest)
+        return Factor(values, 0, min(greatest, modulus - 1)) if modulus else Factor(values, least, greatest)
 
     @property
     def magnitude(self) -> int:
@@ -44,14 +44,14 @@ class Operand(NamedTuple):
         """Of a signed integer that holds every value."""
         return max(~self.least, self.greatest).bit_length() + 1
 
-    def holding(self, values: Matrix) -> "Operand":
+    def holding(self, values: Matrix) -> "Factor":
         """Some or all of the same values, arranged in another way."""
-        return Operand(values, *self[1:])
+        return Factor(values, *self[1:])
 
-    def part(self, *index: Any) -> "Operand":
+    def part(self, *index: Any) -> "Factor":
         return self.holding(self.values[index])
 
-    def measured(self, enough: int | None = None) -> "Operand":
+    def measured(self, enough: int | None = None) -> "Factor":
         """With tight bounds. The scan gives up at a magnitude above `enough`, where they would not help."""
         if self.is_measured:
             return self
@@ -60,9 +60,9 @@ class Operand(NamedTuple):
             least, greatest = min(least, low), max(greatest, high)
             if enough is not None and max(-least, greatest) > enough:
                 return self
-        return Operand(self.values, least, greatest, True)
+        return Factor(self.values, least, greatest, True)
 
-    def centred(self, modulus: int) -> "Operand":
+    def centred(self, modulus: int) -> "Factor":
         """Measured, and of the least magnitude. That saves two bits a product, and far more for −1, 0, 1."""
         half = modulus // 2
         operand = self.measured(half)
@@ -71,7 +71,7 @@ class Operand(NamedTuple):
         # A few values take longer to look at than to multiply.
         magnitude = half if self.values.size <= _PIECE_ELEMENTS else _centred_magnitude(self.values, modulus)
         # Of an even modulus, half is read as negative: modulo 2^16, say, all values then fit 16 bits.
-        return Operand(self.values, -magnitude, min(magnitude, (modulus - 1) // 2), True, modulus)
+        return Factor(self.values, -magnitude, min(magnitude, (modulus - 1) // 2), True, modulus)
 
 
 _limits = cache(limits)

@@ -13,14 +13,14 @@ import numpy as np
 from tilewright.arithmetic.elements import ElementType, limits
 from tilewright.formats.units import KIB
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
-from tilewright.gemm.kernel.methods import BYTES, Layout, Method
-from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
+from tilewright.gemm.kernel.methods import BYTES, Method, TileLayout
+from tilewright.gemm.kernel.operands import Factor, Matrix, stack_shape
 from tilewright.gemm.kernel.packing import MAX_DEPTH_BYTES, Depth, LeftBlock, Packer, Parts
-from tilewright.gemm.kernel.reading import READ_TYPES, Location, Source, location, reader, source
+from tilewright.gemm.kernel.reading import READ_TYPES, Location, RowReader, location, reader, reader_arguments
 from tilewright.gemm.kernel.strassen import TABLE_ROW, part_tables
 from tilewright.gemm.kernel.tiles import multiply_panel
 from tilewright.gemm.kernel.workspace import LINE_BYTES
-from tilewright.native.emit import I8, I64, Function, Pointer, Value, Variable
+from tilewright.native.emit import I8, I64, Function, IRValue, Pointer, Variable
 from tilewright.native.vectors import VectorUnit
 
 _LEFT_BLOCK_BYTES = 256 * KIB  # Half of a small level-2 cache.
@@ -34,8 +34,8 @@ _PREFETCHED_ROWS = 2
 def add_packed(
     call: Call,
     method: Method,
-    left: Operand,
-    right: Operand,
+    left: Factor,
+    right: Factor,
     sums: Matrix,
     workspace: Matrix,
     tables: list[bytes],
@@ -45,8 +45,8 @@ def add_packed(
     arguments = (
         *stack_shape(left.values),
         sums.shape[-1],
-        *source(left, left.least + 128 if is_shifted else 0),
-        *source(right, right.least + 128 if is_shifted else 0),
+        *reader_arguments(left, left.least + 128 if is_shifted else 0),
+        *reader_arguments(right, right.least + 128 if is_shifted else 0),
         *location(sums),
     )
     for table in tables:
@@ -54,16 +54,16 @@ def add_packed(
 
 
 def _generate(unit: VectorUnit, method: Method) -> Function | None:
-    return _Product(Layout(unit, method)).code if method.suits(unit) else None
+    return _PackedProduct(TileLayout(unit, method)).code if method.suits(unit) else None
 
 
-class _Product:
-    def __init__(self, layout: Layout) -> None:
+class _PackedProduct:
+    def __init__(self, layout: TileLayout) -> None:
         self.layout = layout
         self.code = code = Function(f"product_of_{layout.method.name}")
         count, *sizes = code.integers("count rows depth columns")
         read = reader(layout.value)
-        left, right = Source(code, "left", read), Source(code, "right", read)
+        left, right = RowReader(code, "left", read), RowReader(code, "right", read)
         self.sums = Location(code, "sums")
         [table], [workspace] = code.pointers("table", I64), code.pointers("workspace", I8)
         [workspace_bytes] = code.integers("workspace_bytes")
@@ -102,10 +102,10 @@ class _Product:
         self,
         block: LeftBlock,
         depth: Depth,
-        columns: Value,
+        columns: IRValue,
         panels: Pointer,
         target: Pointer,
-        has_sums: Value,
+        has_sums: IRValue,
     ) -> None:
         """Sums gather in a **strip** of several panels, since memory is slow to visit a cache line a row."""
         code, layout = self.code, self.layout
@@ -118,7 +118,7 @@ class _Product:
                 multiply_panel(layout, block, panel, depth, self.strip + column, self.strip_columns, prefetch)
             self._add_strip(block.rows, width, corner, has_sums)
 
-    def _prefetcher(self, corner: Pointer, rows: Value) -> Callable[[], None]:
+    def _prefetcher(self, corner: Pointer, rows: IRValue) -> Callable[[], None]:
         """Each use asks for one more row of the sums under a strip, to arrive while it is computed."""
         code = self.code
         part, row = (Variable(code.constant(0)) for _ in range(2))
@@ -133,7 +133,7 @@ class _Product:
 
         return prefetch
 
-    def _add_strip(self, rows: Value, columns: Value, target: Pointer, has_sums: Value) -> None:
+    def _add_strip(self, rows: IRValue, columns: IRValue, target: Pointer, has_sums: IRValue) -> None:
         code, layout, run = self.code, self.layout, LINE_BYTES // self.layout.word_bytes
         with self.sum_parts.each() as (shift, negate, keep), code.loop(0, rows) as row:
             sign = negate.convert("trunc", layout.word).broadcast(run)
@@ -146,7 +146,9 @@ class _Product:
                     total.value += (start + column).load(run, mask)
                 (start + column).store(total.value, mask)
 
-    def _blocks(self, rows: Value, depth: Value, columns: Value, room: Value) -> tuple[Value, Value, Value]:
+    def _blocks(
+        self, rows: IRValue, depth: IRValue, columns: IRValue, room: IRValue
+    ) -> tuple[IRValue, IRValue, IRValue]:
         """Deep blocks update the sums less often. Wide ones pack the left operand less often."""
         layout = self.layout
         group_bytes = layout.group_words * layout.word_bytes
@@ -166,7 +168,7 @@ class _Product:
             _even_share(columns, most_panels, layout.tile_columns),
         )
 
-    def _depth(self, values: Value) -> Depth:
+    def _depth(self, values: IRValue) -> Depth:
         layout = self.layout
         groups = (values + (layout.group_depth - 1)) // layout.group_depth
         most_groups = _SLAB_BYTES // (layout.group_words * layout.tile_columns * layout.word_bytes)
@@ -178,23 +180,21 @@ def _on_line(place: Pointer) -> Pointer:
     return (place.of(I8) + (place.address.convert("ptrtoint", I64) * -1 & LINE_BYTES - 1)).of(place.element)
 
 
-def _even_share(size: Value, most_units: Value, unit: int) -> Value:
+def _even_share(size: IRValue, most_units: IRValue, unit: int) -> IRValue:
     """The length of the fewest, nearly equal blocks of at most `most_units` units that cover `size`."""
     units = (size + (unit - 1)) // unit
     blocks = (units + most_units - 1) // most_units
     return (units + blocks - 1) // blocks * unit
 
 
-def _passes(call: Call, method: Method) -> bool:
+def _self_test(call: Call, method: Method) -> bool:
     """Every type of operand to the ends of the method's range, ragged tiles, and Strassen's sums."""
     workspace = np.zeros(64 * KIB, np.uint8)
     for index in range(len(READ_TYPES)):
         levels, overwrite = 0 if method is BYTES else index % 2, index >= 4
         bits = method.value_bits - (method.winograd + levels) * (method.values_per_word > 1)
-        left, right = (
-            _sample((10, 38), READ_TYPES[index], bits),
-            _sample((38, 50), READ_TYPES[index - 1], bits),
-        )
+        left = _sample((10, 38), READ_TYPES[index], bits)
+        right = _sample((38, 50), READ_TYPES[index - 1], bits)
         sums = np.ones((10, 50), f"i{method.sum_bits // 8}")
         expected = left.values.astype(sums.dtype) @ right.values.astype(sums.dtype) + (not overwrite)
         add_packed(call, method, left, right, sums, workspace, part_tables(levels, overwrite))
@@ -203,9 +203,9 @@ def _passes(call: Call, method: Method) -> bool:
     return True
 
 
-def _sample(shape: tuple[int, int], dtype: ElementType, bits: int) -> Operand:
+def _sample(shape: tuple[int, int], dtype: ElementType, bits: int) -> Factor:
     least, greatest = max(limits(dtype)[0], -(1 << bits - 1)), min(limits(dtype)[1], (1 << bits - 1) - 1)
-    return Operand(scattered(shape, least, greatest, dtype), least, greatest)
+    return Factor(scattered(shape, least, greatest, dtype), least, greatest)
 
 
-PACKED = Kernel(_generate, _passes)
+PACKED = Kernel(_generate, _self_test)

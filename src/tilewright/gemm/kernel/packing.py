@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tilewright.gemm.kernel.methods import BYTES, Layout
-from tilewright.gemm.kernel.reading import Location, Source
-from tilewright.native.emit import Function, Pointer, Value, Variable
+from tilewright.gemm.kernel.methods import BYTES, TileLayout
+from tilewright.gemm.kernel.reading import Location, RowReader
+from tilewright.native.emit import Function, IRValue, Pointer, Variable
 
 MAX_DEPTH_BYTES = 4096  # Of a packed row or column.
 _STAGED_BYTES = 2 * MAX_DEPTH_BYTES
@@ -27,29 +27,29 @@ _ONE_IN_EACH_BYTE = 0x01010101
 class Parts:
     """The signed parts of a matrix that take part in one of Strassen's products."""
 
-    def __init__(self, matrix: Location, table: Pointer, rows: Value, row_bytes: Value) -> None:
+    def __init__(self, matrix: Location, table: Pointer, rows: IRValue, row_bytes: IRValue) -> None:
         self._matrix, self._table, self._rows, self._row_bytes = matrix, table, rows, row_bytes
         self.count = table.load()
 
-    def shift(self, index: Value) -> Value:
+    def shift(self, index: IRValue) -> IRValue:
         """The bytes from the matrix's corner to a part's."""
         return (
             self._field(index, 0) * self._rows * self._matrix.pitch + self._field(index, 1) * self._row_bytes
         )
 
     @contextmanager
-    def each(self) -> Iterator[tuple[Value, Value, Value]]:
+    def each(self) -> Iterator[tuple[IRValue, IRValue, IRValue]]:
         """A loop over (shift, negate, keep)."""
         with self._matrix.code.loop(0, self.count) as index:
             yield self.shift(index), self._field(index, 2), self._field(index, 3)
 
-    def _field(self, index: Value, field: int) -> Value:
+    def _field(self, index: IRValue, field: int) -> IRValue:
         return (self._table + (index * 4 + (1 + field))).load()
 
 
 @dataclass(frozen=True)
 class LeftBlock:
-    rows: Value
+    rows: IRValue
     words: Pointer
     terms: Pointer
 
@@ -58,13 +58,15 @@ class LeftBlock:
 class Depth:
     """The stretch of k that is packed."""
 
-    values: Value
-    groups: Value
-    slab_groups: Value
+    values: IRValue
+    groups: IRValue
+    slab_groups: IRValue
 
 
 class Packer:
-    def __init__(self, layout: Layout, left: tuple[Source, Parts], right: tuple[Source, Parts]) -> None:
+    def __init__(
+        self, layout: TileLayout, left: tuple[RowReader, Parts], right: tuple[RowReader, Parts]
+    ) -> None:
         self.layout, self.left, self.right = layout, left, right
         self.code: Function = left[0].code
         self._staged = self.code.allocate(_STAGED_BYTES // layout.word_bytes, layout.word)
@@ -89,7 +91,7 @@ class Packer:
             if layout.has_terms:
                 (block.terms + row).store(self._row_term(depth))
 
-    def pack_right(self, corner: Pointer, columns: Value, depth: Depth, panels: Pointer) -> None:
+    def pack_right(self, corner: Pointer, columns: IRValue, depth: Depth, panels: Pointer) -> None:
         code, layout, source = self.code, self.layout, self.right[0]
         width, panel_words = layout.tile_columns, layout.panel_words(depth.groups)
         span = _STAGED_BYTES // (layout.word_bytes * layout.group_words) // width * width
@@ -108,17 +110,17 @@ class Packer:
 
     def _stage(
         self,
-        operand: tuple[Source, Parts],
+        operand: tuple[RowReader, Parts],
         place: Pointer,
-        shape: tuple[Value | int, Value],
+        shape: tuple[IRValue | int, IRValue],
         pitch: int,
-        ahead: Value,
+        ahead: IRValue,
     ) -> None:
         source, parts = operand
         with parts.each() as (shift, negate, keep):
             source.read(place + shift, shape, self._staged, pitch, ahead=ahead, keep=keep, negate=negate)
 
-    def _row_term(self, depth: Depth) -> Value:
+    def _row_term(self, depth: Depth) -> IRValue:
         layout = self.layout
         total = Variable(self.code.zeros(layout.elements, layout.word))
         with self.code.loop(0, depth.groups * layout.group_words, layout.elements) as word:
@@ -132,7 +134,7 @@ class Packer:
             return shifted * self._word(self.right[0].offset)
         return total.value.shuffle(range(0, layout.elements, 2)).reduce("add") * -1
 
-    def _pack_right_vectors(self, staged: Pointer, pitch: int, panel: Pointer, group: Value) -> None:
+    def _pack_right_vectors(self, staged: Pointer, pitch: int, panel: Pointer, group: IRValue) -> None:
         layout, method = self.layout, self.layout.method
         words = []
         for word in range(layout.group_words):
@@ -153,5 +155,5 @@ class Packer:
                 term -= layout.product(even, odd)
         panel.store(term)
 
-    def _word(self, scalar: Value) -> Value:
+    def _word(self, scalar: IRValue) -> IRValue:
         return scalar.convert("trunc", self.layout.word)

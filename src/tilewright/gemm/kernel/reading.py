@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.kernel.workspace import LINE_BYTES
-from tilewright.native.emit import I8, I64, Function, Pointer, Value, Variable
+from tilewright.native.emit import I8, I64, Function, IRValue, Pointer, Variable
 
 READ_TYPES = [np.dtype(name) for name in ("i1", "u1", "i2", "u2", "i4", "u4", "i8")]
 _KIND, _STEP, _LAST_POSITIVE, _MODULUS, _OFFSET = range(5)
@@ -26,8 +26,8 @@ def location(values: Matrix) -> tuple[Matrix, int, int]:
     return values, strides[0] if len(strides) == 3 else 0, strides[-2]
 
 
-def source(operand: Operand, offset: int = 0) -> tuple[Matrix, int, int, bytes]:
-    """The arguments behind a `Source`. `offset` is to be subtracted from every value."""
+def reader_arguments(operand: Factor, offset: int = 0) -> tuple[Matrix, int, int, bytes]:
+    """The arguments behind a `RowReader`. `offset` is to be subtracted from every value."""
     values = operand.values
     return *location(values), _form(values.dtype, values.strides[-1], operand.modulus, offset)
 
@@ -48,11 +48,11 @@ class Location:
         [self.start] = code.pointers(name, I8)
         self.stride, self.pitch = code.integers(f"{name}_stride {name}_pitch")
 
-    def row(self, matrix: Value | int, row: Value | int) -> Pointer:
+    def row(self, matrix: IRValue | int, row: IRValue | int) -> Pointer:
         return self.start + (self.stride * matrix + self.pitch * row)
 
 
-class Source(Location):
+class RowReader(Location):
     """A location, and a parameter that says how to read there."""
 
     def __init__(self, code: Function, name: str, reader: Function) -> None:
@@ -65,35 +65,24 @@ class Source(Location):
     def read(
         self,
         place: Pointer,
-        shape: tuple[Value | int, Value | int],
+        shape: tuple[IRValue | int, IRValue | int],
         buffer: Pointer,
-        buffer_pitch: Value | int = 0,
+        buffer_pitch: IRValue | int = 0,
         *,
-        ahead: Value | int,
-        keep: Value | int = 0,
-        negate: Value | int = 0,
+        ahead: IRValue | int,
+        keep: IRValue | int = 0,
+        negate: IRValue | int = 0,
     ) -> None:
         """buffer = (buffer if `keep`) ± (values − offset), for flags of 0 or −1.
 
         It asks early for the memory that lies `ahead` bytes further on.
         """
-        arguments = (
-            self._form,
-            place,
-            self.pitch,
-            *shape,
-            buffer,
-            buffer_pitch,
-            ahead,
-            keep,
-            negate,
-            self.offset,
-        )
-        self.code.call_helper(self._reader, *arguments)
+        arguments = self._form, place, self.pitch, *shape, buffer, buffer_pitch, ahead, keep, negate
+        self.code.call_helper(self._reader, *arguments, self.offset)
 
 
 def reader(element: str) -> Function:
-    """The routine behind `Source.read`, for a buffer of these elements. Narrower ones keep the low bits."""
+    """The routine behind `RowReader.read`, for a buffer of these elements. Narrower ones keep low bits."""
     code = Function("read_rows")
     [form], [place] = code.pointers("form", I64), code.pointers("place", I8)
     pitch, rows, columns = code.integers("pitch rows columns")
@@ -103,8 +92,8 @@ def reader(element: str) -> Function:
 
     is_altered = (keep | negate | offset | modulus).compare("icmp ne", 0)
 
-    def add(values: Value, is_signed: bool, target: Pointer) -> None:
-        def uniform(scalar: Value, as_element: str = element) -> Value:
+    def add(values: IRValue, is_signed: bool, target: Pointer) -> None:
+        def uniform(scalar: IRValue, as_element: str = element) -> IRValue:
             scalar = scalar.convert("trunc", as_element)
             return scalar.broadcast(values.elements) if values.elements else scalar
 

@@ -26,7 +26,7 @@ _AT_ONCE = [1, 2, 3, 4, 6, 10, MAX_PLANES - 1]  # Moduli in a round.
 Shape = tuple[int, int, int, int]  # The matrices in a stack, rows, depth and columns.
 
 
-class Demand(NamedTuple):
+class WideProblem(NamedTuple):
     """`greatest_term` bounds the product of two values, or is 0 if sums modulo 2^32 tell all."""
 
     shape: Shape
@@ -48,32 +48,32 @@ class Recipe:
 
 
 @lru_cache(32)
-def cheapest_recipe(demand: Demand) -> Recipe | None:
+def cheapest_recipe(problem: WideProblem) -> Recipe | None:
     """None if plain int64 sums are cheaper still."""
-    recipe = min(_recipes(demand), key=lambda recipe: recipe.cost)
-    count, rows, depth, columns = demand.shape
-    wrapping = prod(demand.shape) * _WORD_PRODUCT * LONG_WORDS.cost + _CALL
+    recipe = min(_recipes(problem), key=lambda recipe: recipe.cost)
+    count, rows, depth, columns = problem.shape
+    wrapping = prod(problem.shape) * _WORD_PRODUCT * LONG_WORDS.cost + _CALL
     wrapping += count * (2 * _PACKING * depth * (rows + columns) + _PLANE * rows * columns)
-    return None if demand.may_wrap_in_int64 and wrapping < recipe.cost else recipe
+    return None if problem.may_wrap_in_int64 and wrapping < recipe.cost else recipe
 
 
-def _recipes(demand: Demand) -> Iterator[Recipe]:
-    all_depth = demand.shape[2]
-    if demand.operand_bits <= 64 and (piece := _piece(demand, all_depth, 2 * DIGITS, 0)):
-        cost = prod(piece) * _SCHOOLBOOK_PRODUCT + _combining_cost(demand, piece, DIGITS, 1) + 2 * _CALL
-        yield Recipe(piece, DIGITS, None, cost * _pieces(demand, piece))
+def _recipes(problem: WideProblem) -> Iterator[Recipe]:
+    all_depth = problem.shape[2]
+    if problem.operand_bits <= 64 and (piece := _piece(problem, all_depth, 2 * DIGITS, 0)):
+        cost = prod(piece) * _SCHOOLBOOK_PRODUCT + _combining_cost(problem, piece, DIGITS, 1) + 2 * _CALL
+        yield Recipe(piece, DIGITS, None, cost * _pieces(problem, piece))
     for depth in dict.fromkeys(_even_share(all_depth, most) for most in [all_depth, *_DEPTHS]):
-        moduli = choose_moduli(demand.greatest_term, depth, greatest_modulus(demand.operand_bits))
+        moduli = choose_moduli(problem.greatest_term, depth, greatest_modulus(problem.operand_bits))
         if moduli is not None:
             for at_once in {_even_share(len(moduli), most) for most in _AT_ONCE} if moduli else [0]:
-                if piece := _piece(demand, depth, 1 + at_once, at_once):
-                    cost = _residues_cost(demand, piece, len(moduli), -(-len(moduli) // (at_once or 1)))
-                    yield Recipe(piece, 1 + at_once, moduli, cost * _pieces(demand, piece))
+                if piece := _piece(problem, depth, 1 + at_once, at_once):
+                    cost = _residues_cost(problem, piece, len(moduli), -(-len(moduli) // (at_once or 1)))
+                    yield Recipe(piece, 1 + at_once, moduli, cost * _pieces(problem, piece))
 
 
-def _residues_cost(demand: Demand, piece: Shape, moduli: int, rounds: int) -> float:
+def _residues_cost(problem: WideProblem, piece: Shape, moduli: int, rounds: int) -> float:
     count, rows, depth, columns = piece
-    words = -(-demand.operand_bits // 32)
+    words = -(-problem.operand_bits // 32)
     preparing = (
         _PACKING
         + rounds * words * _READING_A_WORD
@@ -82,21 +82,21 @@ def _residues_cost(demand: Demand, piece: Shape, moduli: int, rounds: int) -> fl
     return (
         prod(piece) * _WORD_PRODUCT * (WORDS.cost + moduli * SMALL_PAIRS.cost)
         + count * (depth * (rows + columns) * preparing + (1 + moduli) * _MATRIX)
-        + _combining_cost(demand, piece, 1 + moduli, max(1, rounds))
+        + _combining_cost(problem, piece, 1 + moduli, max(1, rounds))
         + (2 + 4 * rounds) * _CALL
     )
 
 
-def _combining_cost(demand: Demand, piece: Shape, planes: int, rounds: int) -> float:
+def _combining_cost(problem: WideProblem, piece: Shape, planes: int, rounds: int) -> float:
     each_word = (planes + rounds) * _WEIGHING_A_PLANE + rounds * _ADDING_A_WORD
-    return (planes * _PLANE + demand.sum_words * each_word) * prod(piece) / piece[2]
+    return (planes * _PLANE + problem.sum_words * each_word) * prod(piece) / piece[2]
 
 
-def _piece(demand: Demand, depth: int, planes: int, moduli: int) -> Shape | None:
+def _piece(problem: WideProblem, depth: int, planes: int, moduli: int) -> Shape | None:
     """The largest and squarest with room for planes of its sums and residues of its values."""
-    count, all_rows, _, all_columns = demand.shape
+    count, all_rows, _, all_columns = problem.shape
     rows, columns = all_rows, all_columns
-    room = demand.room - (planes + 1) * 2 * LINE_BYTES
+    room = problem.room - (planes + 1) * 2 * LINE_BYTES
     while (size := 4 * planes * rows * columns + 2 * moduli * depth * (rows + columns)) > room:
         if rows == columns == 1:
             return None
@@ -107,8 +107,8 @@ def _piece(demand: Demand, depth: int, planes: int, moduli: int) -> Shape | None
     return _even_share(count, room // size), rows, depth, columns
 
 
-def _pieces(demand: Demand, piece: Shape) -> int:
-    return prod(-(-size // part) for size, part in zip(demand.shape, piece, strict=True))
+def _pieces(problem: WideProblem, piece: Shape) -> int:
+    return prod(-(-size // part) for size, part in zip(problem.shape, piece, strict=True))
 
 
 def _even_share(size: int, most: int) -> int:

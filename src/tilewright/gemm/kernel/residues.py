@@ -13,9 +13,9 @@ from tilewright.arithmetic.elements import limits
 from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, Kernels, scattered
 from tilewright.gemm.kernel.methods import pair_products
-from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
-from tilewright.gemm.kernel.reading import Source, reader, source
-from tilewright.native.emit import F32, I16, I32, Function, Pointer, Value, Variable
+from tilewright.gemm.kernel.operands import Factor, Matrix, stack_shape
+from tilewright.gemm.kernel.reading import RowReader, reader, reader_arguments
+from tilewright.native.emit import F32, I16, I32, Function, IRValue, Pointer, Variable
 from tilewright.native.vectors import VectorUnit
 
 # Each with the factor by which to multiply values as they are reduced.
@@ -31,22 +31,22 @@ def greatest_modulus(bits: int) -> int:
     return (1 << 15) // max(2, -(-bits // 64)) - 1
 
 
-def reduce(kernels: Kernels, operand: Operand, moduli: Moduli, room: Matrix) -> Operand:
+def reduce(kernels: Kernels, operand: Factor, moduli: Moduli, room: Matrix) -> Factor:
     """A stack at the start of the int16 `room`: for each modulus, the residues of operand·factor."""
     word_bits = 32 if operand.bits <= 32 else 64
     residues = room[: len(moduli) * operand.values.size]
     _call(kernels.get(RESIDUES, word_bits), word_bits, operand, moduli, residues)
     half = max(moduli)[0] // 2
-    return Operand(residues.reshape(-1, *operand.values.shape[-2:]), -half, half, True)
+    return Factor(residues.reshape(-1, *operand.values.shape[-2:]), -half, half, True)
 
 
-def _call(call: Call, word_bits: int, operand: Operand, moduli: Moduli, residues: Matrix) -> None:
+def _call(call: Call, word_bits: int, operand: Factor, moduli: Moduli, residues: Matrix) -> None:
     if operand.values.flags.c_contiguous:
         operand = operand.holding(operand.values.reshape(1, -1))
     is_signed = operand.least < 0
     words = max(1, -(-(operand.bits - (not is_signed)) // word_bits))
     table = _table(moduli, words * word_bits // 16, is_signed)
-    call(*stack_shape(operand.values), *source(operand), words, len(moduli), table, residues)
+    call(*stack_shape(operand.values), *reader_arguments(operand), words, len(moduli), table, residues)
 
 
 @lru_cache(128)
@@ -56,7 +56,7 @@ def _table(moduli: Moduli, digits: int, is_signed: bool) -> bytes:
     The instruction takes digits as signed. Flipping the top bit of an unsigned one subtracts 2^15, and the
     constant makes up for that.
     """
-    flips = [-(1 << 15)] * (digits - is_signed) + [0] * is_signed
+    flips = [-(1 << 15)] * (digits - 1) + [0 if is_signed else -(1 << 15)]
     table = [struct.pack(f"={digits}h", *flips)]
     for modulus, factor in moduli:
         half = modulus // 2
@@ -73,7 +73,7 @@ class _Reducer:
         self.code = code = Function(f"residues_of_{word_bits}_bit_words")
         self.unit, self.word, self.per_vector = unit, f"i{word_bits}", unit.elements * 32 // word_bits
         count, rows, columns = code.integers("count rows columns")
-        operand = Source(code, "operand", reader(self.word))
+        operand = RowReader(code, "operand", reader(self.word))
         self.words, moduli = code.integers("words moduli")
         [table], [residues] = code.pointers("table", self.word), code.pointers("residues", I16)
         self.staged = code.allocate(_STAGED_WORDS, self.word)
@@ -91,7 +91,7 @@ class _Reducer:
                 target = residues + (((index * count + matrix) * rows + row) * columns + first)
                 self._reduce(entry.of(I32), width, target)
 
-    def _reduce(self, entry: Pointer, width: Value, target: Pointer) -> None:
+    def _reduce(self, entry: Pointer, width: IRValue, target: Pointer) -> None:
         code, elements = self.code, self.unit.elements
         modulus, constant = ((entry + field).load().broadcast(elements) for field in range(2))
         with code.loop(0, width, elements) as column:
@@ -114,7 +114,7 @@ class _Reducer:
                 (target + column).store(residues, code.first_elements(left, elements))
 
 
-def _least_residue(value: Value, modulus: Value) -> Value:
+def _least_residue(value: IRValue, modulus: IRValue) -> IRValue:
     """The first quotient is rough, as a float32 cannot hold an int32. The second is exact."""
     divisor = modulus.convert("sitofp", F32)
     reciprocal = divisor.like(1.0).binary("fdiv", divisor)
@@ -123,11 +123,11 @@ def _least_residue(value: Value, modulus: Value) -> Value:
     return value - (rounded.bitcast(value.type) - _ROUNDER_BITS) * modulus
 
 
-def _passes(call: Call, word_bits: int) -> bool:
+def _self_test(call: Call, word_bits: int) -> bool:
     for name in ("i1", "u2", "i4") if word_bits == 32 else ("u4", "i8", "u8", "V24"):
         dtype = np.dtype(name)
         data = scattered((3, 38 * dtype.itemsize), 0, 255, np.uint8)
-        operand = Operand(data.view(dtype)[:, 1:], *limits(dtype))
+        operand = Factor(data.view(dtype)[:, 1:], *limits(dtype))
         moduli = (3, 1), (2047, 5), (greatest_modulus(operand.bits) - 1 | 1, 7)
         expected = [
             (factor * value + modulus // 2) % modulus - modulus // 2
@@ -141,4 +141,4 @@ def _passes(call: Call, word_bits: int) -> bool:
     return True
 
 
-RESIDUES = Kernel(lambda *options: _Reducer(*options).code, _passes)
+RESIDUES = Kernel(lambda *options: _Reducer(*options).code, _self_test)

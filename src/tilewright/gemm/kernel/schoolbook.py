@@ -8,8 +8,8 @@ import numpy as np
 from tilewright.arithmetic.elements import limits
 from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
-from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
-from tilewright.gemm.kernel.reading import READ_TYPES, Source, reader, source
+from tilewright.gemm.kernel.operands import Factor, Matrix, stack_shape
+from tilewright.gemm.kernel.reading import READ_TYPES, RowReader, reader, reader_arguments
 from tilewright.native.emit import I8, I64, I128, Function, Variable
 from tilewright.native.vectors import VectorUnit
 
@@ -19,18 +19,24 @@ _STAGED_VALUES = 2048
 _MAX_BLOCK_COLUMNS = 64
 
 
-def schoolbook_planes(call: Call, left: Operand, right: Operand, scratch: Matrix, planes: Matrix) -> None:
+def schoolbook_planes(call: Call, left: Factor, right: Factor, scratch: Matrix, planes: Matrix) -> None:
     """left·right as signed digits, a plane for each. `scratch` has as many int32 as those digits."""
     half = np.int32(-(2**31))
     scratch.fill(half)  # Each digit starts from 2^31, and is signed once that is taken away again.
-    call(*stack_shape(left.values), right.values.shape[-1], *source(left), *source(right), scratch)
+    call(
+        *stack_shape(left.values),
+        right.values.shape[-1],
+        *reader_arguments(left),
+        *reader_arguments(right),
+        scratch,
+    )
     np.bitwise_xor(scratch.reshape(-1, DIGITS).T, half, out=planes)
 
 
 def _generate(_: VectorUnit) -> Function:
     code, read = Function("schoolbook_product"), reader(I64)
     count, rows, all_depth, all_columns = code.integers("count rows depth columns")
-    left, right = Source(code, "left", read), Source(code, "right", read)
+    left, right = RowReader(code, "left", read), RowReader(code, "right", read)
     [sums] = code.pointers("sums", I8)
     left_row, right_block = code.allocate(_STAGED_VALUES, I64), code.allocate(_STAGED_VALUES, I64)
     width = all_columns.min(_MAX_BLOCK_COLUMNS)
@@ -60,16 +66,16 @@ def _generate(_: VectorUnit) -> Function:
     return code
 
 
-def _passes(call: Call) -> bool:
+def _self_test(call: Call) -> bool:
     for index, dtype in enumerate(READ_TYPES):
         other = READ_TYPES[-1 - index % 2]
         left, right = scattered((2, 35), *limits(dtype), dtype), scattered((35, 3), *limits(other), other)
         planes = np.zeros((DIGITS, 6), np.int32)
-        schoolbook_planes(call, Operand.of(left), Operand.of(right), planes.flatten(), planes)
+        schoolbook_planes(call, Factor.of(left), Factor.of(right), planes.flatten(), planes)
         found = sum(plane.astype(object) << 32 * digit for digit, plane in enumerate(planes))
         if to_integers(np.asarray(found)) != to_integers(left.astype(object) @ right.astype(object)):
             return False
     return True
 
 
-SCHOOLBOOK = Kernel(_generate, _passes)
+SCHOOLBOOK = Kernel(_generate, _self_test)

@@ -7,7 +7,7 @@ import numpy as np
 from tilewright.arithmetic.elements import ElementType, limits
 from tilewright.gemm.kernel.kernels import Call, Kernel, Kernels, scattered
 from tilewright.gemm.kernel.operands import Matrix
-from tilewright.native.emit import Function, Pointer, Value, Variable
+from tilewright.native.emit import Function, IRValue, Pointer, Variable
 from tilewright.native.vectors import VectorUnit
 
 MAX_FEW_ROWS = 6
@@ -58,7 +58,7 @@ class _Skinny:
         self._conversion = extension if large_type.itemsize < sum_type.itemsize else "trunc"
         self._ahead = _PREFETCHED_BYTES // large_type.itemsize
 
-    def stream(self, place: Pointer, mask: Value | None) -> Value:
+    def stream(self, place: Pointer, mask: IRValue | None) -> IRValue:
         (place + self._ahead).prefetch()
         return place.load(self.elements, mask).convert(self._conversion, self.element)
 
@@ -118,11 +118,9 @@ def _few_columns(unit: VectorUnit, columns: int, *types: ElementType) -> Functio
     return code
 
 
-def _passes(kernel: Kernel, call: Call, few: int, large_type: Any, sum_type: Any) -> bool:
-    small, large = (
-        scattered((few, 23), *limits(sum_type), sum_type),
-        scattered((19, 23), *limits(large_type), large_type),
-    )
+def _self_test(kernel: Kernel, call: Call, few: int, large_type: Any, sum_type: Any) -> bool:
+    small = scattered((few, 23), *limits(sum_type), sum_type)
+    large = scattered((19, 23), *limits(large_type), large_type)
     expected = large.astype(sum_type) @ small.T + 1
     if kernel is FEW_ROWS:
         large, expected = np.asfortranarray(large), expected.T
@@ -131,5 +129,5 @@ def _passes(kernel: Kernel, call: Call, few: int, large_type: Any, sum_type: Any
     return np.array_equal(sums, expected)
 
 
-FEW_ROWS: Kernel = Kernel(_few_rows, lambda *arguments: _passes(FEW_ROWS, *arguments))
-FEW_COLUMNS: Kernel = Kernel(_few_columns, lambda *arguments: _passes(FEW_COLUMNS, *arguments))
+FEW_ROWS: Kernel = Kernel(_few_rows, lambda *arguments: _self_test(FEW_ROWS, *arguments))
+FEW_COLUMNS: Kernel = Kernel(_few_columns, lambda *arguments: _self_test(FEW_COLUMNS, *arguments))

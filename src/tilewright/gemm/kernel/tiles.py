@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from tilewright.gemm.kernel.methods import Layout
+from tilewright.gemm.kernel.methods import TileLayout
 from tilewright.gemm.kernel.packing import Depth, LeftBlock
 from tilewright.gemm.kernel.workspace import LINE_BYTES
-from tilewright.native.emit import I8, Pointer, Value, Variable
+from tilewright.native.emit import I8, IRValue, Pointer, Variable
 
 # For each row and vector of a tile, its partial sums.
 _Tile = list[list[list[Variable]]]
 
 
 def multiply_panel(
-    layout: Layout,
+    layout: TileLayout,
     left: LeftBlock,
     panel: Pointer,
     depth: Depth,
@@ -60,14 +60,14 @@ def multiply_panel(
                 place.store(layout.total([each.value for each in partial_sums]))
 
 
-def _start(layout: Layout, tile: _Tile, totals: list[list[Value]]) -> None:
+def _start(layout: TileLayout, tile: _Tile, totals: list[list[IRValue]]) -> None:
     for row_sums, row_totals in zip(tile, totals, strict=True):
         for partial_sums, total in zip(row_sums, row_totals, strict=True):
             for variable, value in zip(partial_sums, layout.starting_from(total), strict=True):
                 variable.value = value
 
 
-def _advance(layout: Layout, tile: _Tile, left: Pointer, right: Pointer) -> None:
+def _advance(layout: TileLayout, tile: _Tile, left: Pointer, right: Pointer) -> None:
     """By one group."""
     elements = layout.elements
     for start in range(0, layout.group_words, layout.step_words):
@@ -86,7 +86,7 @@ def _advance(layout: Layout, tile: _Tile, left: Pointer, right: Pointer) -> None
                     variable.value = _pinned(value, layout.unit.register_class)
 
 
-def _pinned(total: Value, register: str | None) -> Value:
+def _pinned(total: IRValue, register: str | None) -> IRValue:
     """Empty assembly, which keeps LLVM from regrouping the unrolled sums and running out of registers."""
     assembly = f'call {total.type} asm sideeffect "", "={register},0"({total})'
     return total.function.value(total.type, assembly) if register else total

@@ -8,16 +8,16 @@ import numpy as np
 from tilewright.arithmetic.elements import ElementType
 from tilewright.gemm.kernel.combining import COMBINE, Combination
 from tilewright.gemm.kernel.kernels import Kernels
-from tilewright.gemm.kernel.moduli import rounds
-from tilewright.gemm.kernel.operands import Matrix, Operand, stack_shape
-from tilewright.gemm.kernel.recipes import Demand, Recipe, cheapest_recipe
+from tilewright.gemm.kernel.moduli import moduli_batches
+from tilewright.gemm.kernel.operands import Factor, Matrix, stack_shape
+from tilewright.gemm.kernel.recipes import Recipe, WideProblem, cheapest_recipe
 from tilewright.gemm.kernel.residues import reduce
 from tilewright.gemm.kernel.schoolbook import DIGITS, SCHOOLBOOK, schoolbook_planes
 from tilewright.gemm.kernel.workspace import LINE_BYTES, LINE_WORDS, USEFUL_WORKSPACE_BYTES
 from tilewright.gemm.kernel.wrapping import add_wrapping
 
 # From these magnitudes on, int64 sums are fastest as they are, so there is no need to scan further.
-_WRAPS_ANYWAY = 1 << 48
+_INT64_FASTEST_FROM = 1 << 48
 
 
 class WideProducts:
@@ -28,19 +28,19 @@ class WideProducts:
         words = min(USEFUL_WORKSPACE_BYTES, workspace.nbytes // 4) // LINE_BYTES * LINE_WORDS
         self._packing, self._room = workspace[:words], workspace[words:]
 
-    def add(self, left: Operand, right: Operand, sums: Matrix, overwrite: bool) -> None:
+    def add(self, left: Factor, right: Factor, sums: Matrix, overwrite: bool) -> None:
         count, rows, depth = stack_shape(left.values)
         shape, base = (count, rows, depth, sums.shape[-1]), self._modulus or 1 << 8 * sums.itemsize
         may_wrap_in_int64 = sums.itemsize == 8 and 2**64 % base == 0
         if not self._modulus:
-            enough = _WRAPS_ANYWAY if may_wrap_in_int64 else None
+            enough = _INT64_FASTEST_FROM if may_wrap_in_int64 else None
             left, right = left.measured(enough), right.measured(enough)
         elif left.magnitude * right.magnitude * depth >= 2**31:
             left, right = left.centred(base), right.centred(base)
         greatest_term = _rounded_up(left.magnitude * right.magnitude) if 2**32 % base else 0
         bits, words = max(left.bits, right.bits), -(-sums.itemsize // 8)
         recipe = cheapest_recipe(
-            Demand(shape, greatest_term, bits, words, may_wrap_in_int64, self._room.nbytes)
+            WideProblem(shape, greatest_term, bits, words, may_wrap_in_int64, self._room.nbytes)
         )
         if recipe is None:
             add_wrapping(self._kernels, left, right, sums.view(np.int64), self._workspace, overwrite)
@@ -55,7 +55,7 @@ class WideProducts:
                 recipe, left.part(*stack, band, k), right.part(*stack, k, strip), sums[*stack, band, strip]
             )
 
-    def _add_piece(self, recipe: Recipe, left: Operand, right: Operand, sums: Matrix) -> None:
+    def _add_piece(self, recipe: Recipe, left: Factor, right: Factor, sums: Matrix) -> None:
         kernels, size = self._kernels, sums.size
         # Planes an odd number of cache lines apart do not compete for the same few. Those of a stack must
         # adjoin, to be one longer stack.
@@ -67,7 +67,7 @@ class WideProducts:
             _digits(sums.dtype, self._modulus).add(combine, planes, sums)
             return
         add_wrapping(kernels, left, right, planes[0].reshape(sums.shape), self._packing, overwrite=True)
-        for each in rounds(recipe.moduli, max(1, recipe.planes - 1), sums.dtype, self._modulus):
+        for each in moduli_batches(recipe.moduli, max(1, recipe.planes - 1), sums.dtype, self._modulus):
             if each.left:
                 a = reduce(kernels, left, each.left, rest.view(np.int16))
                 b = reduce(kernels, right, each.right, rest.view(np.int16)[a.values.size :])

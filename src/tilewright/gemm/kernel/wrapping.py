@@ -2,7 +2,7 @@
 
 from tilewright.gemm.kernel.kernels import Call, Kernels
 from tilewright.gemm.kernel.methods import BYTES, LONG_WORDS, PAIRS, SMALL_PAIRS, WORDS, Method
-from tilewright.gemm.kernel.operands import Matrix, Operand
+from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.kernel.packed import PACKED, add_packed
 from tilewright.gemm.kernel.strassen import part_tables, strassen_levels
 from tilewright.gemm.kernel.streaming import MAX_FEW_COLUMNS, MAX_FEW_ROWS, add_skinny
@@ -15,7 +15,7 @@ _MAX_NARROW_MAGNITUDE = 1 << 15
 
 
 def add_wrapping(
-    kernels: Kernels, left: Operand, right: Operand, sums: Matrix, workspace: Matrix, overwrite: bool = False
+    kernels: Kernels, left: Factor, right: Factor, sums: Matrix, workspace: Matrix, overwrite: bool = False
 ) -> None:
     """No matrix may be empty. With `overwrite`, the sums count as zero, and need no clearing."""
     if _is_skinny(left, right):
@@ -50,7 +50,7 @@ def add_wrapping(
                 add_wrapping(kernels, a, b, sums[..., band, strip], workspace, is_new)
 
 
-def _is_skinny(left: Operand, right: Operand) -> bool:
+def _is_skinny(left: Factor, right: Factor) -> bool:
     """Those kernels take plain matrices of machine integers."""
     a, b = left.values, right.values
     return (
@@ -62,7 +62,7 @@ def _is_skinny(left: Operand, right: Operand) -> bool:
     )
 
 
-def _fastest_method(kernels: Kernels, left: Operand, right: Operand) -> tuple[Method, Call]:
+def _fastest_method(kernels: Kernels, left: Factor, right: Factor) -> tuple[Method, Call]:
     """For int32 sums. Any 256 consecutive values will do as bytes, since they are shifted."""
     if (bits := max(left.bits, right.bits)) <= 16:
         spread = max(left.greatest - left.least, right.greatest - right.least)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tilewright.gemm.checkpoints import checkpoint_keys
-from tilewright.gemm.engine import Product, assembled_pieces, compute_blocks, compute_product
+from tilewright.gemm.engine import AssembledProduct, assembled_pieces, compute_blocks, compute_product
 from tilewright.gemm.layer import layer_sums, requantized
 from tilewright.gemm.mfenx.image import image_bytes
 from tilewright.gemm.mfenx.plan import striped_plan
@@ -61,7 +61,7 @@ def compute(step: ProductStep, plan: Plan) -> dict[str, Any]:
             # The layer is loaded only now, when the blocks' buffers are free.
             expression = expression_of(step, layer_of(step))
             sums = layer_sums(expression, partial(assembled_pieces, plan, store), store)
-            product = Product(sums, plan.keys, metrics)
+            product = AssembledProduct(sums, plan.keys, metrics)
         else:
             product = compute_product(plan, store, threads=step.threads, progress=progress)
     if step.stage == "gemm":

@@ -15,7 +15,7 @@ from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.results import Values
 from tilewright.pipeline.layout import LOGS, receipt_name
 from tilewright.pipeline.meter import MULTIPLY_ADDS, meter
-from tilewright.replay.check import Notes, Outcome, Resources, Subject, check, check_shard
+from tilewright.replay.check import Notes, ReplayOutcome, Resources, Subject, check, check_shard
 from tilewright.store.tensors import Tensor
 
 Result = TypeVar("Result")
@@ -36,7 +36,7 @@ def run(step: ProductStep) -> None:
         raise outcome.rejection()
 
 
-def checked(step: ProductStep) -> Outcome:
+def checked(step: ProductStep) -> ReplayOutcome:
     """The outcome, in which a claim may be wrong. If the engine is, its faulty blocks go and this raises."""
     difference_store = store_of(step) if step.settings.diff else None
     outcome = _run_check(step, partial(check, difference_store=difference_store))
@@ -48,7 +48,7 @@ def checked(step: ProductStep) -> Outcome:
     raise outcome.rejection()
 
 
-def results_of(outcome: Outcome) -> dict[str, Values]:
+def results_of(outcome: ReplayOutcome) -> dict[str, Values]:
     """What may be published, by the stem of its file."""
     subject = outcome.subject
     shape, is_exact = subject.expression.stacking.shape, subject.expression.system.modulus is None

@@ -8,7 +8,7 @@ from tilewright.pipeline.step import JobStep
 
 def programs_to_run(step: JobStep[Any]) -> list[str]:
     """Each is the file `<name>.json.gz`."""
-    return ["placed", *["optimized"] * step.has_artifact("optimized.json.gz")]
+    return ["placed", "optimized"] if step.has_artifact("optimized.json.gz") else ["placed"]
 
 
 def require(matched: bool, program: str, reference: str) -> None:

@@ -12,7 +12,7 @@ from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import load_program
 from tilewright.spatial.build.mlp import build_mlp
 from tilewright.spatial.build.parallel_mlp import gather_parameters
-from tilewright.spatial.parallel.model import Program
+from tilewright.spatial.program.model import Program
 from tilewright.spatial.run.execute import Execution, execute
 from tilewright.spatial.run.tape import measure_accuracy, read_labels, read_tape
 

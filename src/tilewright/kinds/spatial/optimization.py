@@ -22,7 +22,7 @@ def describe_checks(optimization: dict[str, Any]) -> Iterator[Finding]:
     cuts = ", ".join(
         "{loop} cut from {count:,} to {executed:,}".format(**cut) for cut in execution["shortened"]
     )
-    tapes = f"{len(execution['trials'])} seeded tape{'s' * (len(execution['trials']) != 1)}"
+    tapes = "1 seeded tape" if len(execution["trials"]) == 1 else f"{len(execution['trials'])} seeded tapes"
     yield Finding(f"Executed both {f'with {cuts},' if cuts else 'in full'} on {tapes}: the same bits.")
     visits, limit = optimization["initialization_proof_visits"], optimization["initialization_proof_limit"]
     if optimization["submittable"]:

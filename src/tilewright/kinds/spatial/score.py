@@ -4,7 +4,7 @@ from typing import Any
 
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import load_program, program_bytes, score_program
-from tilewright.spatial.parallel.model import Program
+from tilewright.spatial.program.model import Program
 
 
 def run_lowered(step: JobStep[Any]) -> None:

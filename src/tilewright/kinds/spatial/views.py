@@ -13,7 +13,9 @@ _MOST_LINKS = 4
 
 
 @dataclass(frozen=True)
-class _SerialView:
+class ProfileView:
+    """The view of a serial program. That of a many-core program overrides every method."""
+
     score: Entry
     profile: Entry
 
@@ -31,11 +33,7 @@ class _SerialView:
         yield breakdown("Energy by loop nest", energies(profiles, "nests", "path", "label"), legend)
 
 
-@dataclass(frozen=True)
-class _ParallelView:
-    score: Entry
-    profile: Entry
-
+class _ParallelView(ProfileView):
     def core_lines(self) -> Iterator[str]:
         cores = self.score["cores"]
         at_ports = self.score["instruction_issuing_processors"] - cores
@@ -72,13 +70,10 @@ class _ParallelView:
         yield from many_core_pictures(self.profile)
 
 
-_VIEWS: dict[str, type[_SerialView | _ParallelView]] = {
-    "tilewright.profile/1": _SerialView,
-    "tilewright.chip-profile/1": _ParallelView,
-}
+_VIEWS = {"tilewright.profile/1": ProfileView, "tilewright.chip-profile/1": _ParallelView}
 
 
-def view_of(score: Entry, profile: Entry) -> _SerialView | _ParallelView:
+def view_of(score: Entry, profile: Entry) -> ProfileView:
     return _VIEWS[profile["format"]](score, profile)
 
 

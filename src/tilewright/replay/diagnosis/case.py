@@ -11,7 +11,7 @@ from tilewright.arithmetic.elements import I32, OBJECT, U64, Elements, convert
 from tilewright.replay.areas import Rectangle, piece_length, spans
 from tilewright.replay.diagnosis.pattern import Pattern, side_by_side
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Sheet, Source, scratch_sheet
+from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import Pieces, sweep
 from tilewright.replay.tiles import Budget
@@ -115,8 +115,8 @@ def sampled(case: Case, elements: list[Mismatch]) -> Iterator[Samples]:
     product, count, depth = case.product, len(elements), case.product.stacking.depth
     left, right = product.left_factor, product.right_factor
     with (
-        scratch_sheet(case.budget.scratch, (count, depth), left.dtype) as left_rows,
-        scratch_sheet(case.budget.scratch, (depth, count), right.dtype) as right_columns,
+        scratch_matrix(case.budget.scratch, (count, depth), left.dtype) as left_rows,
+        scratch_matrix(case.budget.scratch, (depth, count), right.dtype) as right_columns,
     ):
         columns_by_top: dict[int, dict[int, int]] = {}
         for index, element in enumerate(elements):
@@ -129,7 +129,7 @@ def sampled(case: Case, elements: list[Mismatch]) -> Iterator[Samples]:
         yield Samples(product, elements, left_rows, right_columns)
 
 
-def _copy_columns(source: Source, top: int, columns: dict[int, int], target: Sheet) -> None:
+def _copy_columns(source: Source, top: int, columns: dict[int, int], target: ScratchMatrix) -> None:
     """In one pass, from row `top` on. `columns` gives the source's column for some of the target's."""
     start, stop = min(columns.values()), max(columns.values()) + 1
     for place, gathered in target.pieces(Rectangle.whole(target.shape)):

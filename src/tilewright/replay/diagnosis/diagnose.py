@@ -14,7 +14,7 @@ from tilewright.replay.diagnosis.missing_terms import missing_terms
 from tilewright.replay.diagnosis.pattern import empty_map, side_by_side, survey
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Source, Stored, scratch_sheet
+from tilewright.replay.sources import Source, Stored, scratch_matrix
 from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import write_out
 from tilewright.replay.tiles import Budget
@@ -49,7 +49,7 @@ def corrected(product: Product, claim: Source, errors: Errors, budget: Budget) -
     if not errors.total:
         yield claim
         return
-    with scratch_sheet(budget.scratch, claim.shape, common_type(product.dtype, claim.dtype)) as sheet:
+    with scratch_matrix(budget.scratch, claim.shape, common_type(product.dtype, claim.dtype)) as sheet:
         for piece, values in claim.pieces(Rectangle.whole(claim.shape)):
             sheet.save(values, piece)
         for band in bands_around(errors):

@@ -11,7 +11,7 @@ from tilewright.replay.areas import Rectangle, spans
 from tilewright.replay.diagnosis.case import Case, Cause, Samples, sampled
 from tilewright.replay.diagnosis.pattern import scrambled
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Sheet, scratch_sheet
+from tilewright.replay.sources import ScratchMatrix, scratch_matrix
 from tilewright.replay.sweep import Pieces, sweep
 from tilewright.replay.values import differ
 from tilewright.replay.verdict import Mismatch, bands_around, mismatches_at
@@ -93,8 +93,8 @@ def _by_digests(case: Case, samples: Samples, as_stored: bool) -> Iterator[range
     lacking, shape = samples.expected - samples.found, (1, case.product.stacking.depth + 1)
     weights = scrambled(np.arange(1, len(lacking) + 1, dtype=U64)) | 1
     with (
-        scratch_sheet(case.budget.scratch, shape, U64) as wanted,
-        scratch_sheet(case.budget.scratch, shape, U64) as reached,
+        scratch_matrix(case.budget.scratch, shape, U64) as wanted,
+        scratch_matrix(case.budget.scratch, shape, U64) as reached,
     ):
         for edges, sums in _running_sums(samples, as_stored):
             for sheet, values in ((reached, sums), (wanted, samples.reduced(sums + lacking))):
@@ -104,7 +104,7 @@ def _by_digests(case: Case, samples: Samples, as_stored: bool) -> Iterator[range
             yield from _shortest_matches(wanted.read(Rectangle(0, 1, start, stop))[0], start, reached)
 
 
-def _shortest_matches(wanted: Elements, start: int, reached: Sheet) -> Iterator[range]:
+def _shortest_matches(wanted: Elements, start: int, reached: ScratchMatrix) -> Iterator[range]:
     """`wanted` are the digests for ranges that begin from `start` on."""
     distinct, kinds = np.unique(wanted, return_inverse=True)
     count = len(wanted)

@@ -20,7 +20,7 @@ from tilewright.arithmetic.elements import (
 )
 from tilewright.arithmetic.layer import Requantization
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.sources import Sheet, Source, scratch_sheet
+from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.values import common_type, differ
 from tilewright.replay.verdict import Mismatch, cell_size, cells, mismatches_at
 
@@ -32,7 +32,7 @@ _FLAG = np.dtype(bool)
 class Lines:
     """A flag for each row, or for each column. They are on disk, since there may be billions."""
 
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: ScratchMatrix) -> None:
         self._sheet = sheet
 
     def at(self, positions: range) -> Elements:
@@ -81,8 +81,8 @@ class Pattern:
 def survey(expected: Source, claim: Source, how: Requantization | None, scratch: Path) -> Iterator[Pattern]:
     """Of a claim that has a wrong element."""
     with (
-        scratch_sheet(scratch, (1, claim.shape[0]), _FLAG) as row_flags,
-        scratch_sheet(scratch, (1, claim.shape[1]), _FLAG) as column_flags,
+        scratch_matrix(scratch, (1, claim.shape[0]), _FLAG) as row_flags,
+        scratch_matrix(scratch, (1, claim.shape[1]), _FLAG) as column_flags,
     ):
         rows, columns, counts = Lines(row_flags), Lines(column_flags), empty_map(claim.shape)
         height, width = map(cell_size, claim.shape)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import lcm
 
-from tilewright.spatial.build.loops import map_operands, moved, substitute
+from tilewright.spatial.build.loops import moved, substitute
 from tilewright.spatial.machine import COLUMNS, PORTS, TILE_CELLS
 from tilewright.spatial.parallel.nodes import (
     DistributedRegion,
@@ -18,7 +18,17 @@ from tilewright.spatial.parallel.nodes import (
     PhaseLoop,
     PhaseTask,
 )
-from tilewright.spatial.program.nodes import Instruction, Node, Operand, assign, at, receive, repeat, send
+from tilewright.spatial.program.nodes import (
+    Instruction,
+    Node,
+    Operand,
+    assign,
+    at,
+    map_operands,
+    receive,
+    repeat,
+    send,
+)
 
 INPUT, OUTPUT = "input", "output"
 # With fewer turns between barriers, cores wait long for the one with the farthest words.
@@ -35,7 +45,7 @@ def _tiles_for(sizes: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True)
-class Images:
+class TapeImages:
     input_words: int
     output_words: int
 
@@ -72,18 +82,11 @@ class Images:
         """A word a port in each phase, which keeps the tape's order and so lets an execution stream it."""
 
         def phases(first: Operand, count: int) -> tuple[Phase, ...]:
-            return tuple(
-                Phase(
-                    (
-                        PhaseTask(
-                            Grid((0, row), (min(PORTS, count - done), 1)),
-                            ("p", "r"),
-                            (move(moved(first, done)),),
-                        ),
-                    )
-                )
-                for row, done in enumerate(range(0, count, PORTS))
+            tasks = (
+                PhaseTask(Grid((0, row), (min(PORTS, count - k), 1)), ("p", "r"), (move(moved(first, k)),))
+                for row, k in enumerate(range(0, count, PORTS))
             )
+            return tuple(Phase((task,)) for task in tasks)
 
         layers, rest = divmod(words, layer := PORTS * self.rows)
         if layers:
@@ -95,7 +98,7 @@ def centred(middle: int, bottom: int, width: int, height: int) -> Grid:
     return Grid((max(0, min(middle - width // 2, COLUMNS - width)), bottom), (width, height))
 
 
-def store_tiles(images: Images, sizes: Sequence[int]) -> Grid:
+def store_tiles(images: TapeImages, sizes: Sequence[int]) -> Grid:
     """Wider than high, to be near a core above its middle.
 
     A width that divides the number of ports makes the routes between the image and the store repeat soon.
@@ -107,7 +110,7 @@ def store_tiles(images: Images, sizes: Sequence[int]) -> Grid:
 
 
 @dataclass(frozen=True)
-class Team:
+class CoreTeam:
     """`private` has the words of one core's copy of each region. An operand names the core's own copy."""
 
     cores: Grid
@@ -168,7 +171,7 @@ class Team:
             p, r = (dict(operand.coefficients).get(variable, 0) for variable in "pr")
             # The task numbers its cores from 0, and a lone core needs no coefficient.
             first = p * columns.start + r * rows.start
-            return moved(operand, first, p=-p * (len(columns) == 1), r=-r * (len(rows) == 1))
+            return moved(operand, first, p=-p if len(columns) == 1 else 0, r=-r if len(rows) == 1 else 0)
 
         left, bottom = self.cores.origin
         cores = Grid((left + columns.start, bottom + rows.start), (len(columns), len(rows)))

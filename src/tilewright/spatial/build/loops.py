@@ -1,18 +1,8 @@
 """Pieces of program that several builders need."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 
-from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, compute, repeat
-
-
-def map_operands(body: Iterable[Node], change: Callable[[Operand], Operand]) -> tuple[Node, ...]:
-    return tuple(
-        replace(node, body=map_operands(node.body, change))
-        if isinstance(node, Loop)
-        else node._replace(dst=node.dst and change(node.dst), src=tuple(map(change, node.src)))
-        for node in body
-    )
+from tilewright.spatial.program.nodes import Instruction, Node, Operand, compute, map_operands, repeat
 
 
 def moved(operand: Operand, offset: int = 0, /, **coefficients: int) -> Operand:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build.blocking import Blocking, choose_blocking, region_loads
 from tilewright.spatial.build.loops import add_products, moved
-from tilewright.spatial.build.tape_order import Section, describe_tapes
+from tilewright.spatial.build.tape_order import TapeSection, describe_tapes
 from tilewright.spatial.machine import CAPACITY_WORDS
 from tilewright.spatial.program.model import I32_WRAP, MAX_INSTRUCTIONS, SerialProgram, make_program
 from tilewright.spatial.program.nodes import (
@@ -37,7 +37,7 @@ class TooLargeError(TilewrightError):
 
 def lower_product(m: int, k: int, n: int) -> SerialProgram:
     """The blocked program for an m×k by k×n product. Its metadata states the order of its tapes."""
-    product = _Product.of(m, k, n)
+    product = _ProductShape.of(m, k, n)
     if 0 in (m, k, n):
         return naive_product(m, k, n)
     blocking = choose_blocking(product.m, k, product.n)
@@ -48,11 +48,11 @@ def lower_product(m: int, k: int, n: int) -> SerialProgram:
 
 def lower_with(blocking: Blocking, m: int, k: int, n: int) -> SerialProgram:
     """As `lower_product`, with a given blocking."""
-    product = _Product.of(m, k, n)
+    product = _ProductShape.of(m, k, n)
     loads = {name: load for name, load in region_loads(product.m, k, product.n, blocking).items() if load[0]}
     hottest_first = sorted(loads, key=lambda name: -loads[name][1] / loads[name][0])
     regions = [Region(name, loads[name][0]) for name in hottest_first]
-    body = _Schedule(product, blocking).body()
+    body = _SerialProductWriter(product, blocking).body()
     depth = k if blocking.schedule == "band" else blocking.depth
     tapes = product.tapes((blocking.rows, depth), (blocking.rows, blocking.columns))
     metadata = {"algorithm": "blocked matrix product", "blocking": asdict(blocking), "tape": tapes}
@@ -61,7 +61,7 @@ def lower_with(blocking: Blocking, m: int, k: int, n: int) -> SerialProgram:
 
 def naive_product(m: int, k: int, n: int) -> SerialProgram:
     """The plain triple loop, with the same operand resident and the other streamed a row at a time."""
-    product = _Product.of(m, k, n)
+    product = _ProductShape.of(m, k, n)
     regions = [Region("scratch", 2), Region("streamed", max(k, 1)), Region("resident", max(k * product.n, 1))]
     if sum(region.words for region in regions) > CAPACITY_WORDS:
         raise product.too_large()
@@ -77,7 +77,7 @@ def naive_product(m: int, k: int, n: int) -> SerialProgram:
 
 
 @dataclass(frozen=True)
-class _Product:
+class _ProductShape:
     m: int
     k: int
     n: int
@@ -85,8 +85,8 @@ class _Product:
     name: str
 
     @staticmethod
-    def of(m: int, k: int, n: int) -> "_Product":
-        product = _Product(max(m, n), k, min(m, n), m < n, f"the {m}×{k}×{n} product")
+    def of(m: int, k: int, n: int) -> "_ProductShape":
+        product = _ProductShape(max(m, n), k, min(m, n), m < n, f"the {m}×{k}×{n} product")
         if min(m, k, n) < 0:
             raise TilewrightError(f"{product.name}: has a negative size. Check the shapes.")
         if product.k * product.n > CAPACITY_WORDS:
@@ -107,9 +107,9 @@ class _Product:
     def tapes(self, streamed_block: tuple[int, int], output_block: tuple[int, int]) -> dict[str, object]:
         def section(
             matrix: str, rows: int, columns: int, transposed: bool, block: tuple[int, int]
-        ) -> Section:
+        ) -> TapeSection:
             shape = (columns, rows) if transposed else (rows, columns)
-            return Section(matrix, shape, transposed, (max(block[0], 1), max(block[1], 1)))
+            return TapeSection(matrix, shape, transposed, (max(block[0], 1), max(block[1], 1)))
 
         resident, streamed = ("left", "right") if self.transposed else ("right", "left")
         return describe_tapes(
@@ -136,10 +136,10 @@ def _copy_row(destination: Operand, source: Operand, depth: int) -> Loop:
     return repeat("k", depth, compute("copy", moved(destination, k=1), moved(source, k=1)))
 
 
-class _Schedule:
+class _SerialProductWriter:
     """`band`, `slice` and `strip` count blocks along m, k and n, and `i`, `k` and `j` the words in one."""
 
-    def __init__(self, product: _Product, blocking: Blocking) -> None:
+    def __init__(self, product: _ProductShape, blocking: Blocking) -> None:
         self._product = product
         self._blocking = blocking
         self._sum = at("sums", i=blocking.columns, j=1) if blocking.rows * blocking.columns > 1 else _SUM

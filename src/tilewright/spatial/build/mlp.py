@@ -50,7 +50,8 @@ def _regions(settings: MlpSettings) -> list[Region]:
     sizes |= {"q": features * (1 if settings.stream_queries else settings.test), "bc": 2 * settings.steps}
     early, late = ("q", "") if settings.stream_queries else ("", "q")
     order = f"s k {early} w1 b1 w2 b2 h d1 d2 x labels target {late}"
-    order += " mw1 vw1 mb1 vb1 mw2 vw2 mb2 vb2 bc z" * settings.is_adam
+    if settings.is_adam:
+        order += " mw1 vw1 mb1 vb1 mw2 vw2 mb2 vb2 bc z"
     return [Region(name, sizes[name]) for name in order.split()]
 
 

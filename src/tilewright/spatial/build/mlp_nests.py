@@ -40,7 +40,8 @@ def first_values(settings: MlpSettings) -> dict[str, NDArray[np.uint32]]:
         _bits([0.0, 1.0, 4.0, 0.5, settings.rate / settings.batch]),
         np.arange(CLASSES, dtype=np.uint32),
     ]
-    constants += [_bits([0.9, 0.1, 0.999, 0.001, 1e-8, 1e-6])] * settings.is_adam
+    if settings.is_adam:
+        constants.append(_bits([0.9, 0.1, 0.999, 0.001, 1e-8, 1e-6]))
     contents = {"k": np.concatenate(constants)}
     for name, rows, columns in (("w1", settings.features, settings.width), ("w2", settings.width, CLASSES)):
         contents[name] = _bits(random.uniform(-1 / math.sqrt(rows), 1 / math.sqrt(rows), (rows, columns)))

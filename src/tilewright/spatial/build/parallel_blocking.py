@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.spatial.build.blocking import candidate_sizes
-from tilewright.spatial.build.floor import Images, store_tiles
+from tilewright.spatial.build.floor import TapeImages, store_tiles
 from tilewright.spatial.machine import CHEAPEST_ACCESS_FJ, COLUMNS, HOP_FJ, PORTS, ROWS, TILE_CELLS
 
 _LONGEST_SIDE = 96
@@ -32,7 +32,7 @@ class ParallelBlocking:
 
 def choose_parallel_blocking(m: int, k: int, n: int, cores: int) -> ParallelBlocking | None:
     """The best that fits the chip, if any does."""
-    images = Images(m * k + k * n, m * n)
+    images = TapeImages(m * k + k * n, m * n)
     width, height = store_tiles(images, [m * k, k * n]).shape
     teams: Any = np.indices((min(COLUMNS, n, cores), min(ROWS, m, cores))).reshape(2, -1) + 1
     across, up = teams

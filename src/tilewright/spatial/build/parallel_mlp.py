@@ -18,7 +18,7 @@ from tilewright.spatial.build.loops import add_products, moved, substitute
 from tilewright.spatial.build.mlp import check_mlp, describe_mlp
 from tilewright.spatial.build.mlp_nests import CLASS, LABEL, PRODUCT, SUM
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
-from tilewright.spatial.build.parallel_mlp_plan import Plan, plan_learner
+from tilewright.spatial.build.parallel_mlp_plan import MlpPlan, plan_learner
 from tilewright.spatial.parallel.model import ParallelProgram, make_parallel_program
 from tilewright.spatial.parallel.nodes import ParallelNode, Phase, PhaseLoop
 from tilewright.spatial.parallel.place import hottest_first
@@ -40,7 +40,7 @@ def build_parallel_mlp(settings: MlpSettings, cores: int) -> ParallelProgram:
     metadata = {key: value for key, value in serial.items() if key not in ("stream_queries", "query_layout")}
     metadata |= {"features": settings.features, "units_per_core": plan.units}
     tape = (plan.images.input_words, plan.images.output_words)
-    body = _Schedule(settings, plan).body()
+    body = _ParallelMlpWriter(settings, plan).body()
     return hottest_first(make_parallel_program(BINARY32, plan.regions, body, metadata, tape=tape, name="mlp"))
 
 
@@ -60,8 +60,8 @@ def gather_parameters(
     return parameters
 
 
-class _Schedule:
-    def __init__(self, settings: MlpSettings, plan: Plan) -> None:
+class _ParallelMlpWriter:
+    def __init__(self, settings: MlpSettings, plan: MlpPlan) -> None:
         self._settings, self._plan, self._team = settings, plan, plan.team
         self._cores = cores = len(plan.shares)
         self._pixel = at("x", b=settings.features, f=1)
@@ -129,7 +129,7 @@ class _Schedule:
 
         def descend(rows: range) -> list[Node]:
             of_units, of_output_bias = nests.gradient_nests(self._share_of(rows), self._pixel, at("bc"))
-            return of_units + [of_output_bias] * (rows == _HUB)
+            return [*of_units, of_output_bias] if rows == _HUB else of_units
 
         yield self._at_once(descend)
 
@@ -157,9 +157,9 @@ class _Schedule:
             units, is_top = self._share_of(rows).width, rows.stop == self._cores
             multiply = compute("mul", PRODUCT, at("h", b=units, h=1), at("w2", h=CLASSES, c=1))
             start = SUM if is_top else team.of_neighbour(_OUTPUTS, 0, _UP)
-            total = [assign(SUM, 0)] * is_top + add_products(
-                "h", units, multiply, start, SUM, SUM if rows == _HUB else _OUTPUTS
-            )
+            total = add_products("h", units, multiply, start, SUM, SUM if rows == _HUB else _OUTPUTS)
+            if is_top:
+                total.insert(0, assign(SUM, 0))
             if rows != _HUB:
                 return [repeat("c", CLASSES, *total)]
             return [repeat("c", CLASSES, *total, compute("add", _OUTPUTS, SUM, at("b2", c=1))), *finish]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.build.floor import Images, Team, divide_up, store_tiles
+from tilewright.spatial.build.floor import CoreTeam, TapeImages, divide_up, store_tiles
 from tilewright.spatial.build.mlp_nests import working_sizes
 from tilewright.spatial.build.mlp_settings import CLASSES, MlpSettings
 from tilewright.spatial.machine import COLUMNS, ROWS, TILE_CELLS
@@ -11,22 +11,22 @@ from tilewright.spatial.parallel.nodes import DistributedRegion, Grid
 
 
 @dataclass(frozen=True)
-class Plan:
+class MlpPlan:
     """`shares` has the hidden units of each core, from the bottom up. None has more than `units`."""
 
-    images: Images
+    images: TapeImages
     store: Grid
-    team: Team
+    team: CoreTeam
     regions: list[DistributedRegion]
     units: int
     shares: list[range]
 
 
-def plan_learner(settings: MlpSettings, cores: int) -> Plan:
+def plan_learner(settings: MlpSettings, cores: int) -> MlpPlan:
     """The fastest by a model of one step. Refuses a learner that does not fit."""
     features, width = settings.features, settings.width
     stored = {"train": settings.train * features, "labels": settings.train, "test": settings.test * features}
-    images = Images(sum(stored.values()), settings.test)
+    images = TapeImages(sum(stored.values()), settings.test)
     stored |= {"corrections": 2 * settings.steps} if settings.is_adam else {}
     store = store_tiles(images, list(stored.values()))
     if (bottom := store.corner[1] + 1) >= ROWS:
@@ -39,13 +39,13 @@ def plan_learner(settings: MlpSettings, cores: int) -> Plan:
     shares = [range(first, min(first + units, width)) for first in range(0, width, units)][::-1]
     column = Grid((COLUMNS // 2, bottom), (1, len(shares)))
     private = _lay_out(replace(settings, width=units), column)
-    team = Team(column, {region.name: region.words // column.size for region in private})
+    team = CoreTeam(column, {region.name: region.words // column.size for region in private})
     regions = [
         *private,
         *(DistributedRegion(name, words, store, 1) for name, words in stored.items()),
         *images.regions,
     ]
-    return Plan(images, store, team, regions, units, shares)
+    return MlpPlan(images, store, team, regions, units, shares)
 
 
 def _step_cycles(settings: MlpSettings, units: int) -> int:

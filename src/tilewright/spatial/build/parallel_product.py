@@ -7,14 +7,22 @@ link.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import NamedTuple
 
-from tilewright.spatial.build.floor import INPUT, OUTPUT, Images, Team, centred, divide_up, store_tiles
+from tilewright.spatial.build.floor import (
+    INPUT,
+    OUTPUT,
+    CoreTeam,
+    TapeImages,
+    centred,
+    divide_up,
+    store_tiles,
+)
 from tilewright.spatial.build.loops import add_products, moved
 from tilewright.spatial.build.lower import TooLargeError
 from tilewright.spatial.build.parallel_blocking import ParallelBlocking, choose_parallel_blocking
-from tilewright.spatial.build.tape_order import Section, describe_tapes
+from tilewright.spatial.build.tape_order import TapeSection, describe_tapes
 from tilewright.spatial.machine import CAPACITY_WORDS
 from tilewright.spatial.parallel.model import ParallelProgram, make_parallel_program
 from tilewright.spatial.parallel.nodes import DistributedRegion, ParallelNode, Phase, PhaseLoop
@@ -47,11 +55,11 @@ def lower_parallel(m: int, k: int, n: int, cores: int) -> ParallelProgram:
 
 def lower_parallel_with(blocking: ParallelBlocking, m: int, k: int, n: int) -> ParallelProgram:
     """As `lower_parallel`, with a given blocking."""
-    schedule = _Schedule(blocking, m, k, n)
+    schedule = _ParallelProductWriter(blocking, m, k, n)
     tapes = describe_tapes(
-        Section("left", (m, k), False, (blocking.rows, blocking.depth)),
-        Section("right", (k, n), True, (blocking.columns, blocking.depth)),
-        Section("product", (m, n), False, (blocking.rows, blocking.columns)),
+        TapeSection("left", (m, k), False, (blocking.rows, blocking.depth)),
+        TapeSection("right", (k, n), True, (blocking.columns, blocking.depth)),
+        TapeSection("product", (m, n), False, (blocking.rows, blocking.columns)),
     )
     metadata = {"algorithm": "many-core matrix product", "blocking": asdict(blocking), "tape": tapes}
     tape, name = (m * k + k * n, m * n), f"the {m}×{k}×{n} product"
@@ -61,7 +69,7 @@ def lower_parallel_with(blocking: ParallelBlocking, m: int, k: int, n: int) -> P
 
 
 @dataclass(frozen=True)
-class _Operand:
+class _BlockedMatrix:
     """The left operand, or the right one transposed: `extent` rows, in blocks of `side`.
 
     Its blocks are dealt to `lines` rows or columns of the team, and the `sharers` of a line need the same
@@ -95,11 +103,8 @@ class _Operand:
     def passes(self, body: Callable[[list[_Group]], Iterator[ParallelNode]]) -> Iterator[ParallelNode]:
         def groups(rows: int) -> list[_Group]:
             whole, rest = divmod(rows, self.side)
-            return [
-                group
-                for group in (_Group(range(whole), self.side), _Group(range(whole, whole + 1), rest))
-                if all(group)
-            ]
+            found = _Group(range(whole), self.side), _Group(range(whole, whole + 1), rest)
+            return [group for group in found if group.cores and group.size]
 
         return _blocks(
             self.variables[0], self.extent, self.lines * self.side, lambda rows: body(groups(rows))
@@ -117,19 +122,13 @@ def _blocks(
         yield PhaseLoop(variable, whole, 1, tuple(body(rest)))
 
 
-class _Schedule:
+class _ParallelProductWriter:
     """`band`, `strip` and `slice` count the team's passes along m, n and k."""
 
     def __init__(self, blocking: ParallelBlocking, m: int, k: int, n: int) -> None:
-        across, up, rows, depth, columns = (
-            blocking.across,
-            blocking.up,
-            blocking.rows,
-            blocking.depth,
-            blocking.columns,
-        )
+        across, up, rows, depth, columns, _ = astuple(blocking)
         self._k, self._depth = k, depth
-        self._images = images = Images(m * k + k * n, m * n)
+        self._images = images = TapeImages(m * k + k * n, m * n)
         # By its name in the store: an operand's place in the input, and its words.
         reread = {"stored_left": (0, m * k)} if n > across * columns else {}
         reread |= {"stored_right": (m * k, k * n)} if m > up * rows else {}
@@ -138,8 +137,8 @@ class _Schedule:
             at(name) if name in self._stored else at(INPUT, start)
             for name, start in (("stored_left", 0), ("stored_right", m * k))
         )
-        self._left = _Operand("left", left, m, rows, up, across)
-        self._right = _Operand("right", right, n, columns, across, up)
+        self._left = _BlockedMatrix("left", left, m, rows, up, across)
+        self._right = _BlockedMatrix("right", right, n, columns, across, up)
         private = {"scratch": 2, "sums": rows * columns}
         for operand in (self._left, self._right):
             private[operand.name] = divide_up(operand.side * depth, operand.sharers) * operand.sharers
@@ -150,7 +149,7 @@ class _Schedule:
                 DistributedRegion(name, words, store, 1) for name, (_, words) in self._stored.items()
             ]
             bottom += store.shape[1]
-        self._team = Team(centred(images.middle, bottom, across, up), private)
+        self._team = CoreTeam(centred(images.middle, bottom, across, up), private)
         self.regions += map(self._team.region, private)
 
     def body(self) -> Iterator[ParallelNode]:
@@ -183,7 +182,7 @@ class _Schedule:
         yield from _blocks("slice", self._k, self._depth, add_slice)
         yield on_blocks(deliver)
 
-    def _distribute(self, operand: _Operand, groups: list[_Group], depth: int) -> Iterator[Phase]:
+    def _distribute(self, operand: _BlockedMatrix, groups: list[_Group], depth: int) -> Iterator[Phase]:
         """A core's piece is every `sharers`-th word, so that all fetch from near and far ports alike."""
         sharers, place = operand.sharers, operand.variables[2]
         piece = at(operand.name, w=sharers, **{place: 1})

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.spatial.parallel.model import Program
+from tilewright.spatial.program.model import Program
 from tilewright.spatial.run.pieces import WordReader, Words
 
 _VERSION = "tilewright.product-tape/1"
@@ -21,7 +21,7 @@ _PIECE_WORDS = 1 << 18
 
 
 @dataclass(frozen=True)
-class Section:
+class TapeSection:
     """One matrix on a tape. `shape` is the matrix's own, and `block` applies after any transposition."""
 
     matrix: str
@@ -60,7 +60,7 @@ def _stretches(extent: int, size: int, blocks: int) -> Iterator[tuple[int, int]]
     return pairwise(sorted({*range(0, whole, size * blocks), whole, extent}))
 
 
-def describe_tapes(first: Section, second: Section, output: Section) -> dict[str, Any]:
+def describe_tapes(first: TapeSection, second: TapeSection, output: TapeSection) -> dict[str, Any]:
     """The `tape` member of a lowered product's metadata."""
     return {
         "format": _VERSION,
@@ -77,7 +77,7 @@ def tape_pieces(program: Program, load: Callable[[str], NDArray[np.int32]]) -> I
         yield from _pieces_of(section, load(section.matrix), program.name)
 
 
-def _pieces_of(section: Section, matrix: NDArray[np.int32], name: str) -> Iterator[Words]:
+def _pieces_of(section: TapeSection, matrix: NDArray[np.int32], name: str) -> Iterator[Words]:
     if matrix.shape != section.shape:
         raise TilewrightError(
             f"{name}: takes a {section.matrix} matrix of {section.shape[0]}×{section.shape[1]}, "
@@ -94,19 +94,6 @@ def product_tape(program: Program, left: NDArray[np.int32], right: NDArray[np.in
     return WordReader(pieces).take(program.input_words + 1)
 
 
-def product_from_output(program: Program, words: Words) -> NDArray[np.int32]:
-    """The M×N product in the words that a lowered product sent."""
-    _, section = _read_sections(program)
-    if words.shape != (section.words,):
-        raise TilewrightError(
-            f"{program.name}: sends {section.words:,} words, not {words.size:,}. Give its whole output."
-        )
-    product, sent = np.empty(section.shape, np.int32), WordReader([words])
-    for view in section.views(product):
-        view[...] = sent.take(view.size).view(np.int32).reshape(view.shape)
-    return product
-
-
 def is_product(program: Program, output: Iterable[Words], product: NDArray[np.int32]) -> bool:
     """Whether the output of a lowered product, in pieces, is this matrix."""
     _, section = _read_sections(program)
@@ -116,13 +103,13 @@ def is_product(program: Program, output: Iterable[Words], product: NDArray[np.in
     )
 
 
-def _read_sections(program: Program) -> tuple[list[Section], Section]:
+def _read_sections(program: Program) -> tuple[list[TapeSection], TapeSection]:
     unknown = TilewrightError(
         f"{program.name}, metadata.tape: does not state the tape order of a lowered product. "
         "Give the program.json.gz or placed.json.gz of a product job."
     )
 
-    def read(entry: Any) -> Section:
+    def read(entry: Any) -> TapeSection:
         match entry:
             case {
                 "matrix": str(matrix),
@@ -130,7 +117,7 @@ def _read_sections(program: Program) -> tuple[list[Section], Section]:
                 "transposed": bool(transposed),
                 "block": [int(height), int(width)],
             } if min(rows, columns, height - 1, width - 1) >= 0:
-                return Section(matrix, (int(rows), int(columns)), transposed, (int(height), int(width)))
+                return TapeSection(matrix, (int(rows), int(columns)), transposed, (int(height), int(width)))
         raise unknown
 
     match program.metadata:

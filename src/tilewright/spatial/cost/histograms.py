@@ -28,7 +28,7 @@ _PIECE_EFFORT = 20
 _SWEEP_SETUP_EFFORT = 30_000
 
 
-class Pieces(NamedTuple):
+class TileTotals(NamedTuple):
     """Parallel arrays: the start that each piece belongs to, its tile, its accesses and their cell energy."""
 
     origin: Integers
@@ -70,7 +70,7 @@ def _energy_behind(stride: int) -> Integers:
     return table.reshape(-1, stride).cumsum(axis=0).ravel()
 
 
-def follow_runs(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterator[Pieces]:
+def follow_runs(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterator[TileTotals]:
     """Pieces of the pattern that starts `weights[i]` times at position `starts[i]`."""
     (stride, length), outer, pieces = _choose_run(shape)
     behind = _energy_behind(stride)
@@ -85,7 +85,7 @@ def follow_runs(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterat
         start += starts[origin]
         if length == 1:
             tile, weight = tile_of(start), weights[origin]
-            yield Pieces(origin, tile, weight, weight * CELL_FJ[start - _CELL_ZERO[tile]])
+            yield TileTotals(origin, tile, weight, weight * CELL_FJ[start - _CELL_ZERO[tile]])
             continue
         first_tile = tile_of(start)
         tiles = tile_of(start + stride * (length - 1)) - first_tile + 1
@@ -96,7 +96,7 @@ def follow_runs(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterat
         accesses = np.minimum(-((start - TILE_START[tile + 1]) // stride), length) - entered
         cell = start + stride * entered - _CELL_ZERO[tile]
         cell_fj = behind[cell + stride * accesses] - behind[cell]
-        yield Pieces(origin, tile, weights[origin] * accesses, weights[origin] * cell_fj)
+        yield TileTotals(origin, tile, weights[origin] * accesses, weights[origin] * cell_fj)
 
 
 def _corner_steps(stride: int, length: int) -> tuple[Integers, Integers]:
@@ -125,7 +125,7 @@ def _accumulate(counts: Integers, carried: Integers) -> tuple[Integers, Integers
     return sums[stride : stride + size], sums[size : size + stride].copy()
 
 
-def sweep(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterator[Pieces]:
+def sweep(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterator[TileTotals]:
     """As `follow_runs`, with every piece put down to the first start."""
     start = int(starts.min())
     end = int(starts.max()) + 1 + sum(stride * (length - 1) for stride, length in shape)
@@ -144,7 +144,7 @@ def sweep(shape: Shape, starts: Integers, weights: NDArray[Any]) -> Iterator[Pie
         stages = TILE_START[tiles[FIRST_CELL[tiles] == 1]] - low
         by_cell = np.insert(counts, stages, 0).reshape(-1, TILE_CELLS)
         accesses = by_cell.sum(axis=1).astype(weights.dtype)
-        yield Pieces(np.zeros_like(tiles), tiles, accesses, _cell_energy(by_cell, weights.dtype))
+        yield TileTotals(np.zeros_like(tiles), tiles, accesses, _cell_energy(by_cell, weights.dtype))
 
 
 def _cell_energy(by_cell: Integers, dtype: np.dtype[Any]) -> NDArray[Any]:

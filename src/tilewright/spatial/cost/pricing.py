@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial import machine
-from tilewright.spatial.cost.histograms import Pieces, effort_of_runs, effort_of_sweep, follow_runs, sweep
+from tilewright.spatial.cost.histograms import TileTotals, effort_of_runs, effort_of_sweep, follow_runs, sweep
 from tilewright.spatial.machine import PORTS, Integers
 from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nests import Nest
@@ -53,10 +53,10 @@ class Ledger:
         return total([*self.accounts.values(), *self.inputs, *self.outputs]).energy_fj
 
 
-class _Task(NamedTuple):
+class _PricingBatch(NamedTuple):
     """Accesses of one shape, as (start, weight, account number), and the method that suits them."""
 
-    method: Callable[[Shape, Integers, NDArray[Any]], Iterator[Pieces]]
+    method: Callable[[Shape, Integers, NDArray[Any]], Iterator[TileTotals]]
     shape: Shape
     entries: list[tuple[int, int, int]]
 
@@ -102,7 +102,7 @@ def _gather(program: SerialProgram) -> tuple[dict[Account, Cost], dict[tuple[Sha
     return accounts, groups
 
 
-def _plan(groups: dict[tuple[Shape, int], dict[int, int]], name: str) -> list[_Task]:
+def _plan(groups: dict[tuple[Shape, int], dict[int, int]], name: str) -> list[_PricingBatch]:
     """Runs of one shape are followed together, whatever their accounts. A sweep serves one account."""
     sweeps = []
     runs: dict[Shape, list[tuple[int, int, int]]] = defaultdict(list)
@@ -115,13 +115,13 @@ def _plan(groups: dict[tuple[Shape, int], dict[int, int]], name: str) -> list[_T
         if following <= sweeping:
             runs[shape] += entries
         else:
-            sweeps.append(_Task(sweep, shape, entries))
+            sweeps.append(_PricingBatch(sweep, shape, entries))
     if effort > MAX_EFFORT:
         raise TilewrightError(
             f"{name}: has so many different overlapping strides over so many words that scoring it would "
             "pass the limit on work. Use fewer distinct access patterns on its largest regions."
         )
-    return sweeps + [_Task(follow_runs, shape, entries) for shape, entries in runs.items()]
+    return sweeps + [_PricingBatch(follow_runs, shape, entries) for shape, entries in runs.items()]
 
 
 def _price_tape(nest: Nest, direction: str, port_cycles: Integers) -> Cost:

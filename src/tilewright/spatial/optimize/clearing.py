@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.spatial.optimize.draft import Draft, looped, uses
-from tilewright.spatial.optimize.flow import Run, Words, flow_of
+from tilewright.spatial.optimize.flow import WordRange, WordSet, flow_of
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, Region, assign
 
 _SPARE_VISITS = 100_000
@@ -22,7 +22,7 @@ def clear_late_words(regions: Sequence[Region], body: Draft) -> Draft:
     allowed = most
     while True:
         opening = _opening(body, allowed)
-        late = Words(Run(name, (), 0, words) for name, words in regions)
+        late = WordSet(WordRange(name, (), 0, words) for name, words in regions)
         for run in flow_of(opening).overwrites:
             late.remove(run)
         clearing = [node for run in late.runs() for node in _clear(run)]
@@ -32,7 +32,7 @@ def clear_late_words(regions: Sequence[Region], body: Draft) -> Draft:
         allowed -= max(excess, most // 16)
 
 
-def _clear(run: Run) -> Draft:
+def _clear(run: WordRange) -> Draft:
     return looped("clear", run.end - run.start, (assign(Operand(run.array, run.start, (("clear", 1),)), 0),))
 
 

@@ -5,31 +5,31 @@ need, and has no address yet. Every loop starts at 0 and executes something, and
 variables that move it, in order of name.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
 from math import prod
 from typing import NamedTuple
 
 from tilewright.spatial.program.model import SerialProgram
-from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign
+from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign, map_operands
 
 Draft = tuple[Node, ...]
 # The index of a node in each body on the way down to it.
-Path = tuple[int, ...]
+NodePath = tuple[int, ...]
 Strides = tuple[tuple[str, int], ...]
 
 _SHORTEST_TABLE = 32
 
 
 @dataclass(frozen=True)
-class Table(Loop):
+class LiteralTable(Loop):
     """A run of literals for consecutive words. It is most of a typical text, and passes see one loop."""
 
     literals: tuple[int, ...] = ()
 
 
-class Use(NamedTuple):
+class OperandUse(NamedTuple):
     """An operand, and the loops around it within the nodes that were searched."""
 
     operand: Operand
@@ -69,7 +69,7 @@ def draft_of(program: SerialProgram) -> Draft:
 
         for node in body:
             if isinstance(node, Instruction):
-                yield with_operands(node, from_zero)
+                yield node.mapped(from_zero)
             elif node.instructions:
                 inner = tuple(tidy(node.body, {**loops, node.variable: node}))
                 yield from looped(node.variable, node.count, inner)
@@ -90,12 +90,12 @@ def _roll_tables(body: Draft) -> Iterator[Node]:
             yield from nodes
         else:
             fill = assign(Operand(key[0], key[1] + indices[0], (("word", 1),)), 0)
-            yield Table("word", 0, len(nodes), (fill,), tuple(node.imm for node in nodes))
+            yield LiteralTable("word", 0, len(nodes), (fill,), tuple(node.imm for node in nodes))
 
 
 def unroll_tables(body: Draft) -> Iterator[Node]:
     for node in body:
-        if isinstance(node, Table):
+        if isinstance(node, LiteralTable):
             region, offset, strides = next(uses(node.body)).operand
             for index, bits in enumerate(node.literals):
                 yield assign(Operand(region, offset + index * len(strides)), bits)
@@ -125,16 +125,16 @@ def reach(strides: Iterable[tuple[str, int]], counts: Mapping[str, int]) -> tupl
     return low, high
 
 
-def uses(body: Sequence[Node], loops: tuple[Loop, ...] = ()) -> Iterator[Use]:
+def uses(body: Sequence[Node], loops: tuple[Loop, ...] = ()) -> Iterator[OperandUse]:
     """Every operand in the order of the text, sources before their destination."""
     for node in body:
         if isinstance(node, Loop):
             yield from uses(node.body, (*loops, node))
         else:
             for source in node.src:
-                yield Use(source, loops, False)
+                yield OperandUse(source, loops, False)
             if node.dst:
-                yield Use(node.dst, loops, True)
+                yield OperandUse(node.dst, loops, True)
 
 
 def instructions(body: Sequence[Node]) -> Iterator[Instruction]:
@@ -142,7 +142,7 @@ def instructions(body: Sequence[Node]) -> Iterator[Instruction]:
         yield from instructions(node.body) if isinstance(node, Loop) else (node,)
 
 
-def survey(body: Draft) -> dict[str, Array]:
+def arrays_of(body: Draft) -> dict[str, Array]:
     found: dict[str, Array] = {}
     for use in uses(body):
         low, high = use.bounds
@@ -150,21 +150,6 @@ def survey(body: Draft) -> dict[str, Array]:
         low, high = min(low, first), max(high, first + words)
         found[use.operand.region] = Array(low, high - low, accesses + use.executions)
     return found
-
-
-def with_operands(node: Instruction, change: Callable[[Operand], Operand]) -> Instruction:
-    sources = tuple(map(change, node.src))
-    return Instruction(node.op, node.dst and change(node.dst), sources, node.imm, node.predicate)
-
-
-def rewrite(body: Sequence[Node], change: Callable[[Operand], Operand]) -> Draft:
-    """`change` meets the operands in the order of `uses`."""
-    return tuple(
-        replace(node, body=rewrite(node.body, change))
-        if isinstance(node, Loop)
-        else with_operands(node, change)
-        for node in body
-    )
 
 
 def substitute(body: Draft, variable: str, constant: int, terms: Mapping[str, int]) -> Draft:
@@ -177,10 +162,10 @@ def substitute(body: Draft, variable: str, constant: int, terms: Mapping[str, in
         strides |= {name: stride * factor for name, factor in terms.items()}
         return make_operand(operand.region, operand.offset + stride * constant, strides)
 
-    return rewrite(body, change)
+    return map_operands(body, change)
 
 
-def splice(body: Draft, path: Path, nodes: Draft) -> Draft:
+def splice(body: Draft, path: NodePath, nodes: Draft) -> Draft:
     """Put `nodes` in the place of one node."""
     index, node = path[0], body[path[0]]
     if path[1:] and isinstance(node, Loop):
@@ -193,7 +178,7 @@ def origin(array: str) -> str:
     return array.partition(":")[2]
 
 
-class Names:
+class FreshNames:
     """Names for arrays and loops that a draft does not use yet."""
 
     def __init__(self, body: Draft) -> None:

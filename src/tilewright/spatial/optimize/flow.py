@@ -8,7 +8,7 @@ from tilewright.spatial.optimize.draft import Draft, Strides, reach
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand
 
 
-class Run(NamedTuple):
+class WordRange(NamedTuple):
     """The words from `start` up to `end` of an array, moved by the loops around the place in question."""
 
     array: str
@@ -17,23 +17,23 @@ class Run(NamedTuple):
     end: int
 
     @staticmethod
-    def of(operand: Operand) -> "Run":
-        return Run(operand.region, operand.coefficients, operand.offset, operand.offset + 1)
+    def of(operand: Operand) -> "WordRange":
+        return WordRange(operand.region, operand.coefficients, operand.offset, operand.offset + 1)
 
-    def across(self, loop: Loop) -> "Run":
+    def across(self, loop: Loop) -> "WordRange":
         """From the lowest word of any iteration to the highest."""
         low, high = reach(self.strides, {loop.variable: loop.count})
         strides = tuple(term for term in self.strides if term[0] != loop.variable)
-        return Run(self.array, strides, self.start + low, self.end + high)
+        return WordRange(self.array, strides, self.start + low, self.end + high)
 
     def leaves_gaps(self, loop: Loop) -> bool:
         return abs(dict(self.strides).get(loop.variable, 0)) > self.end - self.start
 
 
-class Words:
+class WordSet:
     """A set of runs. Only runs that move alike are joined or cut by each other."""
 
-    def __init__(self, runs: Iterable[Run] = ()) -> None:
+    def __init__(self, runs: Iterable[WordRange] = ()) -> None:
         self._edges: dict[str, dict[Strides, list[int]]] = {}
         for run in runs:
             self.add(run)
@@ -41,23 +41,24 @@ class Words:
     def __contains__(self, array: str) -> bool:
         return array in self._edges
 
-    def runs(self, arrays: Iterable[str] | None = None) -> Iterator[Run]:
+    def runs(self, arrays: Iterable[str] | None = None) -> Iterator[WordRange]:
         for array in self._edges if arrays is None else arrays:
             for strides, edges in self._edges.get(array, {}).items():
                 for start, end in zip(edges[::2], edges[1::2], strict=True):
-                    yield Run(array, strides, start, end)
+                    yield WordRange(array, strides, start, end)
 
-    def add(self, run: Run) -> None:
+    def add(self, run: WordRange) -> None:
         self._mark(run, present=True)
 
-    def remove(self, run: Run) -> None:
+    def remove(self, run: WordRange) -> None:
         self._mark(run, present=False)
 
-    def _mark(self, run: Run, present: bool) -> None:
+    def _mark(self, run: WordRange, present: bool) -> None:
         by_strides = self._edges.setdefault(run.array, {})
         edges = by_strides.setdefault(run.strides, [])
         left, right = bisect_left(edges, run.start), bisect_right(edges, run.end)
-        edges[left:right] = [run.start] * (left % 2 != present) + [run.end] * (right % 2 != present)
+        ends = (run.start, left), (run.end, right)
+        edges[left:right] = [word for word, index in ends if index % 2 != present]
         if not edges:
             del by_strides[run.strides]
         if not by_strides:
@@ -79,8 +80,8 @@ class Words:
 class Flow(NamedTuple):
     """`needs` may have too many words and `overwrites` too few, never the reverse."""
 
-    needs: list[Run]
-    overwrites: list[Run]
+    needs: list[WordRange]
+    overwrites: list[WordRange]
 
     def across(self, loop: Loop) -> "Flow":
         """From the flow of one iteration to that of the loop."""
@@ -89,7 +90,7 @@ class Flow(NamedTuple):
             [run.across(loop) for run in self.overwrites if not run.leaves_gaps(loop)],
         )
 
-    def step_back(self, live: Words) -> None:
+    def step_back(self, live: WordSet) -> None:
         """Turn the words that are needed after this flow into those needed before it."""
         for run in self.overwrites:
             live.remove(run)
@@ -99,12 +100,14 @@ class Flow(NamedTuple):
 
 def flow_of_node(node: Node) -> Flow:
     if isinstance(node, Instruction):
-        return Flow([Run.of(source) for source in node.src], [Run.of(node.dst)] if node.dst else [])
+        return Flow(
+            [WordRange.of(source) for source in node.src], [WordRange.of(node.dst)] if node.dst else []
+        )
     return flow_of(node.body).across(node)
 
 
 def flow_of(body: Draft) -> Flow:
-    needs, overwrites = Words(), Words()
+    needs, overwrites = WordSet(), WordSet()
     for node in reversed(body):
         flow = flow_of_node(node)
         flow.step_back(needs)

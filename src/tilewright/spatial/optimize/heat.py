@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.spatial.machine import CAPACITY_WORDS, energy_below
-from tilewright.spatial.optimize.layout import Layout
+from tilewright.spatial.optimize.layout import ArrayLayout
 
 
-class Buffer(NamedTuple):
+class StagingBuffer(NamedTuple):
     """It has `accesses`, and its array has `relief` fewer than without it."""
 
     array: str
@@ -27,7 +27,7 @@ class Buffer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Heat:
+class EnergyModel:
     """A slot is the cells of some arrays. `rises` has the steps in accesses per word along the buffers."""
 
     slots: Mapping[str, int]
@@ -36,16 +36,16 @@ class Heat:
     rises: Mapping[int, int]
 
     @staticmethod
-    def of(layout: Layout) -> "Heat":
+    def of(layout: ArrayLayout) -> "EnergyModel":
         cells = {name: (layout.positions[name], array.words) for name, array in layout.arrays.items()}
         numbers = {place: index for index, place in enumerate(dict.fromkeys(cells.values()))}
         slots = {name: numbers[place] for name, place in cells.items()}
         accesses = [0] * len(numbers)
         for name, array in layout.arrays.items():
             accesses[slots[name]] += array.accesses
-        return Heat(slots, [words for _, words in numbers], accesses, {})
+        return EnergyModel(slots, [words for _, words in numbers], accesses, {})
 
-    def with_band(self, buffers: Sequence[Buffer]) -> "Heat":
+    def with_band(self, buffers: Sequence[StagingBuffer]) -> "EnergyModel":
         accesses, rises = self.accesses.copy(), dict(self.rises)
         end = 0
         for buffer in sorted(buffers, key=lambda buffer: -buffer.accesses // buffer.words):
@@ -54,7 +54,7 @@ class Heat:
             rises[end] = rises.get(end, 0) + level
             end += buffer.words
             rises[end] = rises.get(end, 0) - level
-        return Heat(self.slots, self.words, accesses, rises)
+        return EnergyModel(self.slots, self.words, accesses, rises)
 
     def energy(self) -> float:
         edges = sorted(self.rises)

@@ -8,9 +8,9 @@ from math import fsum
 import numpy as np
 
 from tilewright.spatial.machine import CAPACITY_WORDS, Integers, energy_below
-from tilewright.spatial.optimize.draft import Array, Draft, origin, rewrite, survey
+from tilewright.spatial.optimize.draft import Array, Draft, arrays_of, origin
 from tilewright.spatial.optimize.passes.lifetimes import separate_lifetimes
-from tilewright.spatial.program.nodes import Operand, Region
+from tilewright.spatial.program.nodes import Operand, Region, map_operands
 
 # Fitting takes time in the square of the arrays. Colder ones than these lie end to end.
 _MOST_FITTED = 20_000
@@ -21,7 +21,7 @@ _MOST_NAMES_JOINED = 3
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """`positions` says where the first word of each array lies, counted from 0."""
 
     body: Draft
@@ -56,29 +56,29 @@ class Layout:
             return Operand(region, operand.offset + shift, operand.coefficients)
 
         # The format wants a region even in a program that does nothing.
-        return regions or [Region("unused", 1)], rewrite(self.body, move)
+        return regions or [Region("unused", 1)], map_operands(self.body, move)
 
 
-def stack(body: Draft) -> Layout:
+def stack(body: Draft) -> ArrayLayout:
     """Every array has cells of its own."""
-    arrays = survey(body)
+    arrays = arrays_of(body)
     positions, end = {}, 0
     for name in sorted(arrays, key=lambda name: -arrays[name].accesses / arrays[name].words):
         positions[name] = end
         end += arrays[name].words
-    return Layout(body, arrays, positions)
+    return ArrayLayout(body, arrays, positions)
 
 
-def share(body: Draft) -> Layout:
+def share(body: Draft) -> ArrayLayout:
     """Arrays whose lifetimes are disjoint share cells.
 
     Several lukewarm arrays that take turns in the same cells make those cells hot. So each attempt after the
     first ranks an array by the heat of the cells that it had in the one before.
     """
     body, lifetimes = separate_lifetimes(body)
-    arrays = survey(body)
+    arrays = arrays_of(body)
     if not arrays:
-        return Layout(body, arrays, {})
+        return ArrayLayout(body, arrays, {})
     words = np.array([array.words for array in arrays.values()])
     heat = np.array([array.accesses / array.words for array in arrays.values()])
     births, deaths = np.array([lifetimes[name] for name in arrays]).T
@@ -91,7 +91,7 @@ def share(body: Draft) -> Layout:
         levels = np.cumsum(np.bincount(slots, np.concatenate([heat, -heat])))[:-1]
         below = np.append(0, np.cumsum(levels * np.diff(edges)))[slots].reshape(2, -1)
         rank = (below[1] - below[0]) / words
-    return Layout(body, arrays, dict(zip(arrays, min(attempts)[1], strict=True)))
+    return ArrayLayout(body, arrays, dict(zip(arrays, min(attempts)[1], strict=True)))
 
 
 def energy_between(starts: Integers, ends: Integers) -> Integers:

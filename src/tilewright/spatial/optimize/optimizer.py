@@ -17,14 +17,14 @@ from tilewright.spatial.api import (
 from tilewright.spatial.cost.score import Score, score_serial
 from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, prove
-from tilewright.spatial.optimize.equivalence.trials import Trials, run_trials
+from tilewright.spatial.optimize.equivalence.trials import TapeTrials, run_trials
 from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_limit
 from tilewright.spatial.optimize.search import Saving, find_cheapest
 from tilewright.spatial.program.model import BINARY32, SerialProgram
 
 
 @dataclass(frozen=True)
-class Proof:
+class EquivalenceProof:
     """`method` is `expansion` or `induction` when proved. Otherwise `reason` says what stood in the way."""
 
     proved: bool
@@ -42,8 +42,8 @@ class Optimization:
     cycles_before: int
     cycles_after: int
     passes: list[Saving]
-    proof: Proof
-    execution: Trials
+    proof: EquivalenceProof
+    execution: TapeTrials
     initialization_proof_visits: int | None
     initialization_proof_limit: int
     submittable: bool
@@ -105,8 +105,8 @@ def optimize_program(original: SerialProgram, progress: Progress = no_progress) 
     )
 
 
-def _try_proof(original: SerialProgram, optimized: SerialProgram) -> Proof:
+def _try_proof(original: SerialProgram, optimized: SerialProgram) -> EquivalenceProof:
     try:
-        return Proof(True, method=prove(original, optimized))
+        return EquivalenceProof(True, method=prove(original, optimized))
     except UnprovedError as error:
-        return Proof(False, reason=str(error))
+        return EquivalenceProof(False, reason=str(error))

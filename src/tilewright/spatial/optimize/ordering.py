@@ -24,14 +24,14 @@ _CALL_COST = 2000
 _LEAST_GAIN = 1e-12
 
 
-class _Heat(NamedTuple):
+class _Density(NamedTuple):
     """A region's accesses per word, which are `levels[i]` from `edges[i]` to `edges[i + 1]`."""
 
     edges: Integers
     levels: Floats
 
     @staticmethod
-    def of(accesses: Sequence[Access], words: int) -> "_Heat":
+    def of(accesses: Sequence[Access], words: int) -> "_Density":
         rows = [(access.lowest, access.pattern.span, access.pattern.executions) for access in accesses]
         starts, spans, counts = np.array([(0, words, 0), *rows], np.int64).T
         edges, slots = np.unique(np.concatenate([starts, starts + spans]), return_inverse=True)
@@ -42,23 +42,23 @@ class _Heat(NamedTuple):
         every = -(-len(levels) // _MOST_STEPS)
         masses = np.add.reduceat(levels * np.diff(edges), np.arange(0, len(levels), every))
         edges = np.append(edges[:-1:every], words)
-        return _Heat(edges, masses / np.diff(edges))
+        return _Density(edges, masses / np.diff(edges))
 
 
 def find_order(program: SerialProgram) -> list[int]:
     """Indices of the regions, from the one that should have the lowest addresses."""
     regions = program.regions
-    heats = [_Heat.of(program.trace[region.name], region.words) for region in regions]
+    heats = [_Density.of(program.trace[region.name], region.words) for region in regions]
     density = [
         sum(access.pattern.executions for access in program.trace[region.name]) / region.words
         for region in regions
     ]
     order = sorted(range(len(regions)), key=lambda index: (-density[index], regions[index].name))
-    return _Search(heats, np.array(order)).improve()
+    return _OrderSearch(heats, np.array(order)).improve()
 
 
-class _Search:
-    def __init__(self, heats: list[_Heat], order: Integers) -> None:
+class _OrderSearch:
+    def __init__(self, heats: list[_Density], order: Integers) -> None:
         self._heats = heats
         self._order = order
         self._words = np.array([heat.edges[-1] for heat in heats])

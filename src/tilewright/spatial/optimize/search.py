@@ -8,7 +8,7 @@ from tilewright.errors import TilewrightError
 from tilewright.spatial.cost.pricing import price_program
 from tilewright.spatial.optimize.clearing import clear_late_words
 from tilewright.spatial.optimize.draft import Draft, draft_of, splice, unroll_tables
-from tilewright.spatial.optimize.layout import Layout, share, stack
+from tilewright.spatial.optimize.layout import ArrayLayout, share, stack
 from tilewright.spatial.optimize.ordering import find_order
 from tilewright.spatial.optimize.passes.copies import forward_copies
 from tilewright.spatial.optimize.passes.dead_stores import drop_dead_stores
@@ -41,23 +41,23 @@ def find_cheapest(
 
     It gets through the result, unless it does not through the original and no such program is as cheap.
     """
-    record = _Record(original, within_limit)
+    best = _BestProgram(original, within_limit)
     if within_limit:
-        record.reorder()
+        best.reorder()
     body = draft_of(original)
-    record.offer("order", stack(body))
+    best.offer("order", stack(body))
     # Splitting and dropping open the way for later passes, so they stay even where they gain nothing yet.
     body = split_arrays(body)
-    record.offer("split", stack(body))
+    best.offer("split", stack(body))
     body = drop_dead_stores(body)
-    record.offer("dead_stores", stack(body))
+    best.offer("dead_stores", stack(body))
     # A lifetime may use only a part of its array, or have no reader.
     layout = share(drop_dead_stores(split_arrays(separate_lifetimes(body)[0])))
-    energy = record.offer("share", layout)
+    energy = best.offer("share", layout)
 
-    def adopt(name: str, changed: Layout) -> bool:
+    def adopt(name: str, changed: ArrayLayout) -> bool:
         nonlocal layout, energy
-        if changed is layout or (lower := record.offer(name, changed)) >= energy:
+        if changed is layout or (lower := best.offer(name, changed)) >= energy:
             return False
         layout, energy = changed, lower
         return True
@@ -71,11 +71,11 @@ def find_cheapest(
         if adopt("distribute", stage_reused_data(share(distributed), pin_rounds)):
             body = distributed
     adopt("peel", _lay_out(peel_first_steps(layout.body), layout))
-    record.reorder()
-    return record.program(), [Saving(name, record.savings[name]) for name in PASSES]
+    best.reorder()
+    return best.program(), [Saving(name, best.savings[name]) for name in PASSES]
 
 
-def _lay_out(body: Draft, old: Layout) -> Layout:
+def _lay_out(body: Draft, old: ArrayLayout) -> ArrayLayout:
     return old if body == old.body else share(drop_dead_stores(body))
 
 
@@ -83,7 +83,7 @@ def _depth(body: Draft) -> int:
     return max((1 + _depth(node.body) for node in body if isinstance(node, Loop)), default=0)
 
 
-class _Record:
+class _BestProgram:
     """The cheapest program so far. Its tables stay rolled up until the end, which prices them the same."""
 
     def __init__(self, original: SerialProgram, within_limit: bool) -> None:
@@ -92,7 +92,7 @@ class _Record:
         self._original = self._best = original
         self._energy = price_program(original).energy_fj
 
-    def offer(self, name: str, layout: Layout) -> float:
+    def offer(self, name: str, layout: ArrayLayout) -> float:
         """The energy of the layout's program, which is infinite if it is not a valid one."""
         regions, body = layout.regions_and_body()
         body = clear_late_words(regions, body)

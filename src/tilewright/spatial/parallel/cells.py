@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from tilewright.spatial.machine import CELL_FJ, TILE_CELLS, Integers
 from tilewright.spatial.parallel.nodes import TILES, DistributedRegion, member_tiles, show_tile
-from tilewright.spatial.parallel.sites import RuleError, Use
-from tilewright.spatial.parallel.sums import BATCH, Effort, count_listed, list_sums
+from tilewright.spatial.parallel.sites import RuleError, TaskUse
+from tilewright.spatial.parallel.sums import BATCH, WorkBudget, count_listed, list_sums
 from tilewright.spatial.program.trace import Shape
 
 
-def hand_out(regions: Sequence[DistributedRegion], held: Integers | None = None) -> Iterator[Integers]:
+def assign_cells(regions: Sequence[DistributedRegion], held: Integers | None = None) -> Iterator[Integers]:
     """Each region's first cell on each of its tiles. `held` gathers the words of every tile."""
     held = np.zeros(TILES, np.int64) if held is None else held
     for index, region in enumerate(regions):
@@ -34,13 +34,13 @@ def hand_out(regions: Sequence[DistributedRegion], held: Integers | None = None)
 def words_held(regions: Sequence[DistributedRegion]) -> Integers:
     """By tile. Refuses regions that overfill one."""
     held = np.zeros(TILES, np.int64)
-    for _ in hand_out(regions, held):
+    for _ in assign_cells(regions, held):
         pass
     return held
 
 
 def price_cells(
-    regions: Sequence[DistributedRegion], uses: Sequence[Use], dtype: Any, effort: Effort
+    regions: Sequence[DistributedRegion], uses: Sequence[TaskUse], dtype: Any, effort: WorkBudget
 ) -> NDArray[Any]:
     """The energy of the cells that each use touches."""
     groups: dict[str, dict[Shape, list[tuple[int, int, int]]]] = defaultdict(lambda: defaultdict(list))
@@ -48,7 +48,7 @@ def price_cells(
         shift, _, shape, repeats = use.motion.whole
         groups[use.region.name][shape].append((use.number, use.first + shift, repeats))
     energy = np.zeros(len(uses), dtype)
-    for region, firsts in zip(regions, hand_out(regions), strict=True):
+    for region, firsts in zip(regions, assign_cells(regions), strict=True):
         block, members = region.dealing
         for shape, rows in groups[region.name].items():
             numbers, starts, repeats = np.array(rows, np.int64).T

@@ -12,8 +12,8 @@ import numpy as np
 
 from tilewright.spatial.machine import COLUMNS, HOP_FJ, Integers
 from tilewright.spatial.parallel.nodes import DistributedRegion, member_tiles
-from tilewright.spatial.parallel.sites import READ, RECEIVE, Use
-from tilewright.spatial.parallel.sums import BATCH, Effort, count_listed, list_sums, merge
+from tilewright.spatial.parallel.sites import READ, RECEIVE, TaskUse
+from tilewright.spatial.parallel.sums import BATCH, WorkBudget, count_listed, list_sums, merge
 from tilewright.spatial.program.trace import Shape
 
 _PORT_LINK_FJ = 64
@@ -34,12 +34,13 @@ class Journeys(NamedTuple):
         links = abs(column - owner_column) + abs(row - owner_row)
         tape = self.kind >= RECEIVE
         cycles = np.where((self.kind == READ) | (links == 0), 2 * links + 1, links + 2)
-        return np.where(tape, HOP_FJ // 2 * row + _PORT_LINK_FJ, HOP_FJ * links), np.where(
-            tape, row + 2, cycles
-        )
+        energy = np.where(tape, HOP_FJ // 2 * row + _PORT_LINK_FJ, HOP_FJ * links)
+        return energy, np.where(tape, row + 2, cycles)
 
 
-def follow(uses: Iterable[Use], effort: Effort, counters: Sequence[int] | None = None) -> Iterator[Journeys]:
+def follow(
+    uses: Iterable[TaskUse], effort: WorkBudget, counters: Sequence[int] | None = None
+) -> Iterator[Journeys]:
     """The journeys in all rounds, or in the round with these counters."""
     groups: dict[tuple[DistributedRegion, Shape], list[tuple[int, ...]]] = defaultdict(list)
     for number, kind, region, first, motion, _, _ in uses:
@@ -56,7 +57,7 @@ def follow(uses: Iterable[Use], effort: Effort, counters: Sequence[int] | None =
 
 
 def _follow_sums(
-    region: DistributedRegion, table: Integers, sums: Integers, weights: Integers, effort: Effort
+    region: DistributedRegion, table: Integers, sums: Integers, weights: Integers, effort: WorkBudget
 ) -> Iterator[Journeys]:
     """Takes each core's sums one by one, or a block at a time if that makes fewer steps."""
     block, _ = region.dealing

@@ -9,11 +9,11 @@ from tilewright.spatial.parallel.cells import words_held
 from tilewright.spatial.parallel.nodes import DistributedRegion, ParallelNode, one_core_at_a_time, show_tile
 from tilewright.spatial.parallel.ports import check_ports, check_tape_operands
 from tilewright.spatial.parallel.races import check_races
-from tilewright.spatial.parallel.sites import PhaseSite, RuleError, Use, find_sites, walk_phases
-from tilewright.spatial.parallel.sums import Effort, ExhaustedError
-from tilewright.spatial.parallel.traffic import Traffic, survey
+from tilewright.spatial.parallel.sites import PhaseSite, RuleError, TaskUse, find_sites, walk_phases
+from tilewright.spatial.parallel.sums import WorkBudget, WorkLimitError
+from tilewright.spatial.parallel.traffic import Traffic, total_traffic
 from tilewright.spatial.program.initialization import EarlyReadError
-from tilewright.spatial.program.model import MAX_INSTRUCTIONS, SerialProgram, prove_program
+from tilewright.spatial.program.model import MAX_INSTRUCTIONS, Program, SerialProgram, prove_program
 from tilewright.spatial.program.nodes import Loop, Node, NodeError, Operand, Region, measure
 
 PARALLEL_FORMAT_FAMILY = "tilewright-parallel-spatial"
@@ -30,38 +30,16 @@ TOO_MANY_PATTERNS = (
 
 
 @dataclass(frozen=True)
-class ParallelProgram:
-    """Made by `make_parallel_program`. `serial` runs one core at a time, so its tapes have another order.
+class ParallelProgram(Program):
+    """`serial` runs the same instructions on one core at a time, so its tapes have another order."""
 
-    Nothing else depends on the order of the regions, so `dataclasses.replace` can change it.
-    """
-
-    arithmetic: str
-    contention: str
     regions: tuple[DistributedRegion, ...]
     body: tuple[ParallelNode, ...] = field(repr=False)
-    metadata: Any
-    extras: Mapping[str, Any]
-    name: str = field(compare=False)
+    contention: str
     serial: SerialProgram = field(repr=False, compare=False)
     phases: list[PhaseSite] = field(repr=False, compare=False)
-    uses: list[Use] = field(repr=False, compare=False)
+    uses: list[TaskUse] = field(repr=False, compare=False)
     traffic: Traffic = field(repr=False, compare=False)
-
-    @property
-    def input_words(self) -> int:
-        return self.serial.input_words
-
-    @property
-    def output_words(self) -> int:
-        return self.serial.output_words
-
-    @property
-    def instruction_count(self) -> int:
-        return self.serial.instruction_count
-
-
-Program = SerialProgram | ParallelProgram
 
 
 def make_parallel_program(
@@ -85,7 +63,7 @@ def make_parallel_program(
         _check_tasks(body)
         phases = find_sites(regions, body)
         uses = [use for phase in phases for use in phase.uses]
-        traffic = _survey(uses)
+        traffic = _total_traffic(uses)
         check_tape_operands(uses, traffic)
         _check_races(phases, traffic)
         for direction, words in zip(("input", "output"), tape, strict=True):
@@ -97,15 +75,14 @@ def make_parallel_program(
             raise _in_its_task(error, in_turn, uses) from None
     except RuleError as error:
         raise TilewrightError(f"{name}, {error}") from None
-    return ParallelProgram(
-        arithmetic, contention, regions, body, metadata, extras or {}, name, serial, phases, uses, traffic
-    )
+    common = arithmetic, regions, body, metadata, extras or {}, name, serial.work
+    return ParallelProgram(*common, contention, serial, phases, uses, traffic)
 
 
-def _survey(uses: Sequence[Use]) -> Traffic:
+def _total_traffic(uses: Sequence[TaskUse]) -> Traffic:
     try:
-        return survey(uses, Effort(MAX_PRICING_EFFORT))
-    except ExhaustedError:
+        return total_traffic(uses, WorkBudget(MAX_PRICING_EFFORT))
+    except WorkLimitError:
         raise RuleError(TOO_MANY_PATTERNS) from None
 
 
@@ -124,18 +101,18 @@ def _check_tasks(body: Sequence[ParallelNode]) -> None:
 
 
 def _check_races(phases: Sequence[PhaseSite], traffic: Traffic) -> None:
-    effort = Effort(MAX_RACE_EFFORT)
+    effort = WorkBudget(MAX_RACE_EFFORT)
     for phase in phases:
         try:
             check_races(phase, traffic, effort)
-        except ExhaustedError:
+        except WorkLimitError:
             raise RuleError(
                 f"{phase.path}: whether this phase has a race is unknown within the limit on work. "
                 "Let it write other regions than those that it reads from other tiles."
             ) from None
 
 
-def _in_its_task(error: NodeError, in_turn: Sequence[Node], uses: Sequence[Use]) -> RuleError:
+def _in_its_task(error: NodeError, in_turn: Sequence[Node], uses: Sequence[TaskUse]) -> RuleError:
     """A fault that the proof of initialization found, with its place in the many-core program."""
     pairs = zip(_live_operands(in_turn), uses, strict=True)
     use = next(use for operand, use in pairs if operand is error.operand)

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
     def numbering(self) -> tuple[int, int, int, int]:
         """The arguments of `member_tiles`. A step that is never taken may be of any size, so it is 0."""
         (i, j), (nx, ny), (si, sj) = self
-        return i + j * COLUMNS, nx, si * (nx > 1), sj * COLUMNS * (ny > 1)
+        return i + j * COLUMNS, nx, si if nx > 1 else 0, sj * COLUMNS if ny > 1 else 0
 
     def tiles(self) -> Integers:
         return np.asarray(member_tiles(np.arange(self.size), *self.numbering))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from tilewright.spatial.parallel.cells import hand_out
+from tilewright.spatial.parallel.cells import assign_cells
 from tilewright.spatial.parallel.model import ParallelProgram
 from tilewright.spatial.parallel.profile import recorded_timing
 from tilewright.spatial.parallel.score import cell_energy, make_score
@@ -30,7 +30,7 @@ def place_parallel(program: ParallelProgram, profile: dict[str, Any] | None = No
         if (saving := max(0, int(cell_fj.sum() - reordered_fj.sum()))) > 0:
             placed, cell_fj = reordered, reordered_fj
     score = make_score(placed, cell_fj, recorded_timing(profile) if profile else time_program(program))
-    firsts = zip(placed.regions, hand_out(placed.regions), strict=True)
+    firsts = zip(placed.regions, assign_cells(placed.regions), strict=True)
     return RegionOrder.checked(
         program,
         placed,

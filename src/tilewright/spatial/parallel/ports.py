@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tilewright.spatial.machine import COLUMNS, PORTS, Integers, words_per_port
 from tilewright.spatial.parallel.nodes import ParallelNode, Phase, show_tile
-from tilewright.spatial.parallel.sites import RECEIVE, SEND, PhaseSite, RuleError, TaskSite, Use
+from tilewright.spatial.parallel.sites import RECEIVE, SEND, PhaseSite, RuleError, TaskSite, TaskUse
 from tilewright.spatial.parallel.sums import BATCH, footprint, list_sums, solve
 from tilewright.spatial.parallel.traffic import Traffic
 from tilewright.spatial.program.nodes import measure
@@ -40,10 +40,10 @@ def check_ports(phases: Sequence[PhaseSite], direction: str, declared: int) -> N
         )
 
 
-def check_tape_operands(uses: Sequence[Use], traffic: Traffic) -> None:
+def check_tape_operands(uses: Sequence[TaskUse], traffic: Traffic) -> None:
     for use in uses:
         if use.kind in (RECEIVE, SEND) and traffic.leaves_tile[use.number]:
-            counters = next(_strays(use))
+            counters = next(_remote_accesses(use))
             owner = use.region.owners(use.first + use.motion.moved(counters))
             raise RuleError(
                 f"{use.path}: {use.describe(counters)} has a {use.op} of {use.describe_word(counters)}, "
@@ -52,7 +52,7 @@ def check_tape_operands(uses: Sequence[Use], traffic: Traffic) -> None:
             )
 
 
-def _strays(use: Use) -> Iterator[list[int]]:
+def _remote_accesses(use: TaskUse) -> Iterator[list[int]]:
     """Counters at which a use leaves its core's tile."""
     motion, depth = use.motion, use.motion.depth
     cores, axes = motion.site.task.cores, motion.axes[:depth] + motion.axes[depth + 2 :]

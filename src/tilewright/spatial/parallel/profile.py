@@ -14,6 +14,7 @@ from tilewright.spatial.parallel.nodes import TILES
 from tilewright.spatial.parallel.sites import RECEIVE, SEND, WRITING, PhaseSite
 from tilewright.spatial.parallel.timing import PhaseTime, Timing
 from tilewright.spatial.parallel.traffic import DIRECTIONS
+from tilewright.spatial.program.nests import describe_writes
 
 MOST_LINKS = 256
 _MOST_NAMES_SHOWN = 3
@@ -84,8 +85,9 @@ def make_profile(program: ParallelProgram, cell_fj: NDArray[Any], timing: Timing
     region_fj, tape_fj = dict(region_accesses), 0
     for use, count, in_cells, on_links in zip(program.uses, accesses, cells, travel, strict=True):
         region_accesses[use.region.name] += count
-        region_fj[use.region.name] += in_cells + on_links * (use.kind < RECEIVE)
-        tape_fj += on_links * (use.kind >= RECEIVE)
+        on_tape = on_links if use.kind >= RECEIVE else 0
+        region_fj[use.region.name] += in_cells + on_links - on_tape
+        tape_fj += on_tape
     phases = []
     for phase, (cycles, stalls) in zip(program.phases, timing.phases, strict=True):
         own = slice(phase.tasks[0].uses[0].number, phase.tasks[-1].uses[-1].number + 1)
@@ -131,11 +133,9 @@ def _label(phase: PhaseSite) -> str:
     """Its loops, its opcode if it has only one, and the regions that it writes, the largest first."""
     uses = phase.uses
     written = sorted({(-use.region.words, use.region.name) for use in uses if use.kind in WRITING})
-    names = [name for _, name in written[:_MOST_NAMES_SHOWN]] + ["…"] * (len(written) > _MOST_NAMES_SHOWN)
-    names += ["output"] * any(use.kind == SEND for use in uses)
-    ops = {use.op for use in uses}
+    names, ops = [name for _, name in written], {use.op for use in uses}
     parts = [*(loop.variable for loop in phase.loops), ops.pop() if len(ops) == 1 else "compute"]
-    return f"{' / '.join(parts)} → {', '.join(names)}"
+    return describe_writes(parts, names, _MOST_NAMES_SHOWN, any(use.kind == SEND for use in uses))
 
 
 def _hottest_links(words: NDArray[Any]) -> tuple[LinkLoad, ...]:

@@ -13,11 +13,11 @@ import numpy as np
 
 from tilewright.spatial.machine import Integers
 from tilewright.spatial.parallel.nodes import member_tiles
-from tilewright.spatial.parallel.sites import WRITING, PhaseSite, RuleError, Use
+from tilewright.spatial.parallel.sites import WRITING, PhaseSite, RuleError, TaskUse
 from tilewright.spatial.parallel.sums import (
     BATCH,
-    Effort,
     Footprint,
+    WorkBudget,
     count_listed,
     counters_of,
     distinct_rounds,
@@ -34,7 +34,7 @@ _NO_PERIOD = 1 << 32
 class _Reach(NamedTuple):
     """The words that a task's first core touches through a use: `footprint`, counted from `start`."""
 
-    use: Use
+    use: TaskUse
     start: int
     footprint: Footprint
 
@@ -43,44 +43,45 @@ class _Reach(NamedTuple):
         motion = self.use.motion
         moves = [stride * (length - 1) for stride, length in motion.axes[motion.depth : motion.depth + 2]]
         low = self.start + self.footprint.shift
-        return low + sum(min(0, move) for move in moves), low + self.footprint.span + sum(
-            max(0, move) for move in moves
-        )
+        high = low + self.footprint.span
+        return low + sum(min(0, move) for move in moves), high + sum(max(0, move) for move in moves)
 
 
-class _Clash(NamedTuple):
+class _Race(NamedTuple):
     word: int
     writer: int
     other: int
     reach: _Reach
 
 
-def check_races(phase: PhaseSite, traffic: Traffic, effort: Effort) -> None:
+def check_races(phase: PhaseSite, traffic: Traffic, effort: WorkBudget) -> None:
     if phase.cores == 1:
         return
-    regions: dict[str, dict[object, Use]] = defaultdict(dict)
+    regions: dict[str, dict[object, TaskUse]] = defaultdict(dict)
     for use in phase.uses:
         regions[use.region.name].setdefault((use.kind in WRITING, use.first, use.motion), use)
     for distinct in regions.values():
         uses = sorted(distinct.values(), key=lambda use: use.kind not in WRITING)
         if uses[0].kind in WRITING and any(traffic.leaves_tile[use.number] for use in uses):
-            for counters in _telling_rounds(phase, uses, effort):
+            for counters in _representative_rounds(phase, uses, effort):
                 reaches = [
                     _Reach(use, use.first + use.motion.moved(counters), use.motion.of_core_in_round)
                     for use in uses
                 ]
-                if clash := _find_clash(reaches, effort):
-                    raise _race(clash, reaches, counters)
+                if race := _find_race(reaches, effort):
+                    raise _race_error(race, reaches, counters)
 
 
-def _telling_rounds(phase: PhaseSite, uses: Sequence[Use], effort: Effort) -> Iterator[list[int]]:
+def _representative_rounds(
+    phase: PhaseSite, uses: Sequence[TaskUse], effort: WorkBudget
+) -> Iterator[list[int]]:
     """The counters of rounds among which there is a race if there is one in any."""
     lengths = [loop.length for loop in phase.loops]
     yield [0] * len(lengths)
     together: dict[tuple[int, ...], list[_Reach]] = defaultdict(list)
     for use in uses:
         together[use.motion.outer].append(_Reach(use, use.first, use.motion.of_core_in_round))
-    if len(together) == 1 or not _find_clash(
+    if len(together) == 1 or not _find_race(
         [_Reach(use, use.first, use.motion.of_core) for use in uses], effort
     ):
         return
@@ -96,7 +97,7 @@ def _telling_rounds(phase: PhaseSite, uses: Sequence[Use], effort: Effort) -> It
         yield counters_of(index, lengths)
 
 
-def _find_clash(reaches: Sequence[_Reach], effort: Effort) -> _Clash | None:
+def _find_race(reaches: Sequence[_Reach], effort: WorkBudget) -> _Race | None:
     """`reaches` has the writes first."""
     bounds = np.array([reach.bounds() for reach in reaches])
     written = bounds[[reach.use.kind in WRITING for reach in reaches]]
@@ -116,13 +117,13 @@ def _find_clash(reaches: Sequence[_Reach], effort: Effort) -> _Clash | None:
                 found = np.where((found == 0) | (found == cores + 1), writers[words - low], found)
             if (wrong := (found != 0) & (found != cores + 1)).any():
                 row, step = np.argwhere(wrong)[0]
-                return _Clash(
+                return _Race(
                     int(words[row, step]), int(found[row, step]) - 1, int(cores[row, 0]), alike[which[row, 0]]
                 )
     return None
 
 
-def _touches(alike: Sequence[_Reach], effort: Effort) -> Iterator[tuple[Integers, Integers, Integers]]:
+def _touches(alike: Sequence[_Reach], effort: WorkBudget) -> Iterator[tuple[Integers, Integers, Integers]]:
     """Batches of rows: an index into reaches of one motion, a core's tile, and the words that it touches."""
     motion, (shift, _, shape, _) = alike[0].use.motion, alike[0].footprint
     cores, starts = motion.site.task.cores, np.array([reach.start + shift for reach in alike])
@@ -136,18 +137,18 @@ def _touches(alike: Sequence[_Reach], effort: Effort) -> Iterator[tuple[Integers
             yield which, member_tiles(members, *cores.numbering), words
 
 
-def _race(clash: _Clash, reaches: Sequence[_Reach], counters: list[int]) -> RuleError:
+def _race_error(race: _Race, reaches: Sequence[_Reach], counters: list[int]) -> RuleError:
     def arrival(reach: _Reach, core: int) -> list[int] | None:
         motion = reach.use.motion
         cores = motion.site.task.cores
         for member in np.flatnonzero(cores.tiles() == core).tolist():
             outer = [*counters, *divmod(member, cores.shape[0])]
-            inner = solve(motion.axes[len(outer) :], clash.word - reach.use.first - motion.moved(outer))
+            inner = solve(motion.axes[len(outer) :], race.word - reach.use.first - motion.moved(outer))
             return None if inner is None else outer + inner
         return None
 
-    write, wrote = next((reach.use, found) for reach in reaches if (found := arrival(reach, clash.writer)))
-    other, touched = clash.reach.use, arrival(clash.reach, clash.other) or []
+    write, wrote = next((reach.use, found) for reach in reaches if (found := arrival(reach, race.writer)))
+    other, touched = race.reach.use, arrival(race.reach, race.other) or []
     return RuleError(
         f"{write.path}: a race. In one phase, {write.describe(wrote)} writes {write.describe_word(wrote)}, "
         f"and {other.describe(touched)} {'writes' if other.kind in WRITING else 'reads'} it in {other.path}. "

@@ -14,7 +14,7 @@ from tilewright.spatial.parallel.files import parallel_bytes
 from tilewright.spatial.parallel.model import MAX_PRICING_EFFORT, TOO_MANY_PATTERNS, ParallelProgram
 from tilewright.spatial.parallel.nodes import TILES
 from tilewright.spatial.parallel.profile import ParallelProfile, known_sum, make_profile
-from tilewright.spatial.parallel.sums import Effort, ExhaustedError
+from tilewright.spatial.parallel.sums import WorkBudget, WorkLimitError
 from tilewright.spatial.parallel.timing import Timing, time_program, why_unknown
 from tilewright.spatial.program.model import MODEL_SPEC_COMMIT
 
@@ -67,8 +67,8 @@ def cell_energy(program: ParallelProgram) -> NDArray[Any]:
     """By use. It is the only part of a score that depends on the order of the regions."""
     dtype = program.traffic.travel_fj.dtype
     try:
-        return price_cells(program.regions, program.uses, dtype, Effort(MAX_PRICING_EFFORT))
-    except ExhaustedError:
+        return price_cells(program.regions, program.uses, dtype, WorkBudget(MAX_PRICING_EFFORT))
+    except WorkLimitError:
         raise TilewrightError(f"{program.name}, {TOO_MANY_PATTERNS}") from None
 
 
@@ -92,8 +92,8 @@ def make_score(program: ParallelProgram, cell_fj: NDArray[Any], timing: Timing) 
         total_executed_instructions=program.instruction_count,
         input_tape_words=program.input_words,
         output_tape_words=program.output_words,
-        peak_allocated_scratch_words=program.serial.words,
-        peak_allocated_scratch_bytes=4 * program.serial.words,
+        peak_allocated_scratch_words=program.words,
+        peak_allocated_scratch_bytes=4 * program.words,
         memory_tiles=int(np.count_nonzero(held)),
         max_tile_scratch_words=int(held.max()),
         profile=profile,

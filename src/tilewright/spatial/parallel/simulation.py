@@ -8,9 +8,9 @@ import numpy as np
 from tilewright.spatial.machine import COLUMNS, Integers
 from tilewright.spatial.parallel import simulator as native
 from tilewright.spatial.parallel.nodes import TILES
-from tilewright.spatial.parallel.sites import PhaseSite, Repeat, RuleError, Use
+from tilewright.spatial.parallel.sites import PhaseSite, Repeat, RuleError, TaskUse
 from tilewright.spatial.parallel.slots import PLACES_BELOW, Slot, new_table
-from tilewright.spatial.parallel.sums import Effort
+from tilewright.spatial.parallel.sums import WorkBudget
 
 # Coming back to Python after so much effort lets Ctrl-C through.
 _SLICE_EFFORT = 1 << 26
@@ -18,7 +18,7 @@ _SETUP_EFFORT = 1 << 17
 _NO_SLOT = Slot(-1, 0, 0)
 
 
-class Round(NamedTuple):
+class RoundTime(NamedTuple):
     """How long a round lasts, and how long each of some cores stalls in it."""
 
     cycles: int
@@ -29,7 +29,7 @@ class Round(NamedTuple):
 class Script:
     """A phase for the simulator. `remote` has the uses that need links; `set_round` says where they start."""
 
-    def __init__(self, phase: PhaseSite, remote: Mapping[int, Use]) -> None:
+    def __init__(self, phase: PhaseSite, remote: Mapping[int, TaskUse]) -> None:
         self.phase, self._remote = phase, remote
         self._words: list[int] = []
         self._starts_at: dict[int, int] = {}
@@ -57,13 +57,14 @@ class Script:
         self.table[[self._starts_at[number] for number in self._remote]] = starts
         return self._grids, self.table.tobytes()
 
-    def _add_body(self, body: Sequence[Use | Repeat], depth: int) -> None:
+    def _add_body(self, body: Sequence[TaskUse | Repeat], depth: int) -> None:
         words, local = self._words, 0
         for step in body:
             if not self._travels(step):
                 local += step.accesses if isinstance(step, Repeat) else 1
                 continue
-            words += [native.LOCAL, local] * (local > 0)
+            if local:
+                words += [native.LOCAL, local]
             local = 0
             if isinstance(step, Repeat):
                 start, self._depth = len(words), max(self._depth, depth + 1)
@@ -74,29 +75,32 @@ class Script:
                 self._starts_at[step.number] = len(words)
                 terms = [term for term in enumerate(step.motion.strides[step.motion.depth :]) if term[1]]
                 words += [0, len(terms), *(number for term in terms for number in term)]
-        words += [native.LOCAL, local] * (local > 0)
+        if local:
+            words += [native.LOCAL, local]
 
-    def _travels(self, step: Use | Repeat) -> bool:
+    def _travels(self, step: TaskUse | Repeat) -> bool:
         return any(map(self._travels, step.body)) if isinstance(step, Repeat) else step.number in self._remote
 
 
 class Simulation:
-    def __init__(self, reject: bool, effort: Effort) -> None:
+    def __init__(self, reject: bool, effort: WorkBudget) -> None:
         self._reject, self._effort = reject, effort
         self._table = new_table()
         self._core_at = np.full(TILES, -1)
         self._runs = 0
 
-    def time(self, script: Script, counters: Sequence[int]) -> Round:
+    def time(self, script: Script, counters: Sequence[int]) -> RoundTime:
         """The round that the script is set to. `counters` name it, should it have a conflict."""
         allowed = self._effort.left
         state, cores = self._run(script, self._effort)
         if state[native.FAILED]:
-            raise self._conflict(script, counters, state, cores, Effort(allowed))
+            raise self._conflict(script, counters, state, cores, WorkBudget(allowed))
         stalled = np.flatnonzero(cores[:, native.STALLS])
-        return Round(int(cores[:, native.WAKE].max()), script.tiles[stalled], cores[stalled, native.STALLS])
+        return RoundTime(
+            int(cores[:, native.WAKE].max()), script.tiles[stalled], cores[stalled, native.STALLS]
+        )
 
-    def _run(self, script: Script, effort: Effort, watched: Slot = _NO_SLOT) -> tuple[Integers, Integers]:
+    def _run(self, script: Script, effort: WorkBudget, watched: Slot = _NO_SLOT) -> tuple[Integers, Integers]:
         self._runs += 1
         cores, state = script.cores.copy(), np.zeros(native.STATE_WORDS, np.int64)
         offsets = np.arange(len(cores)) * cores.shape[1]
@@ -119,7 +123,7 @@ class Simulation:
         return state, cores
 
     def _conflict(
-        self, script: Script, counters: Sequence[int], state: Integers, cores: Integers, effort: Effort
+        self, script: Script, counters: Sequence[int], state: Integers, cores: Integers, effort: WorkBudget
     ) -> RuleError:
         def describe(offset: int, access: int) -> tuple[str, str]:
             core = offset // cores.shape[1]
@@ -127,8 +131,8 @@ class Simulation:
             member = script.cores[core, native.COUNTERS : native.COUNTERS + 2].tolist()
             return use.path, use.describe([*counters, *member, *inner])
 
-        offset, access, *claim = state[native.CONFLICT : native.WATCHED].tolist()
-        slot = Slot.first_taken(self._table, *claim)
+        offset, access, *booking = state[native.CONFLICT : native.WATCHED].tolist()
+        slot = Slot.first_taken(self._table, *booking)
         in_run = (script.tiles == slot.memory_of) & (cores[:, native.IN_RUN] == 1)
         if (in_run & (cores[:, native.WAKE] > slot.key)).any():
             started, wake = cores[core := int(in_run.argmax()), [native.STARTED, native.WAKE]].tolist()

@@ -16,11 +16,18 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tilewright.native.emit import I64, Pointer, Value, Variable, module_text
+from tilewright.native.emit import I64, IRValue, Pointer, Variable, module_text
 from tilewright.native.llvm import load_cached
 from tilewright.spatial.machine import COLUMNS
 from tilewright.spatial.parallel.sites import RECEIVE
-from tilewright.spatial.parallel.slots import Claim, Code, Route, Slot, Table, memory_claim
+from tilewright.spatial.parallel.slots import (
+    Booking,
+    BookingTable,
+    Route,
+    SimulatorCode,
+    Slot,
+    memory_booking,
+)
 
 LOCAL, ACCESS, NEXT, HALT = range(4)
 # A core's record. LAST_BOOKED is its memory's latest booked cycle. The counters start with r and p.
@@ -28,9 +35,9 @@ WAKE, POSITION, COLUMN, ROW, STARTED, STALLS, IN_RUN, LAST_BOOKED, COUNTERS = ra
 # Cores are taken in groups, so that one comparison passes over many that sleep.
 SOONEST, FIRST_RECORD, GROUP_WORDS = range(3)
 GROUP_CORES = 8
-# The state of a simulation. CONFLICT is the record of the core that failed, its access, and the claim.
+# The state of a simulation. CONFLICT is the record of the core that failed, its access, and the booking.
 NOW, ACTIVE, EFFORT, FAILED, CONFLICT = range(5)
-WATCHED = CONFLICT + 2 + len(Claim._fields)
+WATCHED = CONFLICT + 2 + len(Booking._fields)
 STATE_WORDS = WATCHED + len(Slot._fields)
 
 # Effort is in the time that it takes to see that a core sleeps.
@@ -52,14 +59,12 @@ def load_simulator() -> Callable[..., Any]:
 
 class _Simulator:
     def __init__(self) -> None:
-        self.code = code = Code("simulate")
+        self.code = code = SimulatorCode("simulate")
         self._script, self._state, self._cores = code.pointers("script state cores", I64)
         groups, self._core_at, entries, places_below = code.pointers("groups core_at table below", I64)
         record_words, self._end, run, reject, pause = code.integers("record_words end run reject pause")
-        self._table, self._reject = (
-            Table(code, entries, places_below, run, self._state + WATCHED),
-            reject >= 1,
-        )
+        self._table = BookingTable(code, entries, places_below, run, self._state + WATCHED)
+        self._reject = reject >= 1
         self._effort = Variable((self._state + EFFORT).load())
         self._position = Variable(code.constant(0))
         with code.repeat_while(lambda: ((self._state + ACTIVE).load() >= 1) & (self._effort.value < pause)):
@@ -79,7 +84,7 @@ class _Simulator:
         code.emit("br label %leave\nleave:")
         (self._state + EFFORT).store(self._effort.value)
 
-    def _take_turns(self, group: Pointer, record_words: Value) -> None:
+    def _take_turns(self, group: Pointer, record_words: IRValue) -> None:
         code, soonest = self.code, Variable(self.code.constant(_NEVER))
         first = (group + FIRST_RECORD).load()
         with code.loop(first, (first + record_words * GROUP_CORES).min(self._end), record_words) as offset:
@@ -87,11 +92,11 @@ class _Simulator:
             with code.when(code.equal((self._core + WAKE).load(), self._now)):
                 self._step()
             wake = (self._core + WAKE).load()
-            soonest.value = code.choose(self._now < wake, soonest.value.min(wake), soonest.value)
+            soonest.value = (self._now < wake).select(soonest.value.min(wake), soonest.value)
         (group + SOONEST).store(soonest.value)
         self._effort.value += GROUP_CORES
 
-    def _fetch(self) -> Value:
+    def _fetch(self) -> IRValue:
         position = self._position.value
         self._position.value = position + 1
         return (self._script + position).load()
@@ -106,8 +111,8 @@ class _Simulator:
             self._position.value += 1
             counter, count, body = core + COUNTERS + self._fetch(), self._fetch(), self._fetch()
             reached = counter.load() + 1
-            counter.store(code.choose(reached < count, reached, code.constant(0)))
-            self._position.value = code.choose(reached < count, body, self._position.value)
+            counter.store((reached < count).select(reached, 0))
+            self._position.value = (reached < count).select(body, self._position.value)
         (core + POSITION).store(self._position.value)
         record, local = self._fetch(), Variable(code.constant(0))
         here = (core + COLUMN).load(), (core + ROW).load()
@@ -123,7 +128,7 @@ class _Simulator:
         with code.when(local.value >= 1):
             self._run_locally(local.value, here)
 
-    def _owner(self) -> Value:
+    def _owner(self) -> IRValue:
         block, members, first, width, across, up, start = (self._fetch() for _ in range(7))
         word = Variable(start)
         with self.code.loop(0, self._fetch()):
@@ -131,13 +136,13 @@ class _Simulator:
         member = (word.value // block).binary("urem", members)
         return first + member.binary("urem", width) * across + member // width * up
 
-    def _run_locally(self, accesses: Value, here: tuple[Value, Value]) -> None:
+    def _run_locally(self, accesses: IRValue, here: tuple[IRValue, IRValue]) -> None:
         code, core = self.code, self._core
         cycle, left = Variable(self._now), Variable(accesses)
         with code.repeat_while(lambda: (left.value >= 1) & ((core + LAST_BOOKED).load() >= cycle.value)):
-            claim = memory_claim(*here, cycle.value)
-            taken = self._table.is_taken(claim)
-            self._fail_if(taken, claim, accesses - left.value)
+            booking = memory_booking(*here, cycle.value)
+            taken = self._table.is_taken(booking)
+            self._fail_if(taken, booking, accesses - left.value)
             left.value -= (taken ^ 1).convert("zext", I64)
             cycle.value += 1
         self._effort.value += (cycle.value - self._now) * 2
@@ -146,25 +151,27 @@ class _Simulator:
         (core + IN_RUN).store(code.constant(1))
         self._start(accesses, end)
 
-    def _travel(self, route: Route, owner: Value) -> None:
+    def _travel(self, route: Route, owner: IRValue) -> None:
         code, delay = self.code, Variable(self.code.constant(0))
-        with code.loop(0, route.claims.value) as index:
-            claim = route[index]
-            # Bookings are final, so a try in a cycle in which this claim is taken is sure to fail too.
-            with code.repeat_while(lambda: self._table.is_taken(claim._replace(key=claim.key + delay.value))):
-                self._fail_if(code.constant(1, "i1"), claim, code.constant(0))
+        with code.loop(0, route.bookings.value) as index:
+            booking = route[index]
+            # Bookings are final, so a try in a cycle in which this booking is taken is sure to fail too.
+            with code.repeat_while(
+                lambda: self._table.is_taken(booking._replace(key=booking.key + delay.value))
+            ):
+                self._fail_if(code.constant(1, "i1"), booking, code.constant(0))
                 delay.value += 1
         self._effort.value += delay.value * 2
         (self._core + STALLS).add(delay.value)
         (self._core + WAKE).store(self._now + delay.value)
         with code.when(delay.value < 1):
-            with code.loop(0, route.claims.value) as index:
+            with code.loop(0, route.bookings.value) as index:
                 self._table.book(route[index])
             self._start(code.constant(1), self._now + route.cycles.value)
             with code.when((offset := (self._core_at + owner).load()) >= 0):
                 self._disturb(self._cores + offset, route[0])
 
-    def _disturb(self, other: Pointer, memory: Claim) -> None:
+    def _disturb(self, other: Pointer, memory: Booking) -> None:
         """A local access that has lost its cycle takes the first free one after its run."""
         code, wake = self.code, other + WAKE
         (other + LAST_BOOKED).store((other + LAST_BOOKED).load().max(memory.key))
@@ -176,16 +183,16 @@ class _Simulator:
             (other + STALLS).add(cycle.value + 1 - wake.load())
             wake.store(cycle.value + 1)
 
-    def _start(self, accesses: Value, end: Value) -> None:
+    def _start(self, accesses: IRValue, end: IRValue) -> None:
         (self._core + STARTED).add(accesses)
         (self._core + POSITION).store(self._position.value)
         (self._core + WAKE).store(end)
 
-    def _fail_if(self, taken: Value, claim: Claim, beyond_started: Value) -> None:
+    def _fail_if(self, taken: IRValue, booking: Booking, beyond_started: IRValue) -> None:
         """Under `reject`, note the conflict and return."""
         failed = taken & self._reject
         with self.code.when(failed):
             access = (self._core + STARTED).load() + beyond_started
-            for index, value in enumerate((self.code.constant(1), self._offset, access, *claim)):
+            for index, value in enumerate((self.code.constant(1), self._offset, access, *booking)):
                 (self._state + FAILED + index).store(value)
         self.code.go_to("leave", failed)

@@ -29,7 +29,7 @@ class RuleError(TilewrightError):
     """A broken rule. The message starts with the node's path, and lacks only the program's name."""
 
 
-class Range(NamedTuple):
+class LoopRange(NamedTuple):
     variable: str
     start: int
     length: int
@@ -41,7 +41,7 @@ class PhaseSite:
 
     number: int
     path: str
-    loops: tuple[Range, ...]
+    loops: tuple[LoopRange, ...]
     tasks: list["TaskSite"] = field(default_factory=list, repr=False)
 
     @cached_property
@@ -53,14 +53,14 @@ class PhaseSite:
         return sum(site.task.cores.size for site in self.tasks)
 
     @property
-    def uses(self) -> list["Use"]:
+    def uses(self) -> list["TaskUse"]:
         return [use for site in self.tasks for use in site.uses]
 
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
     count: int
-    body: list["Use | Repeat"]
+    body: list["TaskUse | Repeat"]
 
     @cached_property
     def accesses(self) -> int:
@@ -76,11 +76,11 @@ class TaskSite:
     task: PhaseTask = field(repr=False)
     work: Work
     steps: Repeat = field(repr=False)
-    uses: list["Use"] = field(default_factory=list, repr=False)
+    uses: list["TaskUse"] = field(default_factory=list, repr=False)
 
-    def find_access(self, index: int) -> tuple["Use", list[int]]:
+    def find_access(self, index: int) -> tuple["TaskUse", list[int]]:
         """A core's access with this index, and the counters of the task's loops then."""
-        step: Use | Repeat = self.steps
+        step: TaskUse | Repeat = self.steps
         counters = []
         while isinstance(step, Repeat):
             counter, index = divmod(index, step.accesses // step.count)
@@ -96,10 +96,10 @@ class TaskSite:
 class Motion:
     """The stride of each loop around an operand: the phase's, the task's `r` and `p`, then the task's own."""
 
-    def __init__(self, site: TaskSite, loops: tuple[Range, ...], coefficients: dict[str, int]) -> None:
+    def __init__(self, site: TaskSite, loops: tuple[LoopRange, ...], coefficients: dict[str, int]) -> None:
         self.site, self.loops = site, loops
         self.shift = sum(coefficients.get(loop.variable, 0) * loop.start for loop in loops)
-        self.strides = tuple(coefficients.get(loop.variable, 0) * (loop.length > 1) for loop in loops)
+        self.strides = tuple(coefficients.get(loop.variable, 0) if loop.length > 1 else 0 for loop in loops)
         self.depth = depth = len(site.phase.loops)
         self.outer, self.inner = self.strides[:depth], self.strides[depth + 2 :]
         self.per_row, self.per_column = self.strides[depth : depth + 2]
@@ -123,7 +123,7 @@ class Motion:
         return sum(stride * counter for stride, counter in zip(self.strides, counters, strict=False))
 
 
-class Use(NamedTuple):
+class TaskUse(NamedTuple):
     """An operand of an instruction that executes. `first` is its word when every counter is 0."""
 
     number: int
@@ -148,13 +148,13 @@ class Use(NamedTuple):
 
 
 def walk_phases(
-    body: Sequence[ParallelNode], path: str = "body", loops: tuple[Range, ...] = ()
-) -> Iterator[tuple[str, tuple[Range, ...], Phase]]:
+    body: Sequence[ParallelNode], path: str = "body", loops: tuple[LoopRange, ...] = ()
+) -> Iterator[tuple[str, tuple[LoopRange, ...], Phase]]:
     for index, node in enumerate(body):
         if isinstance(node, Phase):
             yield f"{path}[{index}]", loops, node
         else:
-            inside = (*loops, Range(node.variable, node.start, node.rounds))
+            inside = (*loops, LoopRange(node.variable, node.start, node.rounds))
             yield from walk_phases(node.body, f"{path}[{index}].body", inside)
 
 
@@ -168,7 +168,7 @@ def find_sites(regions: Sequence[DistributedRegion], body: Sequence[ParallelNode
             if phase.rounds and (work := measure(task.body)).instructions:
                 site = TaskSite(phase, f"{path}.phase[{index}]", task, work, Repeat(1, []))
                 (p, r), (nx, ny) = task.variables, task.cores.shape
-                around = (*loops, Range(r, 0, ny), Range(p, 0, nx))
+                around = (*loops, LoopRange(r, 0, ny), LoopRange(p, 0, nx))
                 site.steps.body.extend(finder.visit(site, task.body, f"{site.path}.body", around))
                 phase.tasks.append(site)
         if phase.tasks:
@@ -182,13 +182,13 @@ class _UseFinder:
         self._count = 0
 
     def visit(
-        self, site: TaskSite, body: Sequence[Node], path: str, loops: tuple[Range, ...]
-    ) -> Iterator[Use | Repeat]:
+        self, site: TaskSite, body: Sequence[Node], path: str, loops: tuple[LoopRange, ...]
+    ) -> Iterator[TaskUse | Repeat]:
         motions: dict[tuple[tuple[str, int], ...], Motion] = {}
         for index, node in enumerate(body):
             if isinstance(node, Loop):
                 if node.instructions:
-                    inside = (*loops, Range(node.variable, node.start, node.count))
+                    inside = (*loops, LoopRange(node.variable, node.start, node.count))
                     yield Repeat(
                         node.count, list(self.visit(site, node.body, f"{path}[{index}].body", inside))
                     )
@@ -197,7 +197,7 @@ class _UseFinder:
                 if coefficients not in motions:
                     motions[coefficients] = Motion(site, loops, dict(coefficients))
                 motion, place = motions[coefficients], f"{path}[{index}].{member}"
-                use = Use(
+                use = TaskUse(
                     self._count, kind, self._regions[name], offset + motion.shift, motion, node.op, place
                 )
                 _check_bounds(use)
@@ -213,11 +213,11 @@ def _accesses(instruction: Instruction) -> Iterator[tuple[str, int, Operand]]:
         yield "dst", RECEIVE if instruction.op == "recv" else WRITE, instruction.dst
 
 
-def _check_bounds(use: Use) -> None:
+def _check_bounds(use: TaskUse) -> None:
     lowest = use.first + use.motion.whole.shift
     if lowest < 0 or lowest + use.motion.whole.span > use.region.words:
         outward = -1 if lowest < 0 else 1
-        corner = [(length - 1) * (stride * outward > 0) for stride, length in use.motion.axes]
+        corner = [length - 1 if stride * outward > 0 else 0 for stride, length in use.motion.axes]
         raise RuleError(
             f"{use.path}: {use.describe(corner)} reaches {use.describe_word(corner)}, whose words are 0 to "
             f"{use.region.words - 1}. Correct the offset, the coefficients or the loops, or enlarge the "

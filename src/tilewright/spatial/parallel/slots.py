@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.native.emit import I64, Function, Pointer, Value, Variable
+from tilewright.native.emit import I64, Function, IRValue, Pointer, Variable
 from tilewright.spatial.machine import COLUMNS, ROWS, Integers
 from tilewright.spatial.parallel.nodes import show_tile
 from tilewright.spatial.parallel.sites import READ, RECEIVE, SEND, WRITE
@@ -25,7 +25,7 @@ _KEYS = 1024
 _MASK_WORDS = 4
 # An entry is a mask of places, then the key and the run that it is valid for.
 _KEY, _RUN, _ENTRY_WORDS = range(_MASK_WORDS, _MASK_WORDS + 3)
-_MOST_CLAIMS = 7
+_MOST_BOOKINGS = 7
 
 PLACES_BELOW = np.packbits(np.tri(COLUMNS + 1, 64 * _MASK_WORDS, -1, bool), axis=1, bitorder="little")
 
@@ -56,134 +56,136 @@ class Slot(NamedTuple):
             what = "pending slot" if pending else "memory"
             return f"the {what} of tile {show_tile(row * COLUMNS + self.place)} in cycle {self.key}"
         upright = self.line >= COLUMN_LINES
-        index, backwards = divmod(self.line - COLUMN_LINES * upright, 2)
+        index, backwards = divmod(self.line - COLUMN_LINES if upright else self.line, 2)
         places = [COLUMNS - place if backwards else place for place in (self.place, self.place + 1)]
         ends = [index + (place - 1) * COLUMNS if upright else index * COLUMNS + place for place in places]
         start, end = (f"port {index}" if tile < 0 else f"tile {show_tile(tile)}" for tile in ends)
         return f"the link from {start} to {end} in cycle {self.key + self.place}"
 
 
-class Code(Function):
+class SimulatorCode(Function):
     """A function with the control flow that a simulation needs."""
 
-    def equal(self, one: Value, other: Value | int) -> Value:
-        return self.value("i1", f"icmp eq {one}, {one.like(other).name}")
-
-    def choose(self, condition: Value, yes: Value, no: Value) -> Value:
-        return self.value(yes.type, f"select {condition}, {yes}, {no}")
+    def equal(self, one: IRValue, other: IRValue | int) -> IRValue:
+        return one.compare("icmp eq", other)
 
     @contextmanager
-    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+    def repeat_while(self, condition: Callable[[], IRValue]) -> Iterator[None]:
         label = f"while{len(self._body)}"
         self.emit(f"br label %{label}\n{label}:")
         self.emit(f"br {condition()}, label %{label}.body, label %{label}.end\n{label}.body:")
         yield
         self.emit(f"br label %{label}, !llvm.loop !0\n{label}.end:")
 
-    def go_to(self, label: str, condition: Value) -> None:
+    def go_to(self, label: str, condition: IRValue) -> None:
         here = f"stay{len(self._body)}"
         self.emit(f"br {condition}, label %{label}, label %{here}\n{here}:")
 
 
-class Claim(NamedTuple):
+class Booking(NamedTuple):
     """The places from `first` up to `end` of a line, under a key."""
 
-    line: Value
-    key: Value
-    first: Value
-    end: Value
+    line: IRValue
+    key: IRValue
+    first: IRValue
+    end: IRValue
 
 
-def memory_claim(column: Value, row: Value, cycle: Value, lines: int = MEMORY_LINES) -> Claim:
-    return Claim(row + lines, cycle, column, column + 1)
+def memory_booking(column: IRValue, row: IRValue, cycle: IRValue, lines: int = MEMORY_LINES) -> Booking:
+    return Booking(row + lines, cycle, column, column + 1)
 
 
-class Table:
+class BookingTable:
     """`watched` is a slot that counts as taken from the start, which shows who books it first."""
 
     def __init__(
-        self, code: Code, entries: Pointer, places_below: Pointer, run: Value, watched: Pointer
+        self, code: SimulatorCode, entries: Pointer, places_below: Pointer, run: IRValue, watched: Pointer
     ) -> None:
         self._code, self._entries, self._places_below, self._run = code, entries, places_below, run
         self._watched = [(watched + field).load() for field in range(len(Slot._fields))]
 
-    def is_taken(self, claim: Claim) -> Value:
+    def is_taken(self, booking: Booking) -> IRValue:
         code, (line, key, place) = self._code, self._watched
-        _, held, wanted = self._look_up(claim)
+        _, held, wanted = self._look_up(booking)
         watched = (
-            code.equal(claim.line, line)
-            & code.equal(claim.key, key)
-            & (place >= claim.first)
-            & (place < claim.end)
+            code.equal(booking.line, line)
+            & code.equal(booking.key, key)
+            & (place >= booking.first)
+            & (place < booking.end)
         )
         return (code.equal((held & wanted).reduce("or"), 0) ^ 1) | watched
 
-    def book(self, claim: Claim) -> None:
-        entry, held, wanted = self._look_up(claim)
+    def book(self, booking: Booking) -> None:
+        entry, held, wanted = self._look_up(booking)
         entry.store(held | wanted)
-        (entry + _KEY).store(claim.key)
+        (entry + _KEY).store(booking.key)
         (entry + _RUN).store(self._run)
 
-    def _look_up(self, claim: Claim) -> tuple[Pointer, Value, Value]:
+    def _look_up(self, booking: Booking) -> tuple[Pointer, IRValue, IRValue]:
         code = self._code
-        entry = self._entries + (claim.line * _KEYS + (claim.key & _KEYS - 1)) * _ENTRY_WORDS
-        current = code.equal((entry + _KEY).load(), claim.key) & code.equal((entry + _RUN).load(), self._run)
+        entry = self._entries + (booking.line * _KEYS + (booking.key & _KEYS - 1)) * _ENTRY_WORDS
+        current = code.equal((entry + _KEY).load(), booking.key) & code.equal(
+            (entry + _RUN).load(), self._run
+        )
         held = entry.load(_MASK_WORDS)
-        low, high = ((self._places_below + place * _MASK_WORDS).load(_MASK_WORDS) for place in claim[2:])
-        return entry, code.choose(current, held, held.like(0)), low ^ high
+        low, high = ((self._places_below + place * _MASK_WORDS).load(_MASK_WORDS) for place in booking[2:])
+        return entry, current.select(held, 0), low ^ high
 
 
 class Route:
-    """The claims of an access that needs links, the owner's memory first, and how long it takes."""
+    """The bookings of an access that needs links, the owner's memory first, and how long it takes."""
 
     def __init__(
-        self, code: Code, kind: Value, core: tuple[Value, Value], owner: tuple[Value, Value], now: Value
+        self,
+        code: SimulatorCode,
+        kind: IRValue,
+        core: tuple[IRValue, IRValue],
+        owner: tuple[IRValue, IRValue],
+        now: IRValue,
     ) -> None:
         self._code = code
-        self._claims = code.allocate(_MOST_CLAIMS * len(Claim._fields), I64)
-        self.claims, self.cycles = Variable(code.constant(0)), Variable(code.constant(0))
+        self._bookings = code.allocate(_MOST_BOOKINGS * len(Booking._fields), I64)
+        self.bookings, self.cycles = Variable(code.constant(0)), Variable(code.constant(0))
         (column, row), (far_column, far_row) = core, owner
         across, up = (far_column - column).max(column - far_column), (far_row - row).max(row - far_row)
         links, port = across + up, code.constant(0)
 
-        def outward(cycle: Value) -> None:
+        def outward(cycle: IRValue) -> None:
             self._leg(ROW_LINES, row, column, far_column, cycle)
             self._leg(COLUMN_LINES, far_column, row + 1, far_row + 1, cycle + across)
 
         with code.when(code.equal(kind, READ)):
-            self._add(memory_claim(*owner, now + links))
+            self._add(memory_booking(*owner, now + links))
             outward(now)
             self._leg(COLUMN_LINES, far_column, far_row + 1, row + 1, now + links + 1)
             self._leg(ROW_LINES, row, far_column, column, now + links + 1 + up)
             self.cycles.value = links * 2 + 1
         with code.when(code.equal(kind, WRITE)):
-            self._add(memory_claim(*owner, now + links + 1))
+            self._add(memory_booking(*owner, now + links + 1))
             for word in range(2):
-                self._add(memory_claim(*owner, now + links + word, PENDING_LINES))
+                self._add(memory_booking(*owner, now + links + word, PENDING_LINES))
                 outward(now + word)
             self.cycles.value = links + 2
         with code.when(code.equal(kind, RECEIVE)):
-            self._add(memory_claim(*core, now + row + 1))
+            self._add(memory_booking(*core, now + row + 1))
             self._leg(COLUMN_LINES, column, port, row + 1, now)
             self.cycles.value = row + 2
         with code.when(code.equal(kind, SEND)):
-            self._add(memory_claim(*core, now))
+            self._add(memory_booking(*core, now))
             self._leg(COLUMN_LINES, column, row + 1, port, now + 1)
             self.cycles.value = row + 2
 
-    def __getitem__(self, index: Value | int) -> Claim:
-        size = len(Claim._fields)
-        return Claim(*((self._claims + index * size + field).load() for field in range(size)))
+    def __getitem__(self, index: IRValue | int) -> Booking:
+        size = len(Booking._fields)
+        return Booking(*((self._bookings + index * size + field).load() for field in range(size)))
 
-    def _add(self, claim: Claim) -> None:
-        for field, value in enumerate(claim):
-            (self._claims + self.claims.value * len(claim) + field).store(value)
-        self.claims.value += 1
+    def _add(self, booking: Booking) -> None:
+        for field, value in enumerate(booking):
+            (self._bookings + self.bookings.value * len(booking) + field).store(value)
+        self.bookings.value += 1
 
-    def _leg(self, lines: int, index: Value, start: Value, end: Value, cycle: Value) -> None:
+    def _leg(self, lines: int, index: IRValue, start: IRValue, end: IRValue, cycle: IRValue) -> None:
         code, backwards = self._code, end < start
-        first, last = (
-            code.choose(backwards, code.constant(COLUMNS) - place, place) for place in (start, end)
-        )
+        first, last = (backwards.select(code.constant(COLUMNS) - place, place) for place in (start, end))
         with code.when(first < last):
-            self._add(Claim(index * 2 + backwards.convert("zext", I64) + lines, cycle - first, first, last))
+            self._add(Booking(index * 2 + backwards.convert("zext", I64) + lines, cycle - first, first, last))

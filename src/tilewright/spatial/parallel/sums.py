@@ -16,11 +16,11 @@ _MOST_SORTED = 1 << 22
 _MOST_DENSE = 1 << 25
 
 
-class ExhaustedError(Exception):
+class WorkLimitError(Exception):
     """The work that is allowed does not suffice."""
 
 
-class Effort:
+class WorkBudget:
     """Work is counted, never timed, so the same program always gets the same answer."""
 
     def __init__(self, allowed: int) -> None:
@@ -28,7 +28,7 @@ class Effort:
 
     def spend(self, work: int) -> None:
         if work > self.left:
-            raise ExhaustedError
+            raise WorkLimitError
         self.left -= work
 
 
@@ -129,41 +129,43 @@ def solve(axes: Sequence[tuple[int, int]], total: int) -> list[int] | None:
     return None
 
 
-class Rounds(NamedTuple):
+class RoundGroups(NamedTuple):
     """Rounds of some loops, in groups: each group's sums, its size, and the index of its first round."""
 
     sums: Integers
     counts: Integers
     firsts: Integers
 
-    def merged(self) -> "Rounds":
+    def merged(self) -> "RoundGroups":
         """One group for equal sums, earliest first."""
         order = np.lexsort((self.firsts, *self.sums.T))
         sums = self.sums[order]
         starts = np.flatnonzero(np.append(True, (sums[1:] != sums[:-1]).any(axis=1)))
-        groups = Rounds(sums[starts], np.add.reduceat(self.counts[order], starts), self.firsts[order][starts])
-        return Rounds(*(part[np.argsort(groups.firsts)] for part in groups))
+        groups = RoundGroups(
+            sums[starts], np.add.reduceat(self.counts[order], starts), self.firsts[order][starts]
+        )
+        return RoundGroups(*(part[np.argsort(groups.firsts)] for part in groups))
 
 
 def distinct_rounds(
-    lengths: Sequence[int], strides: Sequence[Sequence[int]], periods: Sequence[int], effort: Effort
-) -> Rounds:
+    lengths: Sequence[int], strides: Sequence[Sequence[int]], periods: Sequence[int], effort: WorkBudget
+) -> RoundGroups:
     """Group rounds by the sums that each row of `strides` makes, modulo its period."""
     moduli = np.array(periods, np.int64)
-    rounds = Rounds(np.zeros((1, len(periods)), np.int64), np.ones(1, np.int64), np.zeros(1, np.int64))
+    rounds = RoundGroups(np.zeros((1, len(periods)), np.int64), np.ones(1, np.int64), np.zeros(1, np.int64))
     for depth, length in enumerate(lengths):
         column = [row[depth] for row in strides]
         cycle = min(
             length, lcm(*(period // gcd(period, s) for s, period in zip(column, periods, strict=True)))
         )
         if (size := cycle * len(rounds.counts)) * len(periods) > MOST_ROUNDS:
-            raise ExhaustedError
+            raise WorkLimitError
         effort.spend(64 * size * len(periods))
         steps = np.arange(cycle)
         sums = (rounds.sums[:, None] + np.outer(steps, np.array(column, np.int64))) % moduli
         counts = np.outer(rounds.counts, length // cycle + (steps < length % cycle))
         firsts = np.add.outer(rounds.firsts * length, steps)
-        rounds = Rounds(sums.reshape(size, len(periods)), counts.ravel(), firsts.ravel()).merged()
+        rounds = RoundGroups(sums.reshape(size, len(periods)), counts.ravel(), firsts.ravel()).merged()
     return rounds
 
 

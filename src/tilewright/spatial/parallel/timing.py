@@ -13,12 +13,12 @@ from tilewright.spatial.machine import COLUMNS, ROWS, Integers
 from tilewright.spatial.parallel.journeys import follow
 from tilewright.spatial.parallel.model import REJECT, ParallelProgram
 from tilewright.spatial.parallel.nodes import TILES
-from tilewright.spatial.parallel.sites import RECEIVE, PhaseSite, RuleError, Use
+from tilewright.spatial.parallel.sites import RECEIVE, PhaseSite, RuleError, TaskUse
 from tilewright.spatial.parallel.sums import (
     BATCH,
-    Effort,
-    ExhaustedError,
-    Rounds,
+    RoundGroups,
+    WorkBudget,
+    WorkLimitError,
     count_listed,
     counters_of,
     distinct_rounds,
@@ -27,7 +27,7 @@ from tilewright.spatial.parallel.sums import (
 from tilewright.spatial.program.trace import Shape
 
 if TYPE_CHECKING:
-    from tilewright.spatial.parallel.simulation import Round, Simulation
+    from tilewright.spatial.parallel.simulation import RoundTime, Simulation
 
 MAX_TIMING_EFFORT = 1 << 34
 # Shorter rounds are simulated sooner than it is seen that their cores never meet.
@@ -58,7 +58,7 @@ def time_program(program: ParallelProgram) -> Timing:
     for phase in program.phases:
         try:
             times.append(timer.time(phase))
-        except ExhaustedError:
+        except WorkLimitError:
             times.append(PhaseTime(None, None))
         except RuleError as error:
             raise TilewrightError(f"{program.name}, {error}") from None
@@ -68,7 +68,7 @@ def time_program(program: ParallelProgram) -> Timing:
 def why_unknown(program: ParallelProgram, timing: Timing) -> str | None:
     for phase, time in zip(program.phases, timing.phases, strict=True):
         if time.cycles is None:
-            unchecked = " So is whether it has a conflict." * (program.contention == REJECT)
+            unchecked = " So is whether it has a conflict." if program.contention == REJECT else ""
             return (
                 f"Simulating {phase.path} would pass the limit on work, so its time is unknown.{unchecked} "
                 "Put loops that repeat the same journeys around phases, not inside tasks."
@@ -79,8 +79,8 @@ def why_unknown(program: ParallelProgram, timing: Timing) -> str | None:
 class _Timer:
     def __init__(self, program: ParallelProgram) -> None:
         self._program, self._traffic = program, program.traffic
-        self._effort = Effort(MAX_TIMING_EFFORT)
-        self._known: dict[object, Round] = {}
+        self._effort = WorkBudget(MAX_TIMING_EFFORT)
+        self._known: dict[object, RoundTime] = {}
         self.stalls = np.zeros(TILES, program.traffic.busy_cycles.dtype)
 
     @cached_property
@@ -100,11 +100,11 @@ class _Timer:
         if accesses >= LONG_ROUND_ACCESSES and self._never_meet(remote, phase):
             return PhaseTime(sum(count * self._slowest(phase, counters) for counters, count, _ in rounds), 0)
         if accesses * _LEAST_ACCESS_EFFORT > MAX_TIMING_EFFORT:
-            raise ExhaustedError
+            raise WorkLimitError
         return self._simulate(phase, remote, rounds)
 
     def _simulate(
-        self, phase: PhaseSite, remote: Sequence[Use], rounds: Iterator[tuple[list[int], int, Integers]]
+        self, phase: PhaseSite, remote: Sequence[TaskUse], rounds: Iterator[tuple[list[int], int, Integers]]
     ) -> PhaseTime:
         from tilewright.spatial.parallel.simulation import Script
 
@@ -121,7 +121,7 @@ class _Timer:
             sum(count * sum(each.stalls.tolist()) for count, each in timed),
         )
 
-    def _never_meet(self, remote: Sequence[Use], phase: PhaseSite) -> bool:
+    def _never_meet(self, remote: Sequence[TaskUse], phase: PhaseSite) -> bool:
         """Whether the rectangles that hold each core's routes are disjoint."""
         cores = np.concatenate([site.task.cores.tiles() for site in phase.tasks])
         low = np.stack(np.divmod(np.arange(TILES), COLUMNS))
@@ -133,13 +133,8 @@ class _Timer:
                 np.maximum.at(high[axis], journeys.core, reached)
         (bottom, left), (top, right) = low[:, cores], high[:, cores] + 1
         corners = np.zeros((ROWS + 1, COLUMNS + 1), np.int64)
-        for corner, sign in (
-            ((bottom, left), 1),
-            ((bottom, right), -1),
-            ((top, left), -1),
-            ((top, right), 1),
-        ):
-            np.add.at(corners, corner, sign)
+        for row, column, sign in ((bottom, left, 1), (bottom, right, -1), (top, left, -1), (top, right, 1)):
+            np.add.at(corners, (row, column), sign)
         return bool(corners.cumsum(axis=0).cumsum(axis=1).max() == 1)
 
     def _slowest(self, phase: PhaseSite, counters: Sequence[int]) -> int:
@@ -149,12 +144,12 @@ class _Timer:
             np.add.at(busy, journeys.core, journeys.accesses.astype(busy.dtype) * journeys.prices()[1])
         return int(busy.max())
 
-    def _journey_effort(self) -> Effort:
-        return Effort(self._effort.left // _JOURNEY_EFFORT)
+    def _journey_effort(self) -> WorkBudget:
+        return WorkBudget(self._effort.left // _JOURNEY_EFFORT)
 
 
 def _distinct_rounds(
-    phase: PhaseSite, remote: Sequence[Use], effort: Effort
+    phase: PhaseSite, remote: Sequence[TaskUse], effort: WorkBudget
 ) -> Iterator[tuple[list[int], int, Integers]]:
     """For each sequence of tiles: its first round's counters, its rounds, and uses' starts that give it."""
     lengths = [loop.length for loop in phase.loops]
@@ -170,12 +165,12 @@ def _distinct_rounds(
         _least_start(use, shifts[mover] if mover else still)
         for use, mover in zip(remote, movers, strict=True)
     ]
-    rounds = Rounds(np.stack(starts, axis=1), rounds.counts, rounds.firsts).merged()
+    rounds = RoundGroups(np.stack(starts, axis=1), rounds.counts, rounds.firsts).merged()
     for sums, count, first in zip(rounds.sums, rounds.counts.tolist(), rounds.firsts.tolist(), strict=True):
         yield counters_of(first, lengths), count, sums
 
 
-def _changes_tile(use: Use) -> bool:
+def _changes_tile(use: TaskUse) -> bool:
     """Whether the rounds move it, and some core leaves its block."""
     motion, (block, members) = use.motion, use.region.dealing
     if members == 1 or not any(motion.outer):
@@ -185,18 +180,18 @@ def _changes_tile(use: Use) -> bool:
     return int((lowest % block).max()) + motion.of_core.span > block
 
 
-def _least_start(use: Use, shifts: Integers) -> Integers:
+def _least_start(use: TaskUse, shifts: Integers) -> Integers:
     """For each shift, the use's first word moved down for as long as none of its words changes its tile."""
     (block, _), (shift, _, shape, _) = use.region.dealing, use.motion.of_round
     lowest = (use.first + shift + shifts) % use.region.period
-    marks, within = _marks(shape, block), lowest % block
+    marks, within = _block_crossings(shape, block), lowest % block
     if marks is not None:
         lowest += marks[np.searchsorted(marks, within, side="right") - 1] - within
     return lowest - shift
 
 
 @lru_cache(maxsize=16)
-def _marks(shape: Shape, block: int) -> Integers | None:
+def _block_crossings(shape: Shape, block: int) -> Integers | None:
     """The distances by which the lowest word lies past a block's start when some word is at one."""
     if block == 1 or count_listed(shape) > BATCH:
         return None

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from tilewright.spatial.machine import COLUMNS, ROWS
 from tilewright.spatial.parallel.journeys import Journeys, follow
 from tilewright.spatial.parallel.nodes import TILES
-from tilewright.spatial.parallel.sites import RECEIVE, SEND, WRITE, Use
-from tilewright.spatial.parallel.sums import Effort
+from tilewright.spatial.parallel.sites import RECEIVE, SEND, WRITE, TaskUse
+from tilewright.spatial.parallel.sums import WorkBudget
 
 DIRECTIONS = ("east", "west", "north", "south")
 _DEAREST_ACCESS_FJ = 1 << 17
@@ -31,12 +31,12 @@ class Traffic:
     core_busy_cycles: NDArray[Any]
     link_words: NDArray[Any]
 
-    def is_local(self, use: Use) -> bool:
+    def is_local(self, use: TaskUse) -> bool:
         """Whether it never needs a link."""
         return use.kind < RECEIVE and not self.leaves_tile[use.number]
 
 
-def survey(uses: Sequence[Use], effort: Effort) -> Traffic:
+def total_traffic(uses: Sequence[TaskUse], effort: WorkBudget) -> Traffic:
     counts = [use.motion.whole.size * use.motion.whole.repeats for use in uses]
     dtype = np.int64 if sum(counts) * _DEAREST_ACCESS_FJ < 1 << 63 else object
     travel, busy, core_busy = (np.zeros(size, dtype) for size in (len(uses), len(uses), TILES))

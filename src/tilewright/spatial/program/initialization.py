@@ -30,7 +30,7 @@ class EarlyReadError(NodeError):
 
 def prove_initialized(trace: Trace) -> int:
     """The number of words ever written. Raises for the first read of a word that has not been."""
-    search = _Search()
+    search = _WordByWordCheck()
     total = 0
     for accesses in trace.values():
         written, unsettled = _settle_on_intervals(accesses)
@@ -54,7 +54,7 @@ class _Intervals:
 
     def add(self, start: int, end: int) -> None:
         left, right = bisect_left(self._edges, start), bisect_right(self._edges, end)
-        edges = [start] * (left % 2 == 0) + [end] * (right % 2 == 0)
+        edges = [word for word, index in ((start, left), (end, right)) if index % 2 == 0]
         if len(self._edges) - (right - left) + len(edges) > 2 * _MOST_INTERVALS:
             self.overflowed = True
         else:
@@ -92,7 +92,7 @@ def _settle_on_intervals(accesses: Sequence[Access]) -> tuple[_Intervals, list[A
     return written, unsettled
 
 
-class _Search:
+class _WordByWordCheck:
     """Decides word by word. `faults` gathers (time, word, access) for reads that come too early."""
 
     def __init__(self) -> None:

@@ -22,22 +22,20 @@ MAX_INSTRUCTIONS = (1 << 60) - 1
 
 
 @dataclass(frozen=True)
-class SerialProgram:
-    """Made by `make_program`. `name` is for messages, and `extras` holds a file's further top-level members.
+class Program:
+    """What serial and many-core programs have in common. `spatial.protocol` has the operations on them.
 
-    Nothing else depends on the order of the regions, so `dataclasses.replace` can change it.
+    `name` is for messages, and `extras` holds a file's further top-level members. Nothing else depends on the
+    order of the regions, so `dataclasses.replace` can change it.
     """
 
     arithmetic: str
-    regions: tuple[Region, ...]
-    body: tuple[Node, ...] = field(repr=False)
+    regions: tuple[Any, ...]
+    body: tuple[Any, ...] = field(repr=False)
     metadata: Any
     extras: Mapping[str, Any]
     name: str = field(compare=False)
     work: Work = field(compare=False)
-    initialized_words: int = field(compare=False)
-    nests: list[Nest] = field(repr=False, compare=False)
-    trace: Trace = field(repr=False, compare=False)
 
     @property
     def input_words(self) -> int:
@@ -55,6 +53,15 @@ class SerialProgram:
     @property
     def words(self) -> int:
         return sum(region.words for region in self.regions)
+
+
+@dataclass(frozen=True)
+class SerialProgram(Program):
+    regions: tuple[Region, ...]
+    body: tuple[Node, ...] = field(repr=False)
+    initialized_words: int = field(compare=False)
+    nests: list[Nest] = field(repr=False, compare=False)
+    trace: Trace = field(repr=False, compare=False)
 
     def positions(self) -> dict[str, int]:
         """Where each region starts, counted from 0."""

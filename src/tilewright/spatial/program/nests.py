@@ -36,10 +36,14 @@ class Nest:
                 loops = _live_loops(loops[0].body)
         else:
             count = self.work.instructions
-            parts.append(f"{count:,} instruction{'s' * (count != 1)}")
-        names = list(written[:_MOST_NAMES_SHOWN]) + ["…"] * (len(written) > _MOST_NAMES_SHOWN)
-        names += ["output"] * (self.work.output_words > 0)
-        return f"{' / '.join(parts)} → {', '.join(names)}"
+            parts.append("1 instruction" if count == 1 else f"{count:,} instructions")
+        return describe_writes(parts, written, _MOST_NAMES_SHOWN, self.work.output_words > 0)
+
+
+def describe_writes(loops: Sequence[str], written: Sequence[str], most: int, sends: bool) -> str:
+    """A profile's label for a loop nest or a phase. It names at most `most` regions."""
+    names = list(written) if len(written) <= most else [*written[:most], "…"]
+    return f"{' / '.join(loops)} → {', '.join([*names, 'output'] if sends else names)}"
 
 
 def find_nests(body: Sequence[Node], work: Work) -> list[Nest]:

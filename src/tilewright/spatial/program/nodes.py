@@ -1,7 +1,7 @@
 """What a program is made of: regions, instructions and counted loops."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tilewright.errors import TilewrightError
@@ -49,6 +49,10 @@ class Instruction(NamedTuple):
     def operands(self) -> tuple[Operand, ...]:
         """In the order of their accesses."""
         return self.src if self.dst is None else (*self.src, self.dst)
+
+    def mapped(self, change: Callable[[Operand], Operand]) -> "Instruction":
+        sources = tuple(map(change, self.src))
+        return Instruction(self.op, self.dst and change(self.dst), sources, self.imm, self.predicate)
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,14 @@ def walk(body: Sequence[Node], path: str = "body") -> Iterator[tuple[str, Node]]
         yield f"{path}[{index}]", node
         if isinstance(node, Loop):
             yield from walk(node.body, f"{path}[{index}].body")
+
+
+def map_operands(body: Iterable[Node], change: Callable[[Operand], Operand]) -> tuple[Node, ...]:
+    """`change` is called in the order of the text, on an instruction's sources before its destination."""
+    return tuple(
+        replace(node, body=map_operands(node.body, change)) if isinstance(node, Loop) else node.mapped(change)
+        for node in body
+    )
 
 
 def at(region: str, offset: int = 0, /, **coefficients: int) -> Operand:

@@ -21,7 +21,7 @@ _FOLD_WORDS = 1 << 22
 _MOST_TRIMS = 6
 
 
-class _Box(NamedTuple):
+class _Lattice(NamedTuple):
     """A word and the time at which it is touched, repeated along axes."""
 
     word: int
@@ -32,18 +32,18 @@ class _Box(NamedTuple):
     def size(self) -> int:
         return prod(axis.length for axis in self.axes)
 
-    def part(self, index: int, first: int, end: int) -> "_Box":
+    def part(self, index: int, first: int, end: int) -> "_Lattice":
         """Only the steps from `first` up to `end` of one axis."""
         stride, _, delay = self.axes[index]
         axes = (*self.axes[:index], Axis(stride, end - first, delay), *self.axes[index + 1 :])
-        return _Box(self.word + first * stride, self.time + first * delay, axes)
+        return _Lattice(self.word + first * stride, self.time + first * delay, axes)
 
 
 @dataclass(frozen=True)
 class Touches:
     """At each point of a box, a comb of further words and times. `words` is sorted and starts at 0."""
 
-    box: _Box
+    box: _Lattice
     words: Integers
     times: Integers
 
@@ -83,10 +83,10 @@ def first_touches(access: Access) -> Iterator[Touches]:
     axes = access.pattern.axes
     # Axes run towards higher words, so one that runs back in time starts late.
     time = access.time - sum(min(0, axis.delay) * (axis.length - 1) for axis in axes)
-    return map(_fold, _trim(_Box(access.lowest, time, axes), _MOST_TRIMS))
+    return map(_fold, _trim(_Lattice(access.lowest, time, axes), _MOST_TRIMS))
 
 
-def _trim(box: _Box, trims: int) -> list[_Box]:
+def _trim(box: _Lattice, trims: int) -> list[_Lattice]:
     if not trims or box.size <= _BATCH_WORDS:
         return [box]
     options = (_without_repeats(box, *pair) for pair in combinations(range(len(box.axes)), 2))
@@ -94,7 +94,7 @@ def _trim(box: _Box, trims: int) -> list[_Box]:
     return parts if len(parts) == 1 else [each for part in parts for each in _trim(part, trims - 1)]
 
 
-def _without_repeats(box: _Box, one: int, other: int) -> list[_Box]:
+def _without_repeats(box: _Lattice, one: int, other: int) -> list[_Lattice]:
     """Some steps back on one axis and some forward on the other reach the same word, at an earlier time.
 
     So a first touch lies where those steps would leave the box: along two of its sides.
@@ -108,7 +108,7 @@ def _without_repeats(box: _Box, one: int, other: int) -> list[_Box]:
     return [box.part(one, 0, back), box.part(one, back, a.length).part(other, b.length - forward, b.length)]
 
 
-def _fold(box: _Box) -> Touches:
+def _fold(box: _Lattice) -> Touches:
     """The short axes, if together they still pass over words again and again, become a comb."""
     folded = 0
     span = size = 1

@@ -28,7 +28,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pattern:
+class AccessPattern:
     """How enclosing loops move an operand."""
 
     axes: tuple[Axis, ...]
@@ -47,7 +47,7 @@ class Access(NamedTuple):
     """One operand of an instruction that executes. `lowest` counts from the start of its region."""
 
     lowest: int
-    pattern: Pattern
+    pattern: AccessPattern
     time: int
     component: int
     nest: int
@@ -72,7 +72,7 @@ class _Tracer:
         self._words = dict(regions)
 
     def visit(self, body: Sequence[Node], enclosing: tuple[Loop, ...], time: int, nest: int) -> None:
-        patterns: dict[tuple[tuple[str, int], ...], Pattern] = {}
+        patterns: dict[tuple[tuple[str, int], ...], AccessPattern] = {}
 
         def record(instruction: Instruction, operand: Operand, component: int, run: int = 1) -> None:
             region, offset, coefficients = operand
@@ -118,7 +118,7 @@ class _Tracer:
 
 
 def _out_of_bounds(
-    node: Instruction, operand: Operand, lowest: int, pattern: Pattern, words: int
+    node: Instruction, operand: Operand, lowest: int, pattern: AccessPattern, words: int
 ) -> NodeError:
     index = lowest if lowest < 0 else lowest + pattern.span - 1
     return NodeError(
@@ -129,7 +129,7 @@ def _out_of_bounds(
     )
 
 
-def _find_pattern(coefficients: dict[str, int], enclosing: tuple[Loop, ...]) -> Pattern:
+def _find_pattern(coefficients: dict[str, int], enclosing: tuple[Loop, ...]) -> AccessPattern:
     axes = []
     shift = 0
     repeats = 1
@@ -147,7 +147,7 @@ def _find_pattern(coefficients: dict[str, int], enclosing: tuple[Loop, ...]) -> 
     for axis in axes:
         has_gaps |= axis.stride > span
         span += axis.stride * (axis.length - 1)
-    return Pattern(
+    return AccessPattern(
         axes=tuple(axes),
         shape=join_progressions(axes),
         shift=shift,

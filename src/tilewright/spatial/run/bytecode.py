@@ -37,7 +37,7 @@ _OPCODES = {variant: index for index, variant in enumerate(VARIANTS)}
 
 
 @dataclass(frozen=True)
-class Kernel:
+class HotLoop:
     """A loop to compile, the loops around it, and the regions that it uses."""
 
     loop: Loop
@@ -48,7 +48,7 @@ class Kernel:
 @dataclass
 class Bytecode:
     table: list[int] = field(default_factory=list)
-    kernels: list[Kernel] = field(default_factory=list)
+    kernels: list[HotLoop] = field(default_factory=list)
 
 
 def resolve(operand: Operand, enclosing: Sequence[Loop]) -> tuple[int, list[tuple[int, int]]]:
@@ -135,16 +135,7 @@ class _Assembler:
         loop = nodes[0] if len(nodes) == 1 and isinstance(nodes[0], Loop) else Loop("", 0, 1, tuple(nodes))
         regions = tuple(dict.fromkeys(operand.region for operand, _ in live_operands(loop, enclosing)))
         per_iteration = loop.iteration.instructions
-        self.bytecode.table += [
-            CALL,
-            len(enclosing),
-            loop.count,
-            SLICE_INSTRUCTIONS // per_iteration,
-            per_iteration,
-        ]
-        self.bytecode.table += [
-            len(self.bytecode.kernels),
-            len(regions),
-            *map(self._positions.__getitem__, regions),
-        ]
-        self.bytecode.kernels.append(Kernel(loop, enclosing, regions))
+        table, index = self.bytecode.table, len(self.bytecode.kernels)
+        table += [CALL, len(enclosing), loop.count, SLICE_INSTRUCTIONS // per_iteration, per_iteration, index]
+        table += [len(regions), *(self._positions[region] for region in regions)]
+        self.bytecode.kernels.append(HotLoop(loop, enclosing, regions))

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
 
-from tilewright.native.emit import I32, I64, Function, Pointer, Value, Variable, module_text
+from tilewright.native.emit import I32, I64, Function, IRValue, Pointer, Variable, module_text
 from tilewright.native.llvm import Library, Target, compile_object
 from tilewright.spatial.program.nodes import Instruction, Loop, Operand
 from tilewright.spatial.run import bytecode
-from tilewright.spatial.run.bytecode import Kernel, live_operands, resolve
-from tilewright.spatial.run.semantics import Tape, Word, evaluate
+from tilewright.spatial.run.bytecode import HotLoop, live_operands, resolve
+from tilewright.spatial.run.semantics import DualWord, Tape, evaluate
 
 _OPTIMIZATION_LEVEL = 2
 
@@ -22,7 +22,7 @@ _OPTIMIZATION_LEVEL = 2
 class CompiledKernels:
     """Addresses of `kernel(positions, state, memory, input, output, first, end)`, valid while it lives."""
 
-    def __init__(self, kernels: Sequence[Kernel], arithmetic: str) -> None:
+    def __init__(self, kernels: Sequence[HotLoop], arithmetic: str) -> None:
         functions = []
         for index, kernel in enumerate(kernels):
             functions.append(_KernelBody(f"body{index}", kernel, arithmetic).function)
@@ -51,7 +51,7 @@ def _entry(name: str, body: str, regions: int) -> Function:
 
 
 class _KernelBody:
-    def __init__(self, name: str, kernel: Kernel, arithmetic: str) -> None:
+    def __init__(self, name: str, kernel: HotLoop, arithmetic: str) -> None:
         self.function = Function(name)
         self._arithmetic = arithmetic
         self._labels = count()
@@ -67,7 +67,9 @@ class _KernelBody:
             (state + bytecode.COUNTERS + depth).load() for depth in range(len(kernel.enclosing))
         ]
         self._registers = {
-            (region, index): [Variable(value) for value in Word.of((self._regions[region] + index).load())]
+            (region, index): [
+                Variable(value) for value in DualWord.of((self._regions[region] + index).load())
+            ]
             for region, index in _fixed_words(kernel)
         }
         self._loop(kernel.loop, first, end)
@@ -77,10 +79,10 @@ class _KernelBody:
         self._output.save()
 
     def _unshared(self, name: str, element: str = I32) -> Pointer:
-        self.function.parameters.append(Value(self.function, "ptr noalias", f"%{name}"))
-        return Pointer(Value(self.function, "ptr", f"%{name}"), element)
+        self.function.parameters.append(IRValue(self.function, "ptr noalias", f"%{name}"))
+        return Pointer(IRValue(self.function, "ptr", f"%{name}"), element)
 
-    def _loop(self, loop: Loop, first: Value, end: Value) -> None:
+    def _loop(self, loop: Loop, first: IRValue, end: IRValue) -> None:
         """Unlike `Function.loop`, it runs at least once and LLVM may unroll and vectorize it."""
         label = f"again{next(self._labels)}"
         counter = Variable(first)
@@ -102,9 +104,9 @@ class _KernelBody:
         if destination is None:
             self._output.advance().store(sources[0].bits)
         elif literal is not None:
-            self._write(destination, Word.of(self.function.constant(literal, I32)))
+            self._write(destination, DualWord.of(self.function.constant(literal, I32)))
         elif op == "recv":
-            self._write(destination, Word.of(self._input.advance().load()))
+            self._write(destination, DualWord.of(self._input.advance().load()))
         else:
             self._write(destination, evaluate(op, predicate, sources, self._arithmetic))
 
@@ -117,11 +119,15 @@ class _KernelBody:
             index = index.binary("add nsw", self._counters[depth].binary("mul nsw", stride))
         return self._regions[operand.region] + index
 
-    def _read(self, operand: Operand) -> Word:
+    def _read(self, operand: Operand) -> DualWord:
         place = self._locate(operand)
-        return Word.of(place.load()) if isinstance(place, Pointer) else Word(*(part.value for part in place))
+        return (
+            DualWord.of(place.load())
+            if isinstance(place, Pointer)
+            else DualWord(*(part.value for part in place))
+        )
 
-    def _write(self, operand: Operand, word: Word) -> None:
+    def _write(self, operand: Operand, word: DualWord) -> None:
         place = self._locate(operand)
         if isinstance(place, Pointer):
             place.store(word.bits)
@@ -129,7 +135,7 @@ class _KernelBody:
             place[0].value, place[1].value = word
 
 
-def _fixed_words(kernel: Kernel) -> list[tuple[str, int]]:
+def _fixed_words(kernel: HotLoop) -> list[tuple[str, int]]:
     """The words that the kernel uses in regions where no loop moves any of its operands."""
     moving = set()
     words = set()

@@ -7,8 +7,7 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
-from tilewright.spatial.parallel.model import Program
-from tilewright.spatial.program.model import SerialProgram
+from tilewright.spatial.program.model import Program, SerialProgram
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
 from tilewright.spatial.protocol import SerialForm, format_of
 from tilewright.spatial.run import bytecode
@@ -43,7 +42,7 @@ def execute(
     """
     tape = as_words(tape, name)
     form = _runnable(program, len(tape), name)
-    memory = np.zeros(form.program.words, np.uint32)
+    memory = np.zeros(program.words, np.uint32)
     sent = WordReader(_run_reordered(form, memory, [tape], progress, hot_executions))
     # Asking for a word too many runs the program to its end.
     output = sent.take(program.output_words + 1)
@@ -54,7 +53,7 @@ def execute(
 def stream(program: Program, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
     """As `execute`, for a whole tape that comes in pieces. Each piece of output lasts until the next."""
     form = _runnable(program, program.input_words, "tape")
-    memory = np.zeros(form.program.words, np.uint32)
+    memory = np.zeros(program.words, np.uint32)
     return _run_reordered(form, memory, tape, progress, bytecode.HOT_EXECUTIONS)
 
 

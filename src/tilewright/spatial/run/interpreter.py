@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from tilewright.native.emit import I32, I64, Function, Pointer, Value, Variable, module_text
+from tilewright.native.emit import I32, I64, Function, IRValue, Pointer, Variable, module_text
 from tilewright.native.llvm import load_cached
 from tilewright.spatial.program.model import BINARY32
 from tilewright.spatial.program.nodes import SOURCE_COUNTS
 from tilewright.spatial.run import bytecode
-from tilewright.spatial.run.semantics import Tape, Word, evaluate
+from tilewright.spatial.run.semantics import DualWord, Tape, evaluate
 
 
 @cache
@@ -49,7 +49,7 @@ class _Interpreter:
         (self._state + bytecode.NEXT_RECORD).store(self._next.value)
         (self._state + bytecode.EXECUTED).store(self._executed.value)
 
-    def _fetch(self) -> Value:
+    def _fetch(self) -> IRValue:
         place = self._next.value
         self._next.value = place + 1
         return (self._table + place).load()
@@ -71,7 +71,7 @@ class _Interpreter:
 
     def _instruction(self, op: str, predicate: str | None, arithmetic: str) -> None:
         self._executed.value += 1
-        sources = [Word.of(self._operand().load()) for _ in range(SOURCE_COUNTS[op])]
+        sources = [DualWord.of(self._operand().load()) for _ in range(SOURCE_COUNTS[op])]
         if op == "send":
             self._advance(self._output, bytecode.SENT).store(sources[0].bits)
             return
@@ -84,7 +84,7 @@ class _Interpreter:
             # Integer programs have no `div`, but the table of opcodes does.
             destination.store(evaluate(op, predicate, sources, BINARY32 if op == "div" else arithmetic).bits)
 
-    def _continue_at(self, counter: Pointer, reached: Value, count: Value, record: Value) -> None:
+    def _continue_at(self, counter: Pointer, reached: IRValue, count: IRValue, record: IRValue) -> None:
         counter.store(self.function.constant(0))
         with self.function.when(reached < count):
             counter.store(reached)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.native.emit import I32, Pointer, Value, Variable
+from tilewright.native.emit import I32, IRValue, Pointer, Variable
 from tilewright.spatial.program.model import BINARY32
 
 # Hosts differ in the NaN that arithmetic gives, so every one is replaced by this.
@@ -12,18 +12,18 @@ CANONICAL_NAN = 0x7FC00000
 _COMPARISONS = {"lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge"}
 
 
-class Word(NamedTuple):
+class DualWord(NamedTuple):
     """A word's exact `bits`, and the same as a float `number` that may be any NaN where the bits are one.
 
     Arithmetic reads only the number. So in a chain of it, only the last result pays for the test for NaN.
     """
 
-    bits: Value
-    number: Value
+    bits: IRValue
+    number: IRValue
 
     @staticmethod
-    def of(bits: Value) -> "Word":
-        return Word(bits, bits.bitcast("float"))
+    def of(bits: IRValue) -> "DualWord":
+        return DualWord(bits, bits.bitcast("float"))
 
 
 class Tape:
@@ -43,7 +43,7 @@ class Tape:
         self._saved_position.store(self._position.value)
 
 
-def evaluate(op: str, predicate: str | None, sources: Sequence[Word], arithmetic: str) -> Word:
+def evaluate(op: str, predicate: str | None, sources: Sequence[DualWord], arithmetic: str) -> DualWord:
     """The result of any instruction but `set`, `recv` and `send`."""
     first, function = sources[0], sources[0].bits.function
     if op == "copy":
@@ -51,17 +51,19 @@ def evaluate(op: str, predicate: str | None, sources: Sequence[Word], arithmetic
     if op == "select":
         chosen = function.value("i1", f"icmp ne {first.bits}, 0")
         pairs = zip(sources[1], sources[2], strict=True)
-        return Word(*(function.value(yes.type, f"select {chosen}, {yes}, {no}") for yes, no in pairs))
+        return DualWord(*(function.value(yes.type, f"select {chosen}, {yes}, {no}") for yes, no in pairs))
     second = sources[1]
     if op == "cmp":
         if predicate in ("eq", "ne"):
             test = f"icmp {predicate} {first.bits}, {second.bits.name}"
         else:
             test = f"{_COMPARISONS[predicate or 'lt']} {first.number}, {second.number.name}"
-        return Word.of(function.value("i1", test).convert("zext", I32))
+        return DualWord.of(function.value("i1", test).convert("zext", I32))
     if arithmetic != BINARY32:
-        return Word.of(first.bits.binary(op, second.bits))
+        return DualWord.of(first.bits.binary(op, second.bits))
     # Without fast-math flags LLVM neither fuses nor reorders, and keeps subnormals.
     number = first.number.binary(f"f{op}", second.number)
     is_nan = function.value("i1", f"fcmp uno {number}, {number.name}")
-    return Word(function.value(I32, f"select {is_nan}, i32 {CANONICAL_NAN}, {number.bitcast(I32)}"), number)
+    return DualWord(
+        function.value(I32, f"select {is_nan}, i32 {CANONICAL_NAN}, {number.bitcast(I32)}"), number
+    )

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tilewright.spatial.optimize.equivalence import terms
 from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
-from tilewright.spatial.optimize.equivalence.stretch import Round, Stretch, Window
+from tilewright.spatial.optimize.equivalence.stretch import Stretch, SymbolicLoop, Window
 from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
@@ -42,7 +42,7 @@ class _Side(NamedTuple):
     """Nodes of one program, and the rounds around them by variable."""
 
     body: Sequence[Node]
-    rounds: Mapping[str, Round]
+    rounds: Mapping[str, SymbolicLoop]
 
 
 def prove(original: SerialProgram, optimized: SerialProgram) -> str:
@@ -195,5 +195,5 @@ def _find_partner(loop: Loop, body: Sequence[Node], first: int) -> int | None:
 def _enter(side: _Side, number: int) -> _Side:
     for loop in side.body:
         assert isinstance(loop, Loop)
-        return _Side(loop.body, {**side.rounds, loop.variable: Round(number, loop.start, loop.count)})
+        return _Side(loop.body, {**side.rounds, loop.variable: SymbolicLoop(number, loop.start, loop.count)})
     return side

@@ -16,7 +16,7 @@ _KINDS |= {
 }
 
 
-class Round(NamedTuple):
+class SymbolicLoop(NamedTuple):
     """A loop whose variable stands for any of its values. Both programs' rounds have the same `number`."""
 
     number: int
@@ -40,7 +40,7 @@ class Stretch:
         body: Sequence[Node],
         positions: Mapping[str, int],
         memory_words: int,
-        rounds: Mapping[str, Round],
+        rounds: Mapping[str, SymbolicLoop],
         literal: Callable[[int], int],
     ) -> None:
         self.windows: dict[Window, int] = {}

@@ -28,7 +28,7 @@ _SEED = 0x7113
 _EDGES = [0, 1 << 31, 1, 0x7F7FFFFF, 0x7F800000, 0xFF800000, 0x7FC00000, 0xFFC12345]
 
 # A round is known by the variables and counts of the loops down to it.
-Path = tuple[tuple[str, int], ...]
+LoopPath = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TapeTrial:
     """A trial with few `distinct_words` among those sent says little."""
 
     tape: str
@@ -48,12 +48,12 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Trials:
+class TapeTrials:
     """`instructions` are those of the original on one tape. Without `shortened` loops that is all of it."""
 
     instructions: int
     shortened: list[Cut]
-    trials: list[Trial]
+    trials: list[TapeTrial]
 
 
 def run_trials(
@@ -61,7 +61,7 @@ def run_trials(
     optimized: SerialProgram,
     progress: Progress,
     most_instructions: int = _MOST_INSTRUCTIONS,
-) -> Trials:
+) -> TapeTrials:
     counts = _choose_cuts(original.body, optimized.body, most_instructions)
     pair = [_shorten(program, counts) for program in (original, optimized)]
     if len({(program.input_words, program.output_words) for program in pair}) > 1:
@@ -84,9 +84,9 @@ def run_trials(
             done += program.instruction_count
         if len(wrong := np.flatnonzero(outputs[0] != outputs[1])):
             raise fault(original, f"sends other bits as word {wrong[0]:,} on the tape of {kind}")
-        trials.append(Trial(kind, len(outputs[0]), _count_distinct(outputs[0])))
+        trials.append(TapeTrial(kind, len(outputs[0]), _count_distinct(outputs[0])))
     cuts = [Cut(" / ".join(name for name, _ in path), path[-1][1], count) for path, count in counts.items()]
-    return Trials(pair[0].instruction_count, cuts, trials)
+    return TapeTrials(pair[0].instruction_count, cuts, trials)
 
 
 def _count_distinct(words: NDArray[np.uint32]) -> int:
@@ -107,15 +107,15 @@ def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
     return tape
 
 
-def _choose_cuts(body: Sequence[Node], other: Sequence[Node], most_instructions: int) -> dict[Path, int]:
+def _choose_cuts(body: Sequence[Node], other: Sequence[Node], most_instructions: int) -> dict[LoopPath, int]:
     """The rounds of a body share its allowance equally. An outer round gives way before an inner one."""
     # Loops in place that share a path are cut together, so each must be a round and the other have no more.
     found = list(_loops_in_place(body, ()))
     extra = Counter(path for path, _ in _loops_in_place(other, ())) - Counter(path for path, _ in found)
     barred = {path for path, loop in found if not is_round(loop)} | set(extra)
-    counts: dict[Path, int] = {}
+    counts: dict[LoopPath, int] = {}
 
-    def fit(nodes: Sequence[Node], path: Path, allowance: int) -> int:
+    def fit(nodes: Sequence[Node], path: LoopPath, allowance: int) -> int:
         """Cut the nodes, and give their new length."""
         length = _length(nodes)
         if length <= allowance:
@@ -141,18 +141,18 @@ def _length(body: Sequence[Node]) -> int:
     return work.instructions + _INSTRUCTIONS_PER_TAPE_WORD * (work.input_words + work.output_words)
 
 
-def _path_of(loop: Loop, parent: Path) -> Path:
+def _path_of(loop: Loop, parent: LoopPath) -> LoopPath:
     return (*parent, (loop.variable, loop.count))
 
 
-def _loops_in_place(body: Sequence[Node], path: Path) -> Iterator[tuple[Path, Loop]]:
+def _loops_in_place(body: Sequence[Node], path: LoopPath) -> Iterator[tuple[LoopPath, Loop]]:
     for node in body:
         if isinstance(node, Loop) and writes_in_place(node):
             yield _path_of(node, path), node
             yield from _loops_in_place(node.body, _path_of(node, path))
 
 
-def _cut(body: Sequence[Node], path: Path, counts: Mapping[Path, int]) -> tuple[Node, ...]:
+def _cut(body: Sequence[Node], path: LoopPath, counts: Mapping[LoopPath, int]) -> tuple[Node, ...]:
     def cut(loop: Loop) -> Loop:
         own = _path_of(loop, path)
         if not any(key[: len(own)] == own for key in counts) or not writes_in_place(loop):
@@ -162,7 +162,7 @@ def _cut(body: Sequence[Node], path: Path, counts: Mapping[Path, int]) -> tuple[
     return tuple(cut(node) if isinstance(node, Loop) else node for node in body)
 
 
-def _shorten(program: SerialProgram, counts: Mapping[Path, int]) -> SerialProgram:
+def _shorten(program: SerialProgram, counts: Mapping[LoopPath, int]) -> SerialProgram:
     if not counts:
         return program
     return make_program(

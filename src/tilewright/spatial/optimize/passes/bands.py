@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from tilewright.spatial.optimize.draft import Draft, Use, uses
+from tilewright.spatial.optimize.draft import Draft, OperandUse, uses
 from tilewright.spatial.optimize.flow import flow_of
 from tilewright.spatial.program.nodes import Loop, measure
 
@@ -37,7 +37,7 @@ class Band:
     pinned: int
 
     @cached_property
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[OperandUse]:
         return list(uses(self.body))
 
     @property
@@ -86,7 +86,7 @@ class Band:
                 carriers |= self._carriers_of(found, array in needed)
         return [variable for variable in self.counts if variable in carriers]
 
-    def _carriers_of(self, found: Sequence[Use], needed: bool) -> set[str]:
+    def _carriers_of(self, found: Sequence[OperandUse], needed: bool) -> set[str]:
         motions = {outer_strides(use) for use in found}
         if len(motions) > 1:
             return set(self.counts)
@@ -108,7 +108,7 @@ def never_overlap(axes: Sequence[tuple[int, int]], span: int = 1) -> bool:
     return True
 
 
-def outer_strides(use: Use) -> tuple[tuple[str, int], ...]:
+def outer_strides(use: OperandUse) -> tuple[tuple[str, int], ...]:
     inner = {loop.variable for loop in use.loops}
     return tuple(term for term in use.operand.coefficients if term[0] not in inner)
 

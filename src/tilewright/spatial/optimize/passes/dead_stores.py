@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tilewright.spatial.optimize.draft import Draft, instructions, uses
-from tilewright.spatial.optimize.flow import Words, flow_of_node
+from tilewright.spatial.optimize.flow import WordSet, flow_of_node
 from tilewright.spatial.program.nodes import Instruction, Node
 
 
 def drop_dead_stores(body: Draft) -> Draft:
     """Every `recv` stays, since a program must consume its whole tape."""
-    return _prune(body, Words(), {}, _arrays_that_matter(body))
+    return _prune(body, WordSet(), {}, _arrays_that_matter(body))
 
 
 def _arrays_that_matter(body: Draft) -> set[str]:
@@ -27,7 +27,7 @@ def _arrays_that_matter(body: Draft) -> set[str]:
     return found
 
 
-def _prune(body: Draft, live: Words, counts: Mapping[str, int], matter: set[str]) -> Draft:
+def _prune(body: Draft, live: WordSet, counts: Mapping[str, int], matter: set[str]) -> Draft:
     kept: list[Node] = []
     for node in reversed(body):
         if isinstance(node, Instruction):
@@ -39,7 +39,7 @@ def _prune(body: Draft, live: Words, counts: Mapping[str, int], matter: set[str]
             survivor: Node = node
         else:
             written = {use.operand.region for use in uses(node.body) if use.writes}
-            after_iteration = Words([*live.runs(written), *flow_of_node(node).needs])
+            after_iteration = WordSet([*live.runs(written), *flow_of_node(node).needs])
             inner = _prune(node.body, after_iteration, {**counts, node.variable: node.count}, matter)
             if not inner:
                 continue

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from tilewright.spatial.optimize.draft import Draft, Path, make_operand, rewrite, survey, uses
+from tilewright.spatial.optimize.draft import Draft, NodePath, arrays_of, make_operand, uses
 from tilewright.spatial.optimize.flow import flow_of
 from tilewright.spatial.optimize.passes.bands import count_rounds, outer_strides
-from tilewright.spatial.program.nodes import Instruction, Loop, Operand, measure
+from tilewright.spatial.program.nodes import Instruction, Loop, Operand, map_operands, measure
 
 # A shorter sum fits near the core whole.
 _LONG_SUM = 64
@@ -22,12 +22,14 @@ _MOST_NODES = 500
 _MOST_WORDS = 1 << 24
 
 
-def distribute_nests(body: Draft, pin_rounds: bool) -> list[tuple[Path, Draft]]:
+def distribute_nests(body: Draft, pin_rounds: bool) -> list[tuple[NodePath, Draft]]:
     """The largest nests that may gain, with what would replace each, from the end of the text."""
     least = _LEAST_SHARE * measure(body).instructions
     mentions = Counter(use.operand.region for use in uses(body))
 
-    def visit(nodes: Draft, path: Path, executions: int, pinning: bool) -> Iterator[tuple[int, Path, Draft]]:
+    def visit(
+        nodes: Draft, path: NodePath, executions: int, pinning: bool
+    ) -> Iterator[tuple[int, NodePath, Draft]]:
         for index, node in enumerate(nodes):
             if isinstance(node, Loop) and executions * node.instructions >= least:
                 pinned = pinning and count_rounds([node]) > 0
@@ -70,7 +72,7 @@ def distribute(loop: Loop, mentions: Counter[str]) -> Draft | None:
         strides = dict(operand.coefficients) | {loop.variable: pitches[operand.region]}
         return make_operand(operand.region, operand.offset, strides)
 
-    return tuple(replace(loop, body=rewrite(part, spread)) for part in parts)
+    return tuple(replace(loop, body=map_operands(part, spread)) for part in parts)
 
 
 def _find_pitches(loop: Loop, parts: list[Draft], mentions: Counter[str]) -> dict[str, int] | None:
@@ -80,13 +82,13 @@ def _find_pitches(loop: Loop, parts: list[Draft], mentions: Counter[str]) -> dic
     within one iteration.
     """
     body = sum(parts, ())
-    sharers = Counter(array for part in parts for array in survey(part))
+    sharers = Counter(array for part in parts for array in arrays_of(part))
     needed = {run.array for run in flow_of(body).needs}
     by_array = defaultdict(list)
     for use in uses(body):
         by_array[use.operand.region].append(use)
     pitches = {}
-    for array, (_, words, _) in survey(body).items():
+    for array, (_, words, _) in arrays_of(body).items():
         found = by_array[array]
         if sharers[array] == 1 or not any(use.writes for use in found):
             continue

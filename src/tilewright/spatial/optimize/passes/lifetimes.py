@@ -8,28 +8,28 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tilewright.spatial.optimize.draft import Draft, Names, make_operand, origin, rewrite, uses
-from tilewright.spatial.optimize.flow import Run, Words, flow_of
-from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand
+from tilewright.spatial.optimize.draft import Draft, FreshNames, make_operand, origin, uses
+from tilewright.spatial.optimize.flow import WordRange, WordSet, flow_of
+from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, map_operands
 
 Lifetimes = dict[str, tuple[int, int]]
 
 
 def separate_lifetimes(body: Draft) -> tuple[Draft, Lifetimes]:
     """The renamed draft, and the first and last moment of each of its arrays."""
-    walk = _Walk(Names(body))
+    walk = _BackwardWalk(FreshNames(body))
     return walk.back(body, {}), walk.lifetimes
 
 
-class _Walk:
-    def __init__(self, names: Names) -> None:
+class _BackwardWalk:
+    def __init__(self, names: FreshNames) -> None:
         self.lifetimes: Lifetimes = {}
         self._names = names
         self._moment = 0
 
     def back(self, body: Draft, outer: Mapping[str, str]) -> Draft:
         """`outer` has the new names of the arrays that live through an enclosing loop."""
-        live = Words()
+        live = WordSet()
         current: dict[str, str] = {}
 
         def touch(array: str) -> str:
@@ -52,11 +52,11 @@ class _Walk:
             self._moment -= 1
             destination = node.dst and rename(node.dst)
             if node.dst:
-                live.remove(Run.of(node.dst))
+                live.remove(WordRange.of(node.dst))
                 end_if_dead(node.dst.region)
             self._moment -= 1
             for source in node.src:
-                live.add(Run.of(source))
+                live.add(WordRange.of(source))
             return Instruction(node.op, destination, tuple(map(rename, node.src)), node.imm, node.predicate)
 
         def loop(node: Loop) -> Loop:
@@ -92,4 +92,4 @@ def _contract(variable: str, body: Draft, lasting: set[str]) -> Draft:
             return operand
         return make_operand(operand.region, operand.offset, dict(operand.coefficients) | {variable: 0})
 
-    return rewrite(body, hold_still) if moving else body
+    return map_operands(body, hold_still) if moving else body

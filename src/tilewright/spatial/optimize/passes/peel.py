@@ -7,7 +7,7 @@ write of `first`. The addition stays even when `first` is 0, since 0 + -0 is not
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.spatial.optimize.draft import Draft, Names, instructions, looped, substitute, uses
+from tilewright.spatial.optimize.draft import Draft, FreshNames, instructions, looped, substitute, uses
 from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign
 
 # In a longer loop one write is nothing.
@@ -15,7 +15,7 @@ _MOST_INSTRUCTIONS = 4096
 
 
 def peel_first_steps(body: Draft) -> Draft:
-    names = Names(body)
+    names = FreshNames(body)
     constants: dict[int, Operand] = {}
 
     def value_of(start: Instruction) -> Operand:

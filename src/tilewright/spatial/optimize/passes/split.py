@@ -7,14 +7,22 @@ from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
-from tilewright.spatial.optimize.draft import Draft, Names, Table, looped, origin, rewrite, substitute, uses
-from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand
+from tilewright.spatial.optimize.draft import (
+    Draft,
+    FreshNames,
+    LiteralTable,
+    looped,
+    origin,
+    substitute,
+    uses,
+)
+from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, map_operands
 
 
 def split_arrays(body: Draft) -> Draft:
     """A loop that only fills words in turn holds nothing together: it is cut where the pieces meet."""
     edges = _find_edges(body)
-    names = Names(body)
+    names = FreshNames(body)
 
     @cache
     def piece(array: str, _index: int) -> str:
@@ -24,7 +32,7 @@ def split_arrays(body: Draft) -> Draft:
         index = bisect_right(edges[operand.region], operand.offset)
         return Operand(piece(operand.region, index), operand.offset, operand.coefficients)
 
-    return rewrite(tuple(_cut_fills(body, edges)), move)
+    return map_operands(tuple(_cut_fills(body, edges)), move)
 
 
 def _filled(loop: Loop) -> Operand | None:
@@ -60,7 +68,7 @@ def _cut_fills(body: Draft, edges: dict[str, list[int]]) -> Iterator[Node]:
             inside = cuts[bisect_right(cuts, first) : bisect_left(cuts, first + node.count)]
             for start, end in pairwise([0, *(cut - first for cut in inside), node.count]):
                 moved = substitute(node.body, node.variable, start, {node.variable: 1})
-                if isinstance(node, Table):
+                if isinstance(node, LiteralTable):
                     yield replace(node, count=end - start, body=moved, literals=node.literals[start:end])
                 else:
                     yield from looped(node.variable, end - start, moved)

@@ -9,9 +9,9 @@ from functools import cache, reduce
 from math import prod
 from typing import NamedTuple
 
-from tilewright.spatial.optimize.draft import Draft, Names, Path, splice
-from tilewright.spatial.optimize.heat import Buffer, Heat
-from tilewright.spatial.optimize.layout import Layout, share
+from tilewright.spatial.optimize.draft import Draft, FreshNames, NodePath, splice
+from tilewright.spatial.optimize.heat import EnergyModel, StagingBuffer
+from tilewright.spatial.optimize.layout import ArrayLayout, share
 from tilewright.spatial.optimize.passes.bands import Band, Nesting, count_rounds, loops_of_band
 from tilewright.spatial.optimize.passes.staging import Stream, box_of, find_streams, rebuild
 from tilewright.spatial.program.nodes import Loop, Node, measure
@@ -26,13 +26,13 @@ _LEAST_SHARE = 1e-4
 _LEAST_GAIN = 1e-6
 
 
-class _Choice(NamedTuple):
+class _Staging(NamedTuple):
     nesting: Nesting
     depths: dict[Stream, int]
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[StagingBuffer, ...]
 
 
-def stage_reused_data(layout: Layout, pin_rounds: bool) -> Layout:
+def stage_reused_data(layout: ArrayLayout, pin_rounds: bool) -> ArrayLayout:
     """With `pin_rounds`, outermost loops that write the same words in every iteration stay in place."""
     for height in range(1, _MOST_HEIGHTS + 1):
         if bands := _find_bands(layout.body, height, pin_rounds):
@@ -40,15 +40,17 @@ def stage_reused_data(layout: Layout, pin_rounds: bool) -> Layout:
     return layout
 
 
-def _stage_bands(layout: Layout, bands: dict[Path, Band]) -> Layout:
+def _stage_bands(layout: ArrayLayout, bands: dict[NodePath, Band]) -> ArrayLayout:
     """Each band's best choice depends on the cells that the others take, so they choose in turns."""
-    heat = Heat.of(layout)
-    choices = {path: _Choice(band.as_written, {}, ()) for path, band in bands.items()}
+    heat = EnergyModel.of(layout)
+    choices = {path: _Staging(band.as_written, {}, ()) for path, band in bands.items()}
     for _ in range(min(_SWEEPS, len(bands))):
         for path, band in bands.items():
             others = [choice.buffers for other, choice in choices.items() if other != path]
-            choices[path] = _Search(band, reduce(Heat.with_band, others, heat)).climb(choices[path].nesting)
-    body, names = layout.body, Names(layout.body)
+            choices[path] = _StagingSearch(band, reduce(EnergyModel.with_band, others, heat)).climb(
+                choices[path].nesting
+            )
+    body, names = layout.body, FreshNames(layout.body)
     # From the end, so that new nodes do not shift the paths still to come.
     for path in sorted(bands, reverse=True):
         if choices[path].depths:
@@ -56,12 +58,12 @@ def _stage_bands(layout: Layout, bands: dict[Path, Band]) -> Layout:
     return layout if body is layout.body else share(body)
 
 
-def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[Path, Band]:
+def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[NodePath, Band]:
     """By path, busiest first. A band with no loop in its body has height 1."""
     least = _LEAST_SHARE * measure(body).instructions
     found = []
 
-    def visit(nodes: Sequence[Node], path: Path, executions: int, pinning: bool) -> int:
+    def visit(nodes: Sequence[Node], path: NodePath, executions: int, pinning: bool) -> int:
         tallest = 0
         for index, node in enumerate(nodes):
             if isinstance(node, Loop) and executions * node.instructions >= least:
@@ -81,15 +83,15 @@ def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[Path, Band]:
     return {path: band for _, path, band in sorted(found)[:_MOST_BANDS]}
 
 
-class _Search:
-    def __init__(self, band: Band, heat: Heat) -> None:
+class _StagingSearch:
+    def __init__(self, band: Band, heat: EnergyModel) -> None:
         self._band = band
         self._energy = cache(lambda buffers: heat.with_band(buffers).energy())
         self._buffer = cache(self._make_buffer)
         self._streams = sorted(find_streams(band), key=self._accesses, reverse=True)[:_MOST_STREAMS]
         self._least_gain = _LEAST_GAIN * heat.energy()
 
-    def climb(self, nesting: Nesting) -> _Choice:
+    def climb(self, nesting: Nesting) -> _Staging:
         best = self._choose_depths(nesting)
         while True:
             for variable in self._band.counts:
@@ -100,17 +102,17 @@ class _Search:
                 return best
             nesting = best.nesting
 
-    def _cheaper(self, old: _Choice, new: _Choice) -> _Choice:
+    def _cheaper(self, old: _Staging, new: _Staging) -> _Staging:
         return new if self._energy(new.buffers) < self._energy(old.buffers) - self._least_gain else old
 
-    def _choose_depths(self, nesting: Nesting) -> _Choice:
+    def _choose_depths(self, nesting: Nesting) -> _Staging:
         extents = [tuple(self._band.extents(nesting[:depth]).items()) for depth in range(len(nesting) + 1)]
-        best = _Choice(nesting, {}, ())
+        best = _Staging(nesting, {}, ())
         for stream in self._streams:
             earlier = best
             for depth, extent in enumerate(extents):
                 if buffer := self._buffer(stream, extent):
-                    option = _Choice(nesting, earlier.depths | {stream: depth}, (*earlier.buffers, buffer))
+                    option = _Staging(nesting, earlier.depths | {stream: depth}, (*earlier.buffers, buffer))
                     best = self._cheaper(best, option)
         return best
 
@@ -119,7 +121,7 @@ class _Search:
         each_iteration = sum(band.uses[index].executions for index in stream.members)
         return band.executions * prod(band.counts.values()) * each_iteration
 
-    def _make_buffer(self, stream: Stream, extent: tuple[tuple[str, int], ...]) -> Buffer | None:
+    def _make_buffer(self, stream: Stream, extent: tuple[tuple[str, int], ...]) -> StagingBuffer | None:
         """None where copying would take as many accesses to the array as it saves."""
         band, extents = self._band, dict(extent)
         use = band.uses[stream.members[0]]
@@ -132,4 +134,4 @@ class _Search:
         accesses = self._accesses(stream)
         if copies >= accesses:
             return None
-        return Buffer(use.operand.region, box.words, accesses + copies, accesses - copies)
+        return StagingBuffer(use.operand.region, box.words, accesses + copies, accesses - copies)

@@ -8,18 +8,17 @@ from typing import NamedTuple
 
 from tilewright.spatial.optimize.draft import (
     Draft,
-    Names,
-    Use,
+    FreshNames,
+    OperandUse,
     looped,
     make_operand,
     origin,
     reach,
-    rewrite,
     substitute,
     uses,
 )
 from tilewright.spatial.optimize.passes.bands import Band, Nesting, never_overlap, outer_strides
-from tilewright.spatial.program.nodes import Loop, Operand, compute
+from tilewright.spatial.program.nodes import Loop, Operand, compute, map_operands
 
 
 class Stream(NamedTuple):
@@ -30,7 +29,7 @@ class Stream(NamedTuple):
     stores: bool
 
 
-class Box(NamedTuple):
+class BufferShape(NamedTuple):
     """The words that some loops take an operand through, and how a buffer holds them without gaps.
 
     `sides` are (stride, length) in the array, by rising stride. `strides` are the loops' in the buffer.
@@ -44,7 +43,7 @@ class Box(NamedTuple):
         return prod(length for _, length in self.sides)
 
 
-def box_of(use: Use, extents: Mapping[str, int]) -> Box:
+def box_of(use: OperandUse, extents: Mapping[str, int]) -> BufferShape:
     counts = _counts(use, extents)
     axes = [(abs(stride), counts.get(name, 1), name, stride) for name, stride in use.operand.coefficients]
     sides: list[tuple[int, int]] = []
@@ -62,10 +61,10 @@ def box_of(use: Use, extents: Mapping[str, int]) -> Box:
             unit = size
             sides.append((size, steps))
         strides[variable] = stride // unit * pitch
-    return Box(sides, strides)
+    return BufferShape(sides, strides)
 
 
-def _counts(use: Use, extents: Mapping[str, int]) -> dict[str, int]:
+def _counts(use: OperandUse, extents: Mapping[str, int]) -> dict[str, int]:
     return {**extents, **{loop.variable: loop.count for loop in use.loops}}
 
 
@@ -90,7 +89,7 @@ def find_streams(band: Band) -> list[Stream]:
     return streams
 
 
-def rebuild(band: Band, nesting: Nesting, depths: Mapping[Stream, int], names: Names) -> Draft:
+def rebuild(band: Band, nesting: Nesting, depths: Mapping[Stream, int], names: FreshNames) -> Draft:
     """A stream's buffer is filled inside as many parts of the nesting as its depth says."""
     buffers = {stream: names.array(origin(band.uses[stream.members[0]].operand.region)) for stream in depths}
 
@@ -125,7 +124,7 @@ def rebuild(band: Band, nesting: Nesting, depths: Mapping[Stream, int], names: N
 
 
 def _redirect(
-    body: Draft, stream: Stream, extents: Mapping[str, int], buffer: str, names: Names
+    body: Draft, stream: Stream, extents: Mapping[str, int], buffer: str, names: FreshNames
 ) -> tuple[Draft, Operand, Operand, list[tuple[str, int]]]:
     """The body with the stream in its buffer, the two ends of the copy, and its loops, innermost first."""
     found = list(uses(body))
@@ -135,7 +134,7 @@ def _redirect(
         lowest, _ = reach(strides.items(), _counts(found[index], extents))
         moved[index] = make_operand(buffer, -lowest, strides)
     indices = count()
-    body = rewrite(body, lambda operand: moved.get(next(indices), operand))
+    body = map_operands(body, lambda operand: moved.get(next(indices), operand))
 
     first = found[stream.members[0]]
     box = box_of(first, extents)
