@@ -3,13 +3,23 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Self, TypeVar
 
 Task = TypeVar("Task")
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within both the CPU affinity and a container's CPU quota."""
+    return _cores_for(frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
+
+
+@cache
+def _cores_for(affinity: frozenset[int] | None) -> int:
+    """Cached for each affinity, since reading the quota takes longer than a small product."""
+    import loky
+
+    return int(loky.cpu_count())
 
 
 class _StoppedError(Exception):
