@@ -51,6 +51,119 @@ def test_matlab_arrays_have_their_axes_reversed(read, tmp_path):
     assert read(tmp_path / "m.mat", array="b", transpose=True, memory=256) == stack.mT.tolist()
 
 
+@pytest.mark.parametrize("kind", ["char", "table", "datetime", "string", "categorical"])
+def test_matlab_classes_that_are_not_numbers_are_refused(read, tmp_path, kind):
+    with h5py.File(tmp_path / "m.mat", "w", userblock_size=512) as file:
+        file.create_dataset("t", data=np.ones((1, 6), "u4")).attrs["MATLAB_class"] = np.bytes_(kind)
+        file.create_dataset("#refs#/b", data=VALUES).attrs["MATLAB_class"] = b"double"
+    with pytest.raises(TilewrightError, match=f"array 't': has the MATLAB class '{kind}'"):
+        read(tmp_path / "m.mat")
+
+
+def test_a_sparse_matlab_matrix_is_not_taken_for_its_values(read, tmp_path):
+    with h5py.File(tmp_path / "m.mat", "w") as file:
+        file["s/data"] = [1.0, 2.0]
+        file["s"].attrs.update(MATLAB_class=b"double", MATLAB_sparse=2)
+    for array in (None, "s/data"):
+        with pytest.raises(TilewrightError, match="MATLAB class 'sparse'"):
+            read(tmp_path / "m.mat", array=array)
+
+
+@pytest.mark.parametrize(
+    "header", [b"HDF5-based Julia Data Format, version 0.1.1", b"Julia data file (HDF5)"]
+)
+def test_julia_arrays_have_their_axes_reversed(read, tmp_path, header):
+    with h5py.File(tmp_path / "m.jld2", "w", userblock_size=512) as file:
+        file["a"] = VALUES.T
+    with (tmp_path / "m.jld2").open("r+b") as file:
+        file.write(header)
+    assert read(tmp_path / "m.jld2") == VALUES.tolist()
+
+
+def test_octave_variables(read, tmp_path):
+    def saved(kind, member="value", **marks):
+        with h5py.File(tmp_path / "m.h5", "w") as file:
+            file["a/type"], file[f"a/{member}"] = np.bytes_(kind), VALUES.T
+            file["a"].attrs.update(OCTAVE_NEW_FORMAT=1, **marks)
+        return tmp_path / "m.h5"
+
+    for array in (None, "a", "a/value"):
+        assert read(saved("int64 matrix"), array=array) == VALUES.tolist()
+    with pytest.raises(TilewrightError, match="Octave class 'string'"):
+        read(saved("string"))
+    with pytest.raises(TilewrightError, match="Octave class 'sparse matrix'"):
+        read(saved("sparse matrix", "value/data"), array="a/value/data")
+    with pytest.raises(TilewrightError, match="is empty"):
+        read(saved("matrix", OCTAVE_EMPTY_MATRIX=1))
+
+
+@pytest.fixture(params=["hdf5", "zarr"])
+def with_attributes(request, tmp_path):
+    def save(values, dtype, **attributes):
+        path, data = tmp_path / "m", np.array([values], dtype)
+        if request.param == "zarr":
+            zarr.create_array(path, data=data, attributes=attributes, overwrite=True)
+            return path
+        with h5py.File(path, "w") as file:
+            file.create_dataset("a", data=data).attrs.update(attributes)
+        return path
+
+    return save
+
+
+def test_cf_attributes_give_the_values(read, with_attributes):
+    assert read(with_attributes([-56, 1], "i1", _Unsigned="true", _FillValue=-1)) == [[200, 1]]
+    assert read(with_attributes([200, 1], "u1", _Unsigned="false", scale_factor=1.0)) == [[-56, 1]]
+    assert not read.notes
+    assert read(with_attributes([-56, 2], "i1", _Unsigned="true", scale_factor=0.5, add_offset=7)) == [
+        [107, 8]
+    ]
+    assert "`scale_factor`" in read.notes[0]
+    with pytest.raises(TilewrightError, match=r"column 1 .* `scale_factor` .* 1.5 is not a whole number"):
+        read(with_attributes([2, 3], "i2", scale_factor=0.5))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attributes"),
+    [
+        ("i2", {"_FillValue": -9, "scale_factor": 2}),
+        ("f4", {"missing_value": [-8, -9]}),
+        ("i1", {"_FillValue": -9, "_Unsigned": "true"}),
+        ("i2", {"valid_min": 0}),
+        ("i1", {"valid_range": [0, -56], "_Unsigned": "true"}),
+    ],
+)
+def test_a_missing_cell_is_refused(read, with_attributes, dtype, attributes):
+    with pytest.raises(TilewrightError, match=r"row 0, column 1 .*: is missing"):
+        read(with_attributes([5, -9], dtype, **attributes))
+
+
+def test_missing_cells_as_xarray_marks_them_in_zarr(read, tmp_path):
+    data, dimensions = np.array([0.0, -9999.0]), {"_ARRAY_DIMENSIONS": ["x"]}
+    zarr.create_array(tmp_path / "2", data=data, zarr_format=2, fill_value=-9999, attributes=dimensions)
+    zarr.create_array(tmp_path / "3", data=data, attributes={"_FillValue": "AAAAAICHw8A="})
+    zarr.create_array(tmp_path / "plain", data=data, zarr_format=2, fill_value=-9999)
+    for name in "23":
+        with pytest.raises(TilewrightError, match=r"element 1 .*: is missing"):
+            read(tmp_path / name)
+    assert read(tmp_path / "plain") == [0, -9999]
+
+
+def test_netcdf_cells_that_were_never_written(read, tmp_path):
+    def saved(dtype, fill):
+        with h5py.File(tmp_path / "m.nc", "w") as file:
+            file.attrs["_NCProperties"] = b"version=2"
+            file.create_dataset("a", (2,), dtype, fillvalue=fill)[0] = 5
+            dimension = file.create_dataset("x", (2,), "f4")
+            dimension.make_scale("This is a netCDF dimension but not a netCDF variable.         2")
+        return tmp_path / "m.nc"
+
+    with pytest.raises(TilewrightError, match=r"element 1 .*: is missing"):
+        read(saved("i4", -2147483647))
+    assert read(saved("i2", -32767)) == [5, -32767]
+    assert "fills empty cells" in read.notes[0]
+
+
 @pytest.mark.parametrize("array", ["link", "virtual", "external"])
 def test_hdf5_values_in_other_files_are_refused(read, tmp_path, array):
     other = str(hdf5(tmp_path / "other", a={"data": VALUES}))

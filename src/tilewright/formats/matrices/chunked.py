@@ -1,7 +1,8 @@
 """Arrays that a library keeps in compressed chunks, read in row-major order with each chunk decoded once."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from itertools import chain, product
 from math import prod
@@ -11,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.cf import CfDecoder
 from tilewright.formats.matrices.dense import validated
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import read_at
@@ -52,7 +54,15 @@ def chunk_fits(reading: Reading, chunks: Shape, dtype: np.dtype[Any]) -> bool:
 
 
 def chunked_stream(
-    reading: Reading, name: str, kind: str, array: Any, chunks: Shape | None, *, column_major: bool = False
+    reading: Reading,
+    name: str,
+    kind: str,
+    array: Any,
+    chunks: Shape | None,
+    attributes: Mapping[str, Any],
+    *,
+    column_major: bool = False,
+    default_fill: Any = None,
 ) -> MatrixStream:
     """`array` can be sliced as NumPy's can. If it is `column_major`, its axes are reversed."""
     dtype = np.dtype(array.dtype)
@@ -77,7 +87,9 @@ def chunked_stream(
             yield tile[_slices(run)].flatten()
 
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
-    return MatrixStream(reading.oriented(shape), validated(reading, name, shape, pieces))
+    decoder = CfDecoder(reading.validator, dtype, attributes, default_fill)
+    pieces = validated(replace(reading, validator=decoder), name, shape, pieces)
+    return MatrixStream(reading.oriented(shape), pieces, decoder.notes)
 
 
 def _pieces(

@@ -1,8 +1,10 @@
-"""Datasets of HDF5 files, which netCDF-4 and MATLAB 7.3 files are too."""
+"""Datasets of HDF5 files, which netCDF-4, MATLAB 7.3, JLD2 and some Octave files are too."""
 
-from dataclasses import replace
+import re
+from typing import Any
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.cf import text_of
 from tilewright.formats.matrices.chunked import chunk_fits, chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream
@@ -10,7 +12,11 @@ from tilewright.formats.matrices.source import MatrixStream
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 # A block of the user's own may come first.
 _MAGIC_PLACES = (0, *(512 << power for power in range(7)))
-_PACKING = ("scale_factor", "add_offset")
+_JULIA_HEADERS = (b"HDF5-based Julia Data Format", b"Julia data file (HDF5)")
+_MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
+# Marks a group that is a variable, with the members `type` and `value`.
+_OCTAVE_VARIABLE = "OCTAVE_NEW_FORMAT"
+_OCTAVE_NUMBERS = re.compile(r"(bool |float |u?int\d+ )?(matrix|scalar)|bool")
 
 
 def is_hdf5(reading: Reading) -> bool:
@@ -25,25 +31,68 @@ def read_hdf5(reading: Reading) -> MatrixStream:
             h5py.File(reading.path, "r", rdcc_nbytes=0, locking="best-effort")
         )
         chosen = reading.source.array
-        if chosen is None or not isinstance(file.get(chosen), h5py.Dataset):
-            names: list[str] = []
-            file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-            chosen = reading.choose_array(names)
+        if chosen is None or not _is_array(file.get(chosen)):
+            chosen = reading.choose_array(_array_names(file))
         dataset, name = file[chosen], f"{reading.name}, array {chosen!r}"
+        if _OCTAVE_VARIABLE in dataset.attrs:
+            dataset = dataset["value"]
+        is_variable = _check_class(name, dataset)
         if dataset.file != file or dataset.is_virtual or dataset.external:
             raise TilewrightError(
                 f"{name}: keeps its values in other files, where a change would go unnoticed. "
                 "Name the file that holds them, or copy them into this one."
             )
-        if dataset.shape is None or "MATLAB_empty" in dataset.attrs:
+        is_empty = "MATLAB_empty" in dataset.attrs or "OCTAVE_EMPTY_MATRIX" in dataset.parent.attrs
+        if dataset.shape is None or is_empty:
             raise TilewrightError(f"{name}: is empty. Give at least one row and one column.")
         chunks = dataset.chunks
         is_filtered = dataset.id.get_create_plist().get_nfilters() > 0
         if chunks and not is_filtered and not chunk_fits(reading, chunks, dataset.dtype):
             chunks = None  # The library reads a part of such a chunk without loading the rest.
-        stream = chunked_stream(
-            reading, name, "HDF5", dataset, chunks, column_major="MATLAB_class" in dataset.attrs
+        column_major = is_variable or reading.start.startswith(_JULIA_HEADERS)
+        fill = dataset.fillvalue if "_NCProperties" in file.attrs else None
+        return chunked_stream(
+            reading,
+            name,
+            "HDF5",
+            dataset,
+            chunks,
+            dataset.attrs,
+            column_major=column_major,
+            default_fill=fill,
         )
-        return replace(
-            stream, notes=[f"its {key} was not applied" for key in _PACKING if key in dataset.attrs]
-        )
+
+
+def _is_array(item: Any) -> bool:
+    """A dataset other than netCDF's stand-in for a dimension, or a group that is a variable."""
+    if hasattr(item, "shape"):
+        return not text_of(item.attrs.get("NAME")).startswith("This is a netCDF dimension")
+    return item is not None and (_OCTAVE_VARIABLE in item.attrs or "MATLAB_sparse" in item.attrs)
+
+
+def _array_names(file: Any) -> list[str]:
+    """Without the members of variables, and the groups in which MATLAB keeps the parts of its objects."""
+    names = []
+
+    def visit(name: str, item: Any) -> None:
+        if _is_array(item) and not _is_array(item.parent) and not name.startswith(("#refs#", "#subsystem#")):
+            names.append(name)
+
+    file.visititems(visit)
+    return names
+
+
+def _check_class(name: str, item: Any) -> bool:
+    """Whether it belongs to a variable of MATLAB or Octave, which must then be a full array of numbers."""
+    owners = [item, item.parent, item.parent.parent]
+    if any("MATLAB_sparse" in owner.attrs for owner in owners):
+        writer, kind, numbers = "MATLAB", "sparse", _MATLAB_NUMBERS
+    elif "MATLAB_class" in item.attrs:
+        writer, kind, numbers = "MATLAB", text_of(item.attrs["MATLAB_class"]), _MATLAB_NUMBERS
+    elif variables := [owner for owner in owners if _OCTAVE_VARIABLE in owner.attrs]:
+        writer, kind, numbers = "Octave", text_of(variables[0]["type"][()]), _OCTAVE_NUMBERS
+    else:
+        return False
+    if not numbers.fullmatch(kind):
+        raise TilewrightError(f"{name}: has the {writer} class {kind[:40]!r}. Save a full matrix of numbers.")
+    return True

@@ -1,6 +1,9 @@
 """zarr arrays and groups of them, in versions 2 and 3. Each is a folder."""
 
+import base64
+import struct
 import warnings
+from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.chunked import chunked_stream, import_extra, library_errors
@@ -30,4 +33,15 @@ def read_zarr(reading: Reading) -> MatrixStream:
             raise TilewrightError(f"{name}: is one zarr array, not a group of them. Remove `array`.")
         if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
             raise TilewrightError(f"{name}: holds pickles, which are never loaded. Save an array of numbers.")
-        return chunked_stream(reading, name, "zarr", array, array.chunks)
+        return chunked_stream(reading, name, "zarr", array, array.chunks, _attributes(array))
+
+
+def _attributes(array: Any) -> dict[str, Any]:
+    """With `_FillValue` as a number, wherever xarray has put it."""
+    attributes = dict(array.attrs)
+    if isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
+        attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))
+    # In version 2 it is the array's own fill value. Zero is zarr's default, and marks nothing.
+    if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2 and array.fill_value:
+        attributes.setdefault("_FillValue", array.fill_value)
+    return attributes
