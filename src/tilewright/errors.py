@@ -15,6 +15,10 @@ class VerificationError(TilewrightError):
         self.details = details
 
 
+class OutOfMemoryError(TilewrightError, MemoryError):
+    """Something that must be held whole does not fit in memory."""
+
+
 def remedy_for(error: OSError) -> str:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     return "Free some disk space" if full else "Check the path and its permissions"

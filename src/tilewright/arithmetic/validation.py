@@ -30,7 +30,7 @@ _MAX_FLOAT = 1 << 53  # Beyond this, floats skip whole numbers.
 
 
 class TooNarrowError(Exception):
-    """True integers have turned up that need `dtype`. `with_validator` then reads the matrix again."""
+    """Some true integers need `dtype`. `with_validator` then reads the matrix again."""
 
     def __init__(self, dtype: ElementType) -> None:
         super().__init__(dtype)
@@ -65,12 +65,12 @@ class SystemValidator:
     def validate(self, values: Elements, place: Place) -> Elements:
         """Booleans, integers, floats, Python numbers or wide elements as `dtype`, perhaps without a copy.
 
-        `place` words the file and the position of a row-major index.
+        `place` names the file and the position of a row-major index.
         """
         if values.size == 0:
             return np.empty(values.shape, self.dtype)
         accepted = self._accepted(values.dtype)
-        integers = self._integers(values, place)
+        integers = self.whole_numbers(values, place)
         least, greatest = value_range(integers)
         if accepted and not accepted[0] <= least <= greatest <= accepted[1]:
             flat = convert(integers, OBJECT).ravel() if is_wide(integers.dtype) else integers.ravel()
@@ -99,7 +99,8 @@ class SystemValidator:
         least, greatest = limits(self.dtype)
         return least, modulus - 1 if is_unsigned else greatest
 
-    def _integers(self, values: Elements, place: Place) -> Elements:
+    def whole_numbers(self, values: Elements, place: Place) -> Elements:
+        """In some integer type, whatever their size."""
         if values.dtype.kind == "b":
             return values.astype(np.uint8)
         if values.dtype.kind in "iu" or (is_wide(values.dtype) and values.dtype.names is None):

@@ -6,7 +6,7 @@ from typing import Any
 
 _LARGEST = 1 << 64
 _EXACT_FLOATS = 1 << 53
-_MAX_DIGITS = 4000  # Just under what Python converts.
+MAX_DIGITS = 4000  # Just under what Python converts.
 # Dashes for minus signs, and full-width digits.
 _TO_ASCII = str.maketrans(
     dict.fromkeys("−–\u2010\u2011\u2012\u2014\ufe63\uff0d", "-")
@@ -78,8 +78,8 @@ def parse_integer(text: str, decimal: str | None = None, *, decimal_comma: bool 
     power += len(digits) - len(significant)
     if power < 0:
         raise NotWholeError("is not a whole number. Round or rescale the data first")
-    if len(significant) + power > _MAX_DIGITS:
-        raise NotWholeError(f"has over {_MAX_DIGITS:,} digits. Correct it")
+    if len(significant) + power > MAX_DIGITS:
+        raise NotWholeError(f"has over {MAX_DIGITS:,} digits. Correct it")
     return int(match[1] + significant + "0" * power)
 
 

@@ -1,5 +1,7 @@
 """`tilewright.matmul`: the exact product of two arrays in memory."""
 
+import sys
+from contextlib import suppress
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -8,15 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.arithmetic.elements import I64, OBJECT, convert, is_wide, narrowest_type, words_of
-from tilewright.arithmetic.stacking import Stacking
+from tilewright.arithmetic.stacking import Stacking, worded_shape
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
 from tilewright.arithmetic.validation import SystemValidator
+from tilewright.errors import OutOfMemoryError
 from tilewright.formats.words import integer_array
 from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_product
 from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.matmul_inputs import as_array, thread_count, validated
 
 _stacking = lru_cache(64)(Stacking.of)
+# Beyond this, NumPy may raise a ValueError for a size that it cannot even count in bytes.
+_MAX_RESULT_ELEMENTS = sys.maxsize >> 10
 
 
 def matmul(
@@ -41,11 +46,18 @@ def matmul(
     if are_dense and system is INT32 and are_small_int32(a, b):
         return small_product(a, b)
     stacking = _stacking(a.shape, b.shape)
-    if are_dense:
-        sums = _dense_product(validated(a, "a", system), validated(b, "b", system), stacking, system, lanes)
-    else:
-        sums = _sparse_product(a, b, stacking, system, lanes)
-    return (sums if system.modulus else _true_integers(sums)).reshape(stacking.shape)
+    if prod(stacking.shape) <= _MAX_RESULT_ELEMENTS:
+        with suppress(MemoryError):
+            if are_dense:
+                left, right = validated(a, "a", system), validated(b, "b", system)
+                sums = _dense_product(left, right, stacking, system, lanes)
+            else:
+                sums = _sparse_product(a, b, stacking, system, lanes)
+            return (sums if system.modulus else _true_integers(sums)).reshape(stacking.shape)
+    raise OutOfMemoryError(
+        f"The product is {worded_shape(stacking.shape)}, and there is not enough memory to compute it. "
+        "Use `tilewright.multiply` with an `output` file, which keeps to a budget."
+    )
 
 
 def _sparse_product(a: Any, b: Any, stacking: Stacking, system: NumberSystem, threads: int) -> Matrix:

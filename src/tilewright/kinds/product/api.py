@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.arithmetic.elements import Elements, is_wide
+from tilewright.arithmetic.elements import OBJECT, Elements
 from tilewright.arithmetic.systems import EXACT
-from tilewright.arithmetic.validation import with_validator
+from tilewright.arithmetic.validation import SystemValidator
 from tilewright.errors import TilewrightError, describe_os_error
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.matrices.source import element_place
+from tilewright.formats.numerals import MAX_DIGITS
+from tilewright.formats.words import integer_array
 from tilewright.gemm.matmul_inputs import as_array, is_sparse
 from tilewright.kinds.product.direct import (
     CheckedProduct,
@@ -122,7 +124,7 @@ def _saved(given: Any, path: Path) -> dict[str, Any]:
             import_module("scipy.sparse").save_npz(file, array.tocoo(), compressed=False)
         elif array.dtype != object:
             np.save(file, array)
-        elif not is_wide((integers := _integers(array, path.name)).dtype):
+        elif (integers := _integers(array, path.name)).dtype != OBJECT:
             np.save(file, integers)
         else:
             file.writelines(export_pieces("csv", array.shape, integers.dtype, [integers]))
@@ -131,9 +133,15 @@ def _saved(given: Any, path: Path) -> dict[str, Any]:
 
 
 def _integers(array: Elements, name: str) -> Elements:
-    """Python's numbers, unchanged, as elements that can be written."""
+    """Python's numbers, unchanged, as int64 if they fit. The reader applies the number system."""
 
     def place(index: int) -> str:
         return f"{name}, {element_place(*map(int, np.unravel_index(index, array.shape)))}"
 
-    return with_validator(EXACT, lambda validator: validator.validate(array, place), claim=True)[0]
+    integers = SystemValidator(EXACT).whole_numbers(array, place).ravel()
+    if (is_too_long := abs(integers) >= 10**MAX_DIGITS).any():
+        raise TilewrightError(
+            f"{place(int(is_too_long.argmax()))}: has over {MAX_DIGITS:,} digits, the limit for a number. "
+            "Reduce it first."
+        )
+    return integer_array(integers.tolist()).reshape(array.shape)
