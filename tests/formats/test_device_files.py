@@ -98,7 +98,11 @@ def test_hex_comments_and_words_may_straddle_blocks(read, monkeypatch):
     [
         ("00000010\n00000020\n", "dump.txt", [16, 32], True),
         ("// 0x00000000\nfffffffe\n12345678\n", "dump.txt", [-2, 0x12345678], False),
-        ("fffffffe\n10\n", "m.hex", [-2, 16], False),
+        ("fffffffe\n10\n", "m.hex", [-2, 16], True),
+        ("895440\n84c060\n", "m.hex", [9000000 - 2**24, 8700000 - 2**24], True),
+        ("c8\n96\n", "m.hex", [-56, -106], True),
+        ("0xfffffffe\n0x00000010\n", "m.hex", [-2, 16], False),
+        ("// 0x00000000\n1110\n0111\n", "m.memb", [-2, 7], True),
         ("fffffe\n000010\n", "m.hex", [-2, 16], True),
         ("fffffffffffffffe\n0000000000000010\n", "m.hex", [-2, 16], True),
         ("12345678\n87654321\n", "dump.txt", [12345678, 87654321], False),
@@ -109,6 +113,68 @@ def test_hex_comments_and_words_may_straddle_blocks(read, monkeypatch):
 def test_a_claim_shows_the_width_of_its_words(read, content, name, expected, is_noted):
     assert read(content, name, claim=((2,), "i4")) == expected
     assert bool(read.notes) == is_noted
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("00000005\n0x000002\n", "m.hex"),
+        ("00000005\n0X000002\n", "dump.txt"),
+        ("// 0x00000000\n0x0002\n0x0005\n", "m.hex"),
+        ("// a second digit that is never driven\n0x000002\n0x000005\n", "m.hex"),
+        ("0101\n0x01\n", "m.memb"),
+    ],
+)
+def test_an_undefined_second_digit_is_no_prefix(read, content, name):
+    with pytest.raises(TilewrightError, match=r"line 2: '0[xX]\d+' has undefined bits"):
+        read(content, name, claim=((2,), "i4"))
+
+
+def test_prefixes_are_read_where_they_cannot_be_digits(read):
+    assert read("0x000002\n0xfffffe\n", "m.hex", claim=((2,), "i4"), dtype="int24") == [2, -2]
+    assert read("0x2\n0x123456\n", "m.hex", claim=((2,), "i4")) == [2, 0x123456]
+
+
+def test_binary_digits_are_never_hex_in_silence(read):
+    dump = "// 0x00000000\n100010010101010001000000\n// 0x00000001\n@1 0000_0000_0000_0000_0000_0101\n"
+    assert read(dump, "m.mem", claim=((2,), "i4"), format="memb") == [9000000 - 2**24, 5]
+    assert read(dump, "m.mem", shape=[2], dtype="uint24", format="memb") == [9000000, 5]
+    for options in ({"claim": ((2,), "i4")}, {"shape": [2], "dtype": "int24"}):
+        with pytest.raises(TilewrightError, match="Set `format: memb`"):
+            read(dump, "m.mem", **options)
+    assert read("00000010\n00000011\n", "m.mem", claim=((2,), "i4")) == [16, 17]
+    assert "`format: memb`" in read.notes[0]
+    for content, options in (("00000010\n00000011\n", {"format": "hex"}), ("00000001\n00000000\n", {})):
+        read(content, "m.mem", claim=((2,), "i4"), **options)
+        assert not read.notes
+    with pytest.raises(TilewrightError, match="line 2: '12' is not a binary word"):
+        read("10\n12\n", claim=((2,), "i4"), format="memb")
+
+
+@pytest.mark.parametrize("values", [[1, -2, 10, 4], [65, 66, 67, 68], [-1, -2, 10, 50], [0, 0, 0, 0]])
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_raw_binary_may_be_named_mem(read, values, dtype):
+    assert read(np.array(values, dtype).tobytes(), "m.mem", dtype=dtype, shape=[4]) == values
+
+
+def test_hex_as_long_as_raw_binary_is_still_hex(read):
+    assert read("123\n456\n", "m.mem", dtype="int32", shape=[2]) == [0x123, 0x456]
+    with pytest.raises(TilewrightError, match="is not a hex word"):
+        read("123\n45g\n", "m.mem", dtype="int32", shape=[2])
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"PK\x03\x04", b"\x93NUMPY", b"\x89HDF\r\n\x1a\n", b"%%MatrixMarket", b"\x1f\x8b\x08", b"%PDF-1"],
+)
+def test_a_stated_format_wins_over_a_magic_number(read, start):
+    content = start.ljust(16, b"\1")
+    options, expected = {"format": "raw", "dtype": "uint8", "shape": [16]}, list(content)
+    assert read(content, **options) == read(gzip.compress(content), "m.gz", **options) == expected
+
+
+def test_a_raw_claim_may_start_like_a_zip_archive(read):
+    assert read(b"PK\x03\x04\5\0\0\0", "m.raw", claim=((2,), "i4")) == [0x04034B50, 5]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +239,7 @@ def test_floats_keep_their_fractions(read):
         [0.0042, 1.23457e-05, 1.5],
         ["line 1 was skipped as a title or header"],
     )
-    assert read_floats(MatrixSource(read.save("0,5;0,25\n"))).tolist() == [[0.5, 0.25]]
+    assert read_floats(MatrixSource(read.save("0,5;0,25\n"))).tolist() == [0.5, 0.25]
     assert read_floats(MatrixSource(read.save(npy(np.float32(0.1))))).tolist() == [float(np.float32(0.1))]
 
 

@@ -209,7 +209,6 @@ def test_other_kinds_of_file_are_named(read, tmp_path):
             {"dtype": "int8", "shape": [8, 17]},
             "is a .npy file.*`dtype` and `shape`",
         ),
-        (market("array integer general", "1 1\n1\n"), {"format": "csv"}, "is a Matrix Market file"),
         (npy(VALUES), {"array": "a"}, "Remove `array`"),
         (table(), {"shape": [3, 4]}, "has 4×3 values, but `shape` is 3×4"),
         (b"\0\1", {"dtype": "int8"}, "Set `shape`"),
@@ -218,7 +217,7 @@ def test_other_kinds_of_file_are_named(read, tmp_path):
         (b"\0\1", {"format": "raw"}, "Set `dtype`"),
         (b"\0\1\2", {"dtype": "int24", "shape": [1, 1]}, "cannot hold values of type int24"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_options_that_do_not_suit_the_file(read, content, options, message):
     with pytest.raises(TilewrightError, match=message):

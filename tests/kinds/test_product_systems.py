@@ -171,7 +171,7 @@ def test_zero_points_of_a_stack_broadcast_as_in_numpy(shape):
 
 @pytest.mark.parametrize("shape", [(2, 1, 1), (2, 2)])
 def test_a_bias_for_each_matrix_is_not_taken_for_one_for_each_column(shape):
-    with pytest.raises(TilewrightError, match=r"bias: has 2×.* Give one row or one column"):
+    with pytest.raises(TilewrightError, match=r"bias: has the shape 2×.* Give a vector"):
         multiply(X, W[:, :2], bias=np.ones(shape))
 
 

@@ -32,6 +32,7 @@ class Subject:
 
     When the last of these is someone's claim, `claim_name` is what messages call it. `reduced` names the
     inputs that were unsigned words too large for the signed ones: left, right, left_zero, right_zero or bias.
+    `other_dtype`, such as uint24, is the other way in which the claim's words could have been read.
     """
 
     expression: Expression
@@ -40,6 +41,7 @@ class Subject:
     method: Method = "replay"
     claim_name: str | None = None
     reduced: frozenset[str] = frozenset()
+    other_dtype: str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.requantized) != bool(self.layer.requantize):

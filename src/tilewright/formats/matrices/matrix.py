@@ -1,7 +1,10 @@
-"""Opening a matrix: choosing a reader by the file's content."""
+"""Opening a matrix: choosing a reader by the option `format`, or else by the file's content."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +19,7 @@ from tilewright.formats.matrices.matrix_market import is_matrix_market, read_mat
 from tilewright.formats.matrices.numpy_files import is_npy, is_npz, read_npy, read_npz
 from tilewright.formats.matrices.raw import is_raw, read_raw
 from tilewright.formats.matrices.reading import Reading
-from tilewright.formats.matrices.readmemh import is_hex, read_hex
+from tilewright.formats.matrices.readmemh import is_hex, is_memb, read_words
 from tilewright.formats.matrices.safetensors import is_safetensors, read_safetensors
 from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape
 from tilewright.formats.matrices.table import read_table
@@ -34,6 +37,7 @@ class _Format(NamedTuple):
     recognises: Callable[[Reading], bool]
     read: Callable[[Reading], MatrixStream]
     names_arrays: bool = False
+    is_text: bool = False
 
 
 # These announce themselves. Their readers read only a header until the first piece is taken.
@@ -43,13 +47,14 @@ _ANNOUNCED = (
     _Format("a .safetensors file", is_safetensors, read_safetensors, names_arrays=True),
     _Format("an HDF5 file", is_hdf5, read_hdf5, names_arrays=True),
     _Format("a zarr folder", is_zarr, read_zarr, names_arrays=True),
-    _Format("a Matrix Market file", is_matrix_market, read_matrix_market),
+    _Format("a Matrix Market file", is_matrix_market, read_matrix_market, is_text=True),
 )
 # These are told by the option `format`, or else by other options, the file's name and its look.
 _BARE = (
-    _Format("hex", is_hex, read_hex),
+    _Format("memb", is_memb, partial(read_words, digit_bits=1), is_text=True),
+    _Format("hex", is_hex, partial(read_words, digit_bits=4), is_text=True),
     _Format("raw", is_raw, read_raw),
-    _Format("csv", lambda _: True, read_table),
+    _Format("csv", lambda _: True, read_table, is_text=True),
 )
 
 
@@ -86,31 +91,46 @@ def peek_shape(source: MatrixSource) -> Shape | None:
 
 
 def read_stream(reading: Reading) -> MatrixStream:
-    return generate(reading) if reading.source.path is None else _format_of(reading).read(reading)
+    if reading.source.path is None:
+        return generate(reading)
+    found = _format_of(reading)
+    stream = found.read(reading)
+    shape = stream.array_shape
+    if reading.flat and found.is_text and reading.source.shape is None and 1 in shape:
+        # Text has no way to write a vector but as one row or one column.
+        return replace(stream, array_shape=(prod(shape),))
+    return stream
 
 
 def _format_of(reading: Reading) -> _Format:
     source = reading.source
-    if not reading.is_plain and (kind := foreign_kind(reading.start)):
-        raise TilewrightError(f"{source.name}: is {kind.name}. {kind.remedy or 'Save it as .npy or CSV'}.")
-    if found := next((each for each in _ANNOUNCED if each.recognises(reading)), None):
-        if needless := [key for key in ("format", "dtype", "shape") if getattr(source, key) is not None]:
-            raise TilewrightError(
-                f"{source.name}: is {found.name}, which states its own type and shape. "
-                f"Remove `{'` and `'.join(needless)}`."
-            )
-    elif reading.path.is_dir():
-        raise TilewrightError(
-            f"{source.name}: is a folder, and not a zarr array or group. Name a file in it."
-        )
-    elif source.format is not None:
-        if not (found := next((each for each in _BARE if each.name == source.format), None)):
-            raise TilewrightError(f"{source.name}: `format` is {source.format!r}. Give csv, hex or raw.")
+    if source.format is None:
+        found = _detected_format(reading)
+    elif source.format in (stated := {each.name: each for each in _BARE}):
+        found = stated[source.format]
     else:
-        found = next(each for each in _BARE if each.recognises(reading))
+        raise TilewrightError(f"{source.name}: `format` is {source.format!r}. Give csv, hex, memb or raw.")
     if source.array is not None and not found.names_arrays:
         raise TilewrightError(f"{source.name}: holds one array, which has no name. Remove `array`.")
     return found
+
+
+def _detected_format(reading: Reading) -> _Format:
+    source = reading.source
+    if not reading.is_plain and (kind := foreign_kind(reading.start)):
+        raise TilewrightError(f"{source.name}: is {kind.name}. {kind.remedy or 'Save it as .npy or CSV'}.")
+    if found := next((each for each in _ANNOUNCED if each.recognises(reading)), None):
+        if needless := [key for key in ("dtype", "shape") if getattr(source, key) is not None]:
+            raise TilewrightError(
+                f"{source.name}: is {found.name}, which states its own type and shape. "
+                f"Remove `{'` and `'.join(needless)}`, or set `format: raw` if it only starts like one."
+            )
+        return found
+    if reading.path.is_dir():
+        raise TilewrightError(
+            f"{source.name}: is a folder, and not a zarr array or group. Name a file in it."
+        )
+    return next(each for each in _BARE if each.recognises(reading))
 
 
 class _Unused:

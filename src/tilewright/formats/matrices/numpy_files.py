@@ -1,5 +1,7 @@
 """NumPy's `.npy` and `.npz` files."""
 
+import zipfile
+
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import dense_stream
 from tilewright.formats.matrices.reading import Reading
@@ -19,7 +21,10 @@ def read_npy(reading: Reading) -> MatrixStream:
 
 
 def is_npz(reading: Reading) -> bool:
-    return reading.start.startswith(ZIP_MAGICS)
+    """Four bytes can start raw values by chance."""
+    return reading.start.startswith(ZIP_MAGICS) and (
+        not reading.may_be_raw or zipfile.is_zipfile(reading.path)
+    )
 
 
 def read_npz(reading: Reading) -> MatrixStream:

@@ -1,6 +1,7 @@
 """Raw binary: row-major values and nothing else."""
 
 import re
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -53,15 +54,27 @@ def read_raw(reading: Reading) -> MatrixStream:
         dtype = _stated_dtype(reading)
     elif reading.expected is not None and shape is not None:
         dtype = _claimed_type(reading.expected.dtype, _size(reading) / prod(shape))
-        if dtype != reading.expected.dtype and reading.expected.dtype.kind != "V":
-            notes.append(f"its size shows words of {8 * dtype.itemsize} bits; if that is wrong, set `dtype`")
+        if dtype != reading.expected.dtype:
+            notes.append(width_note(8 * dtype.itemsize, dtype.kind != "u"))
     else:
         raise TilewrightError(f"{reading.name}: raw binary does not state its type. Set `dtype` and `shape`.")
     if shape is None and not reading.flat:
         raise TilewrightError(f"{reading.name}: raw binary does not state its shape. Set `shape`.")
     header = ArrayHeader((_size(reading) // dtype.itemsize,) if shape is None else shape, False, dtype)
     pieces = read_elements(reading.closing.enter_context(reading.open()), reading.name, header)
-    return dense_stream(reading, reading.name, header, pieces, tuple(notes))
+    other = None
+    if dtype.kind in "iu" and dtype.byteorder != ">":
+        other = type_name(8 * dtype.itemsize, dtype.kind == "u")
+    return replace(dense_stream(reading, reading.name, header, pieces, tuple(notes)), other_dtype=other)
+
+
+def type_name(bits: int, signed: bool) -> str:
+    return f"int{bits}" if signed else f"uint{bits}"
+
+
+def width_note(bits: int, signed: bool) -> str:
+    kind = "signed" if signed else "unsigned"
+    return f"its words were read as {bits} bits wide and {kind}; if that is wrong, set `dtype`"
 
 
 def _stated_dtype(reading: Reading) -> np.dtype[Any]:

@@ -56,12 +56,14 @@ class Expected:
 class MatrixStream:
     """A vector, a matrix or a stack of matrices in row-major order.
 
-    `notes` are warnings for the user, complete once the last piece has been taken.
+    `notes` are warnings for the user, complete once the last piece has been taken. Words that do not
+    state their type have an `other_dtype`, under which they would have other values.
     """
 
     array_shape: Shape
     pieces: Pieces
     notes: Sequence[str] = ()
+    other_dtype: str | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -123,7 +123,7 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> MatrixLayout:
 def _radix_error(source: MatrixSource) -> TilewrightError:
     return TilewrightError(
         f"{source.name}: could be hex words or decimal numbers. "
-        "Set `format` to hex or csv, or name the file .hex if it is hex."
+        "Set `format` to hex or csv (memb for binary digits), or name the file .hex if it is hex."
     )
 
 

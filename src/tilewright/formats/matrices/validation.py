@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-# Words the file and position of the value with this index, to begin an error message.
+# Names the file and position of the value with this index, to begin an error message.
 Place = Callable[[int], str]
 
 

@@ -1,8 +1,8 @@
 """Reading one of a product's inputs into the store."""
 
 import json
-from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -95,7 +95,8 @@ def _store_matrix(step: ProductStep, key: str, claimed: Stacking | None) -> Stor
                 shape = claimed.shape
             pieces, plain = _with_progress(step, stream), settings.schedule == "striped"
             tensor = store.put(stored_shape(shape), pieces, dtype=validator.dtype, plain=plain)
-        return StoredInput(tensor.root, shape, validator.reduced, validator.magnitude, tuple(stream.notes))
+        notes, other_dtype = tuple(stream.notes), stream.other_dtype if claimed else None
+        return StoredInput(tensor.root, shape, validator.reduced, validator.magnitude, notes, other_dtype)
 
     return with_validator(settings.system, put, claim=claimed is not None)[0]
 
@@ -159,24 +160,30 @@ def _store_scale(step: ProductStep, stacking: Stacking) -> StoredInput:
 
 
 def _as_list(step: ProductStep, key: str, values: Elements, stacking: Stacking) -> Elements:
-    """One row or column is a list. Against a stack, more axes mean what they do in NumPy."""
+    """Axes mean what they do in NumPy. Where NumPy would refuse them, one row or column is a list."""
     is_left = key == "left.zero_point"
     wanted = (*stacking.left_stack, stacking.rows, 1) if is_left else (1, stacking.columns)
-    if values.size == max(values.shape) and (values.ndim < 3 or stacking.count == 1):
+    applied_to = {
+        "left.zero_point": (*stacking.left_stack, stacking.rows, stacking.depth),
+        "right.zero_point": (*stacking.right_stack, stacking.depth, stacking.columns),
+    }.get(key, (*stacking.stack, stacking.rows, stacking.columns))
+    if values.ndim == 1:
+        return values
+    if _broadcasts(values.shape, wanted):
+        return (np.broadcast_arrays(values, np.broadcast_to(0, wanted))[0] if is_left else values).ravel()
+    is_list = values.size == max(values.shape) and (values.ndim < 3 or stacking.count == 1)
+    if (is_list or (is_left and values.shape == wanted[:-1])) and not _broadcasts(values.shape, applied_to):
         return values.ravel()
-    if is_left and values.shape == wanted[:-1]:
-        return values.ravel()
-    with suppress(ValueError):
-        if prod(np.broadcast_shapes(values.shape, wanted)) == prod(wanted):
-            return (np.broadcast_arrays(values, np.broadcast_to(0, wanted))[0] if is_left else values).ravel()
     raise TilewrightError(
-        f"{name_of(step, key)}: has {shape_text(values.shape)} values. Give one row or one column of them"
-        + (
-            f", or a shape that broadcasts to {shape_text(wanted)}."
-            if is_left
-            else ", for all matrices alike."
-        )
+        f"{name_of(step, key)}: has the shape {shape_text(values.shape)}, but `{key}` has one value for each "
+        f"{'row' if is_left else 'column'}. Give a vector, or a shape that broadcasts to "
+        f"{shape_text(wanted)}."
     )
+
+
+def _broadcasts(shape: Shape, target: Shape) -> bool:
+    sides = zip_longest(reversed(shape), reversed(target), fillvalue=1)
+    return all(side in (1, target_side) for side, target_side in sides)
 
 
 def _store_vector(step: ProductStep, values: Elements, notes: list[str]) -> StoredInput:

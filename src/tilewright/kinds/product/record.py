@@ -13,13 +13,17 @@ from tilewright.pipeline.step import JobStep
 
 @dataclass(frozen=True)
 class StoredInput:
-    """`shape` is NumPy's. `reduced` says that a value was changed to one that stands for it."""
+    """`shape` is NumPy's. `reduced` says that a value was changed to one that stands for it.
+
+    `other_dtype` is the option under which a claim's words would have other values.
+    """
 
     root: str
     shape: tuple[int, ...]
     reduced: bool = False
     magnitude: int = 0
     notes: tuple[str, ...] = ()
+    other_dtype: str | None = None
 
     @classmethod
     def from_entry(cls, entry: dict[str, Any]) -> Self:
@@ -29,6 +33,7 @@ class StoredInput:
             entry.get("reduced", False),
             int(entry.get("magnitude", 0)),
             tuple(entry.get("notes", ())),
+            entry.get("other_dtype"),
         )
 
     def entry(self, system: NumberSystem) -> dict[str, Any]:
@@ -40,6 +45,7 @@ class StoredInput:
             "modulo_2_32": self.reduced and system == INT32,
             **({} if system.modulus else {"magnitude": str(self.magnitude)}),
             "notes": list(self.notes),
+            **({"other_dtype": self.other_dtype} if self.other_dtype else {}),
         }
 
 

@@ -98,6 +98,7 @@ def _subject(step: ProductStep) -> Subject:
         requantized[0] if requantized else None,
         method=step.settings.method,
         claim_name=name_of(step, "claimed") if "claimed" in record.inputs else None,
+        other_dtype=record.inputs["claimed"].other_dtype if "claimed" in record.inputs else None,
         reduced=frozenset(_INPUT_NAMES.get(key, key) for key in reduced),
     )
 

@@ -64,10 +64,11 @@ def diagnose(
     with survey(expected, claim, product.layer.requantize, budget.scratch) as pattern:
         case = Case(subject, product, expected, claim, errors, pattern, budget)
         cause = next(filter(None, (test(case) for test in _CAUSES)), None)
+        explanation = [*filter(None, (cause.sentence if cause else None, outputs.other_reading(case)))]
         rows, columns = pattern.rows.summary(box.rows), pattern.columns.summary(box.columns)
     bits = set_bits(pattern.raised | pattern.lowered)
     lines = [
-        cause.sentence if cause else _NO_CAUSE,
+        *(explanation or [_NO_CAUSE]),
         f"The wrong elements lie in {worded_lines('row', rows, box.row_stop, height)}, "
         f"and in {worded_lines('column', columns, box.column_stop, width)}.",
         f"They differ in {worded_bits(bits)}.",

@@ -4,7 +4,7 @@ from math import gcd, isqrt
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I64, U64
+from tilewright.arithmetic.elements import I64, OBJECT, U64, convert
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.case import Case, Cause
 from tilewright.replay.diagnosis.pattern import bits_of, side_by_side
@@ -54,6 +54,19 @@ def result_signedness(case: Case) -> Cause | None:
             sentence = f"The results {how_written} written as {other.name} where {dtype.name} is meant."
             return Cause("signedness", sentence, {"read_as": {"result": other.name}})
     return None
+
+
+def other_reading(case: Case) -> str | None:
+    """A sentence if the claim's words would be right as another type. Only the user knows the device's."""
+    if not (dtype := case.subject.other_dtype):
+        return None
+    bits = int(dtype.partition("int")[2])
+    sign = 0 if dtype.startswith("u") else 1 << bits - 1
+    for _, right, found in side_by_side(case.expected, case.claim):
+        if ((convert(found, OBJECT) + sign) % (1 << bits) - sign != convert(right, OBJECT)).any():
+            return None
+    advice = f"The words would all match if read as {dtype}. If the device means that, set `dtype: {dtype}`."
+    return advice if sign else f"{advice} If its register is signed, the values overflowed {bits} bits."
 
 
 def stuck_bits(case: Case) -> Cause | None:
