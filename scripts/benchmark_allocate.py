@@ -21,8 +21,8 @@ from tilewright.allocator.api import check_file
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.problem import Problem
 from tilewright.allocator.solvers.greedy import first_pass
-from tilewright.allocator.solvers.model import Model
-from tilewright.allocator.solvers.quota import Clock, Quota
+from tilewright.allocator.solvers.instance import Instance
+from tilewright.allocator.solvers.limits import Clock, WorkLimit
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "tile" / "reference"
 CAPACITY = 1_048_576
@@ -46,19 +46,19 @@ def timed(function, *arguments):
 
 
 def greedy_height(problem: Problem) -> int:
-    return problem.height(first_pass(Model(problem.with_capacity(None)), Quota(Clock(600))))
+    return problem.height(first_pass(Instance(problem.with_capacity(None)), WorkLimit(Clock(600))))
 
 
 def plain_cpsat(problem: Problem, seconds: float) -> int:
     """One rectangle a buffer, in units of the sizes' common factor, and an element edge for each conflict."""
-    model, program = Model(problem), cp_model.CpModel()
-    grain, starts, ends, lives, spans = model.grain, [], [], [], []
-    for buffer, zones in zip(problem.buffers, model.zones, strict=True):
-        step, size = max(buffer.alignment, grain), buffer.size // grain
+    instance, program = Instance(problem), cp_model.CpModel()
+    granularity, starts, ends, lives, spans = instance.granularity, [], [], [], []
+    for buffer, zones in zip(problem.buffers, instance.zones, strict=True):
+        step, size = max(buffer.alignment, granularity), buffer.size // granularity
         domain = cp_model.Domain.from_intervals(
             [[zone.lowest // step, zone.highest // step] for zone in zones]
         )
-        starts.append(program.new_int_var_from_domain(domain, "") * (step // grain))
+        starts.append(program.new_int_var_from_domain(domain, "") * (step // granularity))
         ends.append(starts[-1] + size)
         spans.append(program.new_fixed_size_interval_var(starts[-1], size, ""))
         lives.append(program.new_fixed_size_interval_var(buffer.lower, buffer.upper - buffer.lower, ""))
@@ -66,7 +66,9 @@ def plain_cpsat(problem: Problem, seconds: float) -> int:
     for one, other in problem.conflicts:
         boundary, (small, large) = problem.tile.region_boundary, problem.tile.element_bytes
         edges = [*range(0, boundary, small), *range(boundary, problem.capacity + large, large)]
-        edge = program.new_int_var_from_domain(cp_model.Domain.from_values([at // grain for at in edges]), "")
+        edge = program.new_int_var_from_domain(
+            cp_model.Domain.from_values([at // granularity for at in edges]), ""
+        )
         below = program.new_bool_var("")
         for low, high, holds in ((one, other, below), (other, one, ~below)):
             program.add(ends[low] <= edge).only_enforce_if(holds)

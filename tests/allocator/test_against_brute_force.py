@@ -17,10 +17,10 @@ from tilewright.allocator.solvers.compiled.arrays import to_arrays
 from tilewright.allocator.solvers.compiled.search import Search
 from tilewright.allocator.solvers.counting import find_count
 from tilewright.allocator.solvers.cpsat import solve_with_cpsat
+from tilewright.allocator.solvers.decision import Impossible
 from tilewright.allocator.solvers.first_fit import first_fit, orders
-from tilewright.allocator.solvers.model import Model
-from tilewright.allocator.solvers.quota import Clock, Quota
-from tilewright.allocator.solvers.verdict import Impossible
+from tilewright.allocator.solvers.instance import Instance
+from tilewright.allocator.solvers.limits import Clock, WorkLimit
 from tilewright.schemas import validate
 
 CASES = int(os.environ.get("TILEWRIGHT_FUZZ_CASES", "300"))
@@ -86,10 +86,10 @@ def test_without_a_capacity_the_height_is_the_least():
 def test_each_solver_alone(kind, solver):
     seen = Counter()
     for source, capacity, rules_at in cases(kind, 2 * CASES):
-        model, quota = Model(read_buffers(source, capacity).problem), Quota(Clock(60))
-        if not all(model.zones):
+        instance, limit = Instance(read_buffers(source, capacity).problem), WorkLimit(Clock(60))
+        if not all(instance.zones):
             continue
-        verdict = Search(model).run(quota) if solver == "search" else solve_with_cpsat(model, quota)
+        verdict = Search(instance).run(limit) if solver == "search" else solve_with_cpsat(instance, limit)
         seen[type(verdict)] += 1
         if isinstance(verdict, Impossible):
             assert not fits(rules_at(capacity), verdict.buffers)
@@ -101,14 +101,15 @@ def test_each_solver_alone(kind, solver):
 @both_formats
 def test_compiled_first_fit_equals_the_plain_one(kind):
     for source, capacity, rules_at in cases(kind):
-        model = Model(read_buffers(source, capacity).problem.with_capacity(None))
-        if find_count(model):
+        instance = Instance(read_buffers(source, capacity).problem.with_capacity(None))
+        if find_count(instance):
             continue
-        for order in orders(model):
-            addresses = first_fit(model, order)
+        for order in orders(instance):
+            addresses = first_fit(instance, order)
             assert is_valid(rules_at(1000), addresses)
             assert (
-                compiled.first_fit(to_arrays(model), np.array(order), Quota(Clock(60))).tolist() == addresses
+                compiled.first_fit(to_arrays(instance), np.array(order), WorkLimit(Clock(60))).tolist()
+                == addresses
             )
 
 

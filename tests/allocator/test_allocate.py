@@ -15,8 +15,8 @@ from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.proofs import explain
 from tilewright.allocator.solvers.first_fit import first_fit, orders
 from tilewright.allocator.solvers.greedy import first_pass
-from tilewright.allocator.solvers.model import Model
-from tilewright.allocator.solvers.quota import Clock, Quota
+from tilewright.allocator.solvers.instance import Instance
+from tilewright.allocator.solvers.limits import Clock, WorkLimit
 from tilewright.errors import VerificationError
 from tilewright.schemas import validate
 
@@ -201,7 +201,7 @@ def test_open_ended_search_ends_on_counted_work(monkeypatch):
 def test_nothing_unchecked_is_returned(monkeypatch):
     rows = as_rows([(0, 2, 4), (1, 3, 4)])
     with monkeypatch.context() as patch:
-        patch.setattr(solve, "first_pass", lambda model, quota: [0, 0])
+        patch.setattr(solve, "first_pass", lambda instance, limit: [0, 0])
         with pytest.raises(VerificationError, match="both hold"):
             allocate(rows)
     monkeypatch.setattr(explain, "decide", lambda *arguments: [99])
@@ -249,8 +249,8 @@ def large_rows(seed):
 
 
 def test_compiled_first_fit_equals_the_plain_one_across_many_windows():
-    model = Model(read_buffers(large_rows(0)).problem)
-    assert first_pass(model, Quota(Clock(600))) == first_fit(model, next(orders(model)))
+    instance = Instance(read_buffers(large_rows(0)).problem)
+    assert first_pass(instance, WorkLimit(Clock(600))) == first_fit(instance, next(orders(instance)))
 
 
 def test_a_large_problem_with_every_column_is_improved():

@@ -15,10 +15,10 @@ from tilewright import TilewrightError, allocate
 from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.sources import read_buffers
 from tilewright.allocator.result import Peak
+from tilewright.allocator.solvers.costs.lagrangian import choose_by_relaxation
 from tilewright.allocator.solvers.costs.pricing import price_memories
-from tilewright.allocator.solvers.costs.rents import choose_by_rent
-from tilewright.allocator.solvers.flat import flatten
-from tilewright.allocator.solvers.quota import Clock, Quota
+from tilewright.allocator.solvers.limits import Clock, WorkLimit
+from tilewright.allocator.solvers.normalize import normalize
 from tilewright.schemas import validate
 
 CASES = int(os.environ.get("TILEWRIGHT_FUZZ_CASES", "250"))
@@ -65,10 +65,14 @@ def test_the_checker_agrees_on_disturbed_placements():
     for rows, memories, rules in cases(CASES // 2):
         result = allocate(rows, memories=memories)
         for _ in range(8 if result.addresses else 0):
-            addresses, homes, index = list(result.addresses), list(result.memories), rng.randrange(len(rows))
-            addresses[index], homes[index] = rng.randint(-1, 9), rng.choice(memories)["name"]
-            violations = check(rows, {"addresses": addresses, "memories": homes}, memories=memories)
-            assert (violations == []) == rules.is_valid(addresses, homes)
+            addresses, memory_names, index = (
+                list(result.addresses),
+                list(result.memories),
+                rng.randrange(len(rows)),
+            )
+            addresses[index], memory_names[index] = rng.randint(-1, 9), rng.choice(memories)["name"]
+            violations = check(rows, {"addresses": addresses, "memories": memory_names}, memories=memories)
+            assert (violations == []) == rules.is_valid(addresses, memory_names)
             seen.update(violation.rule for violation in violations)
     assert set(seen) == {"alignment", "range", "overlap", "pin", "alias", "memory"}
 
@@ -77,10 +81,12 @@ def test_the_bound_from_rents_is_never_above_the_least_cost():
     raised = 0
     for rows, memories, rules in cases():
         if (least := rules.least_cost(rules.roots)) < math.inf:
-            pricing = price_memories(flatten(read_buffers(rows, memories=memories).problem))
-            quota = Quota(Clock(60), 5e6)
-            _, bound = choose_by_rent(pricing, pricing.rooms(), least / pricing.worth + 1.0, quota)
-            assert bound * pricing.worth <= least
+            pricing = price_memories(normalize(read_buffers(rows, memories=memories).problem))
+            limit = WorkLimit(Clock(60), 5e6)
+            _, bound = choose_by_relaxation(
+                pricing, pricing.capacities(), least / pricing.cost_unit + 1.0, limit
+            )
+            assert bound * pricing.cost_unit <= least
             raised += bound > sum(min(p for p in prices if p is not None) for prices in pricing.prices)
     assert raised > CASES // 50
 

@@ -1,4 +1,4 @@
-"""Allocating and checking, where the buffers are those of a model."""
+"""Allocating and checking the tensors of a .tflite or ONNX model."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ from tilewright.progress import Progress
 
 
 def solve_model(model: BufferFile, seconds: float, progress: Progress) -> Allocation:
-    """For TFLite Micro, the lowest placement even within a capacity, and what it does to the arena."""
+    """For TFLite Micro, minimize the height even if there is a capacity, and add the effect on the arena."""
     if not isinstance(model, TfliteModel):
         return solve(model.problem, seconds, progress)
     capacity = model.capacity
@@ -29,7 +29,7 @@ def solve_model(model: BufferFile, seconds: float, progress: Progress) -> Alloca
     answer = replace(answer, capacity=capacity, _problem=model.problem)
     if answer.addresses is None:
         return answer
-    plan = model.judge(answer.addresses)
+    plan = model.evaluate_plan(answer.addresses)
     if capacity is not None and plan.head_after > capacity:
         reason = (
             f"The buffers fit, but no plan can be written that keeps the head of {plan.head_after:,} bytes "
@@ -50,8 +50,10 @@ def check_model(model: BufferFile, placement: Any, warn: Callable[[str], None]) 
         return _placed_copy(model, Path(placement)).violations()
     if placement is None:
         raise TilewrightError("An ONNX model holds no placement. Name the placed CSV after it.")
-    spans, homes = read_placement(placement, model.problem, warn)
-    return check_spans(with_aliases_used(model.problem, list(zip(homes, spans, strict=True))), spans, homes)
+    spans, memory_names = read_placement(placement, model.problem, warn)
+    return check_spans(
+        with_aliases_used(model.problem, list(zip(memory_names, spans, strict=True))), spans, memory_names
+    )
 
 
 def _placed_copy(model: TfliteModel, path: Path) -> TfliteModel:

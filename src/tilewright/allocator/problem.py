@@ -66,7 +66,7 @@ class Buffer:
     interleaved: bool = False
     avoids_scratch: bool = False
     region1_size: int | None = None
-    # Only solvers/flat.py sets these: the address modulo the alignment, and the spans open to the buffer.
+    # Set only by solvers/normalize.py: the address modulo the alignment, and the spans open to the buffer.
     phase: int = 0
     within: tuple[Span, ...] | None = None
 
@@ -76,7 +76,7 @@ class Buffer:
         return self.size if self.accesses is None else self.accesses
 
     def pieces(self) -> Iterator[Piece]:
-        """What it holds, in time order. One that never holds a byte has no pieces."""
+        """The bytes that it holds, in time order. A buffer that never holds a byte has no pieces."""
         if not (self.size or self.region1_size):
             return
         step = self.lower
@@ -149,13 +149,13 @@ class Problem:
         return None if top == ADDRESS_LIMIT else top
 
     @cached_property
-    def rivals(self) -> dict[int, list[int]]:
+    def conflicting(self) -> dict[int, list[int]]:
         """For each buffer that has a conflict, the buffers on the other side."""
-        rivals: dict[int, list[int]] = {}
+        conflicting: dict[int, list[int]] = {}
         for one, other in self.conflicts:
-            rivals.setdefault(one, []).append(other)
-            rivals.setdefault(other, []).append(one)
-        return rivals
+            conflicting.setdefault(one, []).append(other)
+            conflicting.setdefault(other, []).append(one)
+        return conflicting
 
     @cached_property
     def roots(self) -> list[int]:
@@ -207,10 +207,10 @@ class Problem:
         """The problem of these buffers alone. `indices` rise, and include the host of each alias."""
         position = {index: new for new, index in enumerate(indices)}
         conflicts = tuple(
-            (position[index], position[rival])
+            (position[index], position[other])
             for index in indices
-            for rival in self.rivals.get(index, ())
-            if rival > index and rival in position
+            for other in self.conflicting.get(index, ())
+            if other > index and other in position
         )
         buffers = tuple(
             replace(each, alias=Alias(position[each.alias.host], each.alias.offset)) if each.alias else each
@@ -223,7 +223,7 @@ class Problem:
         return Counter(buffer.label for buffer in self.buffers)
 
     def name(self, index: int) -> str:
-        """What people call a buffer: its own id, with its index only where the id does not single it out."""
+        """A buffer's name in messages: its id, with its index if the id is repeated."""
         label = self.buffers[index].label
         name = f'"{label}"' if "," in label or label.split() != [label] else label
         return name if self._label_counts[label] == 1 else f"{name} (index {index})"

@@ -27,7 +27,7 @@ def names(problem: Problem, indices: list[int], conjunction: str = "and") -> str
 
     def name(index: int) -> str:
         aliases = len(problem.family(index)) - 1
-        return problem.name(index) + (f" with its alias{'es' * (aliases > 1)}" if aliases else "")
+        return problem.name(index) + (f" with its alias{'es' if aliases > 1 else ''}" if aliases else "")
 
     return listing([name(index) for index in indices if not problem.buffers[index].alias], conjunction)
 
@@ -48,7 +48,7 @@ def describe_peak(peak: Peak, problem: Problem) -> str:
 
 
 def describe_proof_size(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator[str]:
-    """Where no single drop helps, that the proof needs each buffer would sound as if one did."""
+    """Whether the proof is minimal. That is left unsaid if it would suggest that one drop is enough."""
     if not proof.irreducible:
         yield "Fewer of these buffers may be enough to show it."
     elif repairs.drop_one and sum(not problem.buffers[index].alias for index in proof.buffers) > 2:
@@ -65,7 +65,7 @@ def describe_drops(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator
         if all(pinned):
             yield "No spill can help, since pinned buffers stay. Move a pin, or leave its offset blank."
         else:
-            unpinned = " that is not pinned" * any(pinned)
+            unpinned = " that is not pinned" if any(pinned) else ""
             yield f"More than one buffer{unpinned} must go for the rest to fit."
     if repairs.spill:
         roots = [index for index in repairs.spill if not problem.buffers[index].alias]

@@ -78,16 +78,16 @@ def read_placement(
     source = [*cast(Iterable[Any], placement)] if is_listed else placement
     # Our own placed files are UTF-8, whatever the encoding of the buffers.
     data, name, warnings = _load(source, "the placement", encoding and "utf-8", encoding)
-    homes: list[str | None] = [None] * len(problem.buffers)
+    memory_names: list[str | None] = [None] * len(problem.buffers)
     if isinstance(data, Mapping) and "addresses" in data:
         if data.get("memories") is not None:
-            homes = _homes(data["memories"], problem, name)
+            memory_names = _memory_names(data["memories"], problem, name)
         data = data["addresses"]
         if not isinstance(data, list | tuple):
             raise TilewrightError(f"{name}: holds no addresses. Give an allocation whose status is placed.")
     if isinstance(data, list | tuple) and not any(isinstance(item, Mapping) for item in data):
         _check_count(len(data), problem, name)
-        return [_span_at(address, index, problem, name) for index, address in enumerate(data)], homes
+        return [_span_at(address, index, problem, name) for index, address in enumerate(data)], memory_names
     placed = _parse(data, name, None, problem.memories, warnings)
     _check_count(len(placed.problem.buffers), problem, name)
     for warning in placed.warnings:
@@ -97,7 +97,7 @@ def read_placement(
     return [spans[row] for row in rows], [each[0] if len(each) == 1 else None for each in named]
 
 
-def _homes(memories: Any, problem: Problem, name: str) -> list[str | None]:
+def _memory_names(memories: Any, problem: Problem, name: str) -> list[str | None]:
     if not problem.memories:
         raise TilewrightError(f"{name}: places buffers in named memories. Give the same ones with --memory.")
     if not isinstance(memories, list | tuple) or not all(isinstance(each, str | None) for each in memories):

@@ -12,7 +12,7 @@ from tilewright.allocator.problem import Problem, Span
 MAX_OVERLAPS = 1000
 
 # The name of each buffer's memory, where a placement gives them.
-Homes = Sequence[str | None] | None
+MemoryNames = Sequence[str | None] | None
 
 # Of some spans: the highest end, the family of that span, and the highest end in any other family.
 _Highest = tuple[float, int, float]
@@ -28,8 +28,10 @@ class Violation:
     message: str
 
 
-def check_spans(problem: Problem, recorded: Sequence[set[Span]], memories: Homes = None) -> list[Violation]:
-    """Check a placement as a file records it: the spans given for each buffer, of which one is right."""
+def check_spans(
+    problem: Problem, recorded: Sequence[set[Span]], memories: MemoryNames = None
+) -> list[Violation]:
+    """Check a placement as a file records it. Each buffer should have one span, of its own size."""
     violations = []
     addresses = [min(spans)[0] if spans else None for spans in recorded]
     for index, (spans, address) in enumerate(zip(recorded, addresses, strict=True)):
@@ -41,29 +43,29 @@ def check_spans(problem: Problem, recorded: Sequence[set[Span]], memories: Homes
 
 
 def check_addresses(
-    problem: Problem, addresses: Sequence[int | None], memories: Homes = None
+    problem: Problem, addresses: Sequence[int | None], memories: MemoryNames = None
 ) -> list[Violation]:
     violations = []
-    homes = [_home(problem, index, memories) for index in range(len(problem.buffers))]
+    memory_names = [_memory_name(problem, index, memories) for index in range(len(problem.buffers))]
     placed: dict[str | None, dict[int, int]] = {}
-    for index, (address, home) in enumerate(zip(addresses, homes, strict=True)):
-        if address is None or (problem.memories and home is None):
+    for index, (address, memory_name) in enumerate(zip(addresses, memory_names, strict=True)):
+        if address is None or (problem.memories and memory_name is None):
             lack = "address" if address is None else "memory"
             violations.append(Violation("unplaced", (index,), f"Buffer {problem.name(index)} has no {lack}."))
             continue
-        placed.setdefault(home, {})[index] = address
-        for rule, complaint in broken_rules(problem, index, address, home):
-            message = f"Buffer {problem.name(index)} at {_place(address, home)} {complaint}."
+        placed.setdefault(memory_name, {})[index] = address
+        for rule, complaint in broken_rules(problem, index, address, memory_name):
+            message = f"Buffer {problem.name(index)} at {_place(address, memory_name)} {complaint}."
             violations.append(Violation(rule, (index,), message))
-    violations += _strayed_aliases(problem, placed)
+    violations += _misplaced_aliases(problem, placed)
     roots = {index: root for root in problem.roots for index, _ in problem.family(root)}
-    overlaps = (_overlaps(problem, roots, inside, home) for home, inside in placed.items())
+    overlaps = (_overlaps(problem, roots, inside, memory_name) for memory_name, inside in placed.items())
     violations += islice(chain.from_iterable(overlaps), MAX_OVERLAPS)
     violations += _shared_elements(problem, placed.get(None, {}))
     return violations
 
 
-def _home(problem: Problem, index: int, memories: Homes) -> str | None:
+def _memory_name(problem: Problem, index: int, memories: MemoryNames) -> str | None:
     """A placement need not name a buffer's memory if only one is open to it."""
     if not problem.memories:
         return None
@@ -73,19 +75,21 @@ def _home(problem: Problem, index: int, memories: Homes) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-def _place(where: object, home: str | None) -> str:
-    return str(where) if home is None else f"{where} in {home}"
+def _place(where: object, memory_name: str | None) -> str:
+    return str(where) if memory_name is None else f"{where} in {memory_name}"
 
 
-def _strayed_aliases(problem: Problem, placed: dict[str | None, dict[int, int]]) -> Iterator[Violation]:
-    places = {index: (at, home) for home, inside in placed.items() for index, at in inside.items()}
+def _misplaced_aliases(problem: Problem, placed: dict[str | None, dict[int, int]]) -> Iterator[Violation]:
+    places = {
+        index: (at, memory_name) for memory_name, inside in placed.items() for index, at in inside.items()
+    }
     for index, place in sorted(places.items()):
         if (alias := problem.buffers[index].alias) and alias.host in places:
-            start, home = places[alias.host]
-            if place != (start + alias.offset, home):
+            start, memory_name = places[alias.host]
+            if place != (start + alias.offset, memory_name):
                 message = (
                     f"Buffer {problem.name(index)} is at {_place(*place)}, but as an alias of "
-                    f"{problem.name(alias.host)} it belongs at {_place(start + alias.offset, home)}."
+                    f"{problem.name(alias.host)} it belongs at {_place(start + alias.offset, memory_name)}."
                 )
                 yield Violation("alias", (min(index, alias.host), max(index, alias.host)), message)
 
@@ -94,7 +98,9 @@ def element_bytes_at(problem: Problem, address: int) -> int:
     return problem.tile.element_bytes[address >= problem.tile.region_boundary] if problem.tile else 1
 
 
-def broken_rules(problem: Problem, index: int, address: int, home: str | None) -> Iterator[tuple[str, str]]:
+def broken_rules(
+    problem: Problem, index: int, address: int, memory_name: str | None
+) -> Iterator[tuple[str, str]]:
     """The rules that concern one buffer alone."""
     buffer, tile = problem.buffers[index], problem.tile
     end = address + problem.size_at(index, address)
@@ -102,8 +108,8 @@ def broken_rules(problem: Problem, index: int, address: int, home: str | None) -
         yield "alignment", f"is not at a multiple of {buffer.alignment}"
     if buffer.pin not in (None, address):
         yield "pin", f"is pinned at {buffer.pin}"
-    if home is not None:
-        yield from _memory_rules(problem, index, (address, end), home)
+    if memory_name is not None:
+        yield from _memory_rules(problem, index, (address, end), memory_name)
     elif not any(low <= address and end <= high for low, high in problem.ranges):
         room = "one usable range" if tile else f"the capacity of {problem.capacity or 0}"
         yield "range", f"ends at {end} and is not inside {room if address >= 0 else 'the memory'}"
@@ -123,11 +129,11 @@ def broken_rules(problem: Problem, index: int, address: int, home: str | None) -
         yield "host-scratch", f"is needed before or after the run but touches host scratch [{low}, {high})"
 
 
-def _memory_rules(problem: Problem, index: int, span: Span, home: str) -> Iterator[tuple[str, str]]:
+def _memory_rules(problem: Problem, index: int, span: Span, memory_name: str) -> Iterator[tuple[str, str]]:
     memories = {memory.name: memory for memory in problem.memories}
-    if home not in (allowed := problem.buffers[index].memories or memories):
+    if memory_name not in (allowed := problem.buffers[index].memories or memories):
         yield "memory", f"may lie only in {' or '.join(allowed)}"
-    if (memory := memories.get(home)) is None:
+    if (memory := memories.get(memory_name)) is None:
         return
     start, end = span
     if start < 0 or end > memory.capacity:
@@ -152,7 +158,7 @@ def holdings(problem: Problem, index: int, address: int) -> Iterator[tuple[int, 
 
 
 def _overlaps(
-    problem: Problem, roots: dict[int, int], placed: dict[int, int], home: str | None
+    problem: Problem, roots: dict[int, int], placed: dict[int, int], memory_name: str | None
 ) -> Iterator[Violation]:
     """Sweep over time. Live spans that overlap no other are marked in an array, which is quick to search.
 
@@ -191,7 +197,7 @@ def _overlaps(
             pair = (min(index, other), max(index, other))
             if pair not in reported:
                 reported.add(pair)
-                shared = _place(f"[{max(low, other_low)}, {min(high, other_high)})", home)
+                shared = _place(f"[{max(low, other_low)}, {min(high, other_high)})", memory_name)
                 yield Violation("overlap", pair, f"{_both(problem, pair)} both hold {shared} at step {step}.")
 
 

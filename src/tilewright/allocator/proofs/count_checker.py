@@ -23,10 +23,12 @@ _Tally = tuple[int, int] | None
 
 def count_is_valid(problem: Problem, count: Count) -> bool:
     """Whether the count's buffers, with their aliases, really need more of its memory than there is."""
-    rooms: dict[str | None, list[Span]] = {memory.name: [] for memory in problem.memories} or {None: []}
+    spans_by_memory: dict[str | None, list[Span]] = {memory.name: [] for memory in problem.memories} or {
+        None: []
+    }
     for position, span in enumerate(count.memory):
-        rooms.setdefault(count.memories[position] if count.memories else None, []).append(span)
-    edges = [[edge for span in room for edge in span] for room in rooms.values()]
+        spans_by_memory.setdefault(count.memories[position] if count.memories else None, []).append(span)
+    edges = [[edge for span in room for edge in span] for room in spans_by_memory.values()]
     if any(each != sorted(each) for each in edges) or (count.step is None) != (count.unit == "elements"):
         return False
     if len(set(count.buffers).intersection(problem.roots)) < len(count.buffers):
@@ -34,8 +36,8 @@ def count_is_valid(problem: Problem, count: Count) -> bool:
     options = []
     for root in count.buffers:
         ways = []
-        for home, room in rooms.items():
-            ways += (inside := _options(problem, root, home, room, count.step))
+        for memory_name, room in spans_by_memory.items():
+            ways += (inside := _options(problem, root, memory_name, room, count.step))
             if not all(_is_inside(span, room) for option in inside for span in option.spans):
                 return False
         if not ways:
@@ -89,12 +91,14 @@ def _tally_elements(problem: Problem, count: Count, options: list[list[_Option]]
 
 
 def _options(
-    problem: Problem, root: int, home: str | None, room: list[Span], step: int | None
+    problem: Problem, root: int, memory_name: str | None, room: list[Span], step: int | None
 ) -> list[_Option]:
-    """At legal addresses that include the first of each run, and the first to pass each edge of `room`."""
+    """The family at the first address of each legal run, and at the first that leaves each span of `room`."""
     buffer, tile, family = problem.buffers[root], problem.tile, problem.family(root)
     points = {start for start, _ in problem.ranges}
-    points.update(end for memory in problem.memories if memory.name == home for _, end in memory.reserved)
+    points.update(
+        end for memory in problem.memories if memory.name == memory_name for _, end in memory.reserved
+    )
     period, remainder = _aligning(problem, family)
     periods = {period}
     if tile:
@@ -114,12 +118,14 @@ def _options(
     return [
         _Option(address, period, _held(problem, family, address, step))
         for address in {point + (remainder - point) % each for point in points for each in periods}
-        if not any(any(broken_rules(problem, index, address + offset, home)) for index, offset in family)
+        if not any(
+            any(broken_rules(problem, index, address + offset, memory_name)) for index, offset in family
+        )
     ]
 
 
 def _aligning(problem: Problem, family: list[tuple[int, int]]) -> tuple[int, int]:
-    """How far apart the root's addresses are that align all members, and one of them if there is any."""
+    """The period of the root's addresses that align all members, and one such address if there is any."""
     period, address = 1, 0
     for alignment, offset in sorted({(problem.buffers[i].alignment, at) for i, at in family}, reverse=True):
         longer = lcm(period, alignment)

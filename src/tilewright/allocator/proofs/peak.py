@@ -4,12 +4,12 @@ from collections import defaultdict
 
 from tilewright.allocator.problem import Problem
 from tilewright.allocator.result import Peak
-from tilewright.allocator.solvers.flat import Flat
+from tilewright.allocator.solvers.normalize import Normalized
 
 
-def find_peak(flat: Flat) -> Peak:
+def find_peak(normalized: Normalized) -> Peak:
     changes: defaultdict[int, int] = defaultdict(int)
-    for buffer in flat.problem.buffers:
+    for buffer in normalized.problem.buffers:
         for lower, upper, head, tail in buffer.pieces():
             changes[lower] += buffer.size - head - tail
             changes[upper] -= buffer.size - head - tail
@@ -18,10 +18,10 @@ def find_peak(flat: Flat) -> Peak:
         load += changes[step]
         if load > most:
             most, busiest = load, step
-    source = flat.source
+    source = normalized.source
     held = {
         index: size
-        for root, buffer in zip(source.roots, flat.problem.buffers, strict=True)
+        for root, buffer in zip(source.roots, normalized.problem.buffers, strict=True)
         if buffer.lower <= busiest < buffer.upper
         for index, size in _outermost(source, root, busiest).items()
     }

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tilewright.allocator.problem import Span, merged
 from tilewright.allocator.result import Count
-from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.decision import Impossible
+from tilewright.allocator.solvers.instance import Instance, round_up
+from tilewright.allocator.solvers.limits import MILLISECOND, WorkLimit
 from tilewright.allocator.solvers.pigeonholes import too_few_elements, too_few_slots
-from tilewright.allocator.solvers.quota import MILLISECOND, Quota
-from tilewright.allocator.solvers.verdict import Impossible
 
 # Each memory and each alignment tried costs a sweep over the buffers.
 _MAX_MEMORIES = 12
@@ -20,8 +20,8 @@ _WORK_PER_BUFFER = 25_000
 _Memory = tuple[Span, ...]
 
 
-class _Crowd(NamedTuple):
-    """Of the buffers `confined` to `memory`, what each holds at the step when they need the most."""
+class _PeakLoad(NamedTuple):
+    """The step at which the buffers `confined` to `memory` need the most, and what each holds then."""
 
     memory: list[Span]
     confined: list[int]
@@ -35,67 +35,67 @@ class _Crowd(NamedTuple):
         return sum(end - start for start, end in self.memory)
 
 
-def lower_bound(model: Model) -> int:
+def lower_bound(instance: Instance) -> int:
     """A height below which there is no placement. Every buffer must have a zone."""
-    bound = max((min(zone.lowest + zone.size for zone in zones) for zones in model.zones), default=0)
-    for crowd in _crowds(model):
-        left = crowd.needed
-        for start, end in crowd.memory:
+    bound = max((min(zone.lowest + zone.size for zone in zones) for zones in instance.zones), default=0)
+    for peak_load in _peak_loads(instance):
+        left = peak_load.needed
+        for start, end in peak_load.memory:
             if left > 0:
                 bound = max(bound, start + min(left, end - start))
             left -= end - start
-    return round_up(bound, model.grain)
+    return round_up(bound, instance.granularity)
 
 
-def find_count(model: Model) -> Count | None:
-    """A count that shows the problem to be infeasible, with as few buffers as were found to do."""
-    for index, zones in enumerate(model.zones):
+def find_count(instance: Instance) -> Count | None:
+    """A count that proves the problem infeasible, with the fewest buffers found."""
+    for index, zones in enumerate(instance.zones):
         if not zones:
-            buffer = model.problem.buffers[index]
+            buffer = instance.problem.buffers[index]
             return Count("bytes", buffer.lower, [index], [], 1, buffer.size, 0)
     counts: list[Count] = []
-    for crowd in _crowds(model):
-        if crowd.needed > crowd.available:
-            counts.append(_too_few_bytes(crowd))
-        elif (model.problem.tile or len(model.problem.ranges) > 1) and crowd.alignment == 1:
-            counts += too_few_slots(model, crowd.sizes, crowd.step, crowd.memory)
-            counts += too_few_elements(model, crowd.confined, crowd.memory)
+    for peak_load in _peak_loads(instance):
+        if peak_load.needed > peak_load.available:
+            counts.append(_too_few_bytes(peak_load))
+        elif (instance.problem.tile or len(instance.problem.ranges) > 1) and peak_load.alignment == 1:
+            counts += too_few_slots(instance, peak_load.sizes, peak_load.step, peak_load.memory)
+            counts += too_few_elements(instance, peak_load.confined, peak_load.memory)
     simplest = min(counts, key=lambda count: (len(count.buffers), count.unit, count.alignment), default=None)
-    return _colliding_pins(model) or simplest
+    return _colliding_pins(instance) or simplest
 
 
-def counted_out(model: Model, quota: Quota) -> Impossible | None:
-    """`find_count` as a verdict, with its work counted."""
-    quota.spend(MILLISECOND // 2 + _WORK_PER_BUFFER * len(model))
-    count = find_count(model)
+def refute_by_counting(instance: Instance, limit: WorkLimit) -> Impossible | None:
+    """`find_count` as a decision, charged to the work limit."""
+    limit.spend(MILLISECOND // 2 + _WORK_PER_BUFFER * len(instance))
+    count = find_count(instance)
     return Impossible(count.buffers, count) if count else None
 
 
-def large_enough_to_drop(model: Model, suspects: list[int]) -> list[int]:
-    """Those suspects whose absence would cure every excess of bytes that counting finds."""
-    for crowd in _crowds(model) if all(model.zones) else ():
-        if crowd.alignment == 1 and (excess := crowd.needed - crowd.available) > 0:
-            suspects = [index for index in suspects if crowd.sizes.get(index, 0) >= excess]
+def large_enough_to_drop(instance: Instance, suspects: list[int]) -> list[int]:
+    """The suspects that are large enough for their removal to end every excess of bytes."""
+    for peak_load in _peak_loads(instance) if all(instance.zones) else ():
+        if peak_load.alignment == 1 and (excess := peak_load.needed - peak_load.available) > 0:
+            suspects = [index for index in suspects if peak_load.sizes.get(index, 0) >= excess]
     return suspects
 
 
-def bytes_held(model: Model, index: int, step: int) -> int:
+def bytes_held(instance: Instance, index: int, step: int) -> int:
     """The least that a buffer holds at a step, wherever it lies."""
     held = 0
-    for lower, upper, head, tail in model.pieces[index]:
+    for lower, upper, head, tail in instance.pieces[index]:
         if lower <= step < upper:
-            held += min(zone.size for zone in model.zones[index]) - head - tail
+            held += min(zone.size for zone in instance.zones[index]) - head - tail
     return held
 
 
-def _crowds(model: Model) -> Iterator[_Crowd]:
+def _peak_loads(instance: Instance) -> Iterator[_PeakLoad]:
     """One for each part of memory to which some buffers are confined, and for each common alignment."""
     by_stretches = defaultdict(list)
-    for index, zones in enumerate(model.zones):
+    for index, zones in enumerate(instance.zones):
         by_stretches[tuple([zone.stretch for zone in zones])].append(index)
     reaches = sorted({merged(stretches) for stretches in by_stretches}, key=lambda spans: (len(spans), spans))
     everywhere = merged(span for reach in reaches for span in reach)
-    buffers = model.problem.buffers
+    buffers = instance.problem.buffers
     for memory in dict.fromkeys([*reaches[:_MAX_MEMORIES], everywhere]):
         confined = [
             index
@@ -103,7 +103,7 @@ def _crowds(model: Model) -> Iterator[_Crowd]:
             if merged(memory + stretches) == memory
             for index in indices
         ]
-        yield _busiest_step(model, confined, memory, 1)
+        yield _busiest_step(instance, confined, memory, 1)
         padded = Counter(
             each.alignment for index in confined if (each := buffers[index]).size % each.alignment
         )
@@ -114,14 +114,14 @@ def _crowds(model: Model) -> Iterator[_Crowd]:
                 if (each := buffers[index]).alignment % alignment == each.phase % alignment == 0
                 and not each.gaps
             ]
-            yield _busiest_step(model, aligned, memory, alignment)
+            yield _busiest_step(instance, aligned, memory, alignment)
 
 
-def _busiest_step(model: Model, indices: list[int], memory: _Memory, alignment: int) -> _Crowd:
+def _busiest_step(instance: Instance, indices: list[int], memory: _Memory, alignment: int) -> _PeakLoad:
     changes: defaultdict[int, int] = defaultdict(int)
     for index in indices:
-        size = min([zone.size for zone in model.zones[index]])
-        for lower, upper, head, tail in model.pieces[index]:
+        size = min([zone.size for zone in instance.zones[index]])
+        for lower, upper, head, tail in instance.pieces[index]:
             held = round_up(size - head - tail, alignment)
             changes[lower] += held
             changes[upper] -= held
@@ -130,9 +130,9 @@ def _busiest_step(model: Model, indices: list[int], memory: _Memory, alignment: 
         load += changes[step]
         if load > peak:
             peak, busiest = load, step
-    sizes = {index: held for index in indices if (held := bytes_held(model, index, busiest))}
+    sizes = {index: held for index in indices if (held := bytes_held(instance, index, busiest))}
     needed = _bytes_needed(list(sizes.values()), alignment, len(memory))
-    return _Crowd(list(memory), indices, alignment, busiest, sizes, needed)
+    return _PeakLoad(list(memory), indices, alignment, busiest, sizes, needed)
 
 
 def _bytes_needed(sizes: list[int], alignment: int, stretches: int) -> int:
@@ -141,23 +141,33 @@ def _bytes_needed(sizes: list[int], alignment: int, stretches: int) -> int:
     return sum(sizes) + sum(paddings[stretches:])
 
 
-def _too_few_bytes(crowd: _Crowd) -> Count:
-    """A count of only as many of the largest buffers as it takes."""
-    order = sorted(crowd.sizes, key=lambda index: (-crowd.sizes[index], index))
+def _too_few_bytes(peak_load: _PeakLoad) -> Count:
+    """A count with the fewest of the largest buffers that exceed the memory."""
+    order = sorted(peak_load.sizes, key=lambda index: (-peak_load.sizes[index], index))
 
     def needed(number: int) -> int:
-        return _bytes_needed([crowd.sizes[i] for i in order[:number]], crowd.alignment, len(crowd.memory))
+        return _bytes_needed(
+            [peak_load.sizes[i] for i in order[:number]], peak_load.alignment, len(peak_load.memory)
+        )
 
-    number = bisect_left(range(len(order)), crowd.available + 1, key=needed)
+    number = bisect_left(range(len(order)), peak_load.available + 1, key=needed)
     buffers = sorted(order[:number])
-    return Count("bytes", crowd.step, buffers, crowd.memory, crowd.alignment, needed(number), crowd.available)
+    return Count(
+        "bytes",
+        peak_load.step,
+        buffers,
+        peak_load.memory,
+        peak_load.alignment,
+        needed(number),
+        peak_load.available,
+    )
 
 
-def _colliding_pins(model: Model) -> Count | None:
+def _colliding_pins(instance: Instance) -> Count | None:
     events = []
-    for index, buffer in enumerate(model.problem.buffers):
+    for index, buffer in enumerate(instance.problem.buffers):
         if buffer.pin is not None:
-            for piece in model.pieces[index]:
+            for piece in instance.pieces[index]:
                 span = (buffer.pin + piece.head, buffer.pin + buffer.size - piece.tail, index)
                 events += [(piece.lower, True, span), (piece.upper, False, span)]
     live: list[tuple[int, int, int]] = []
@@ -168,17 +178,17 @@ def _colliding_pins(model: Model) -> Count | None:
             continue
         for other in live[max(position - 1, 0) : position + 1]:
             if other[0] < span[1] and span[0] < other[1]:
-                return _pinned_together(model, sorted([span[2], other[2]]), step)
+                return _pinned_together(instance, sorted([span[2], other[2]]), step)
         insort(live, span)
     return None
 
 
-def _pinned_together(model: Model, pair: list[int], step: int) -> Count:
+def _pinned_together(instance: Instance, pair: list[int], step: int) -> Count:
     spans = [
         (zone.lowest + head, zone.lowest + zone.size - tail)
         for index in pair
-        for zone in model.zones[index][:1]
-        for lower, upper, head, tail in model.pieces[index]
+        for zone in instance.zones[index][:1]
+        for lower, upper, head, tail in instance.pieces[index]
         if lower <= step < upper
     ]
     needed, available = (sum(end - start for start, end in each) for each in (spans, merged(spans)))

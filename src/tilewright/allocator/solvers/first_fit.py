@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilewright.allocator.problem import Buffer, Span
-from tilewright.allocator.solvers.model import Model, Zone, round_down, round_up
+from tilewright.allocator.solvers.instance import Instance, Zone, round_down, round_up
 
 _ORDERS: list[Callable[[Buffer], Any]] = [
     lambda each: (-each.size, each.lower),
@@ -20,31 +20,33 @@ _ORDERS: list[Callable[[Buffer], Any]] = [
 ]
 
 
-def orders(model: Model) -> Iterator[list[int]]:
+def orders(instance: Instance) -> Iterator[list[int]]:
     """Orders worth trying, largest first to begin with. Pinned buffers lead, then confined ones."""
-    buffers = model.problem.buffers
+    buffers = instance.problem.buffers
     for key in _ORDERS:
         keys = [(buffer.pin is None, buffer.within is None, key(buffer)) for buffer in buffers]
         yield sorted(range(len(buffers)), key=keys.__getitem__)
 
 
-def first_fit(model: Model, order: list[int]) -> list[int]:
-    """Memory must have no end, and pins must not collide."""
-    addresses = [0] * len(model)
+def first_fit(instance: Instance, order: list[int]) -> list[int]:
+    """Memory must be unbounded, and pins must not collide."""
+    addresses = [0] * len(instance)
     held: list[tuple[int, int, int, int]] = []
     elements: dict[int, Span] = {}
     for index in order:
-        rivals = [elements[rival] for rival in model.problem.rivals.get(index, ()) if rival in elements]
-        # For each thing in the way: where this buffer must end by, or else start from.
+        conflicting = [
+            elements[other] for other in instance.problem.conflicting.get(index, ()) if other in elements
+        ]
+        # For each placed piece in the way: the address to end by, and the address to start from otherwise.
         obstacles = [
             (start + tail, end - head)
-            for lower, upper, head, tail in model.pieces[index]
+            for lower, upper, head, tail in instance.pieces[index]
             for other_lower, other_upper, start, end in held
             if other_lower < upper and lower < other_upper
         ]
-        for zone in model.zones[index]:
+        for zone in instance.zones[index]:
             rounded = [
-                (round_down(start, zone.element), round_up(end, zone.element)) for start, end in rivals
+                (round_down(start, zone.element), round_up(end, zone.element)) for start, end in conflicting
             ]
             if (address := _lowest_hole(zone, sorted(obstacles + rounded))) <= zone.highest:
                 break
@@ -52,7 +54,8 @@ def first_fit(model: Model, order: list[int]) -> list[int]:
         if zone.size:
             end = address + zone.size
             held += [
-                (lower, upper, address + head, end - tail) for lower, upper, head, tail in model.pieces[index]
+                (lower, upper, address + head, end - tail)
+                for lower, upper, head, tail in instance.pieces[index]
             ]
             elements[index] = (round_down(address, zone.element), round_up(end, zone.element))
     return addresses

@@ -1,19 +1,21 @@
-"""Two counts for divided memory whose bytes would suffice. Search takes exponential time to see either."""
+"""Two pigeonhole arguments for divided memory that has enough bytes. Search is exponential on both."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
 from tilewright.allocator.problem import Problem, Span
 from tilewright.allocator.result import Count
-from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.instance import Instance, round_up
 
 _MAX_CLIQUES = 20
 
 
-def too_few_slots(model: Model, sizes: dict[int, int], step: int, memory: list[Span]) -> Iterator[Count]:
-    """Of buffers with these sizes, more are large than the unbroken stretches of `memory` have room for."""
-    stretches = _unbroken(model.problem, memory)
-    unbroken = (index for index in sizes if not model.problem.buffers[index].gaps)
+def too_few_slots(
+    instance: Instance, sizes: dict[int, int], step: int, memory: list[Span]
+) -> Iterator[Count]:
+    """A count if there are more large buffers than the unbroken stretches of `memory` can hold."""
+    stretches = _unbroken(instance.problem, memory)
+    unbroken = (index for index in sizes if not instance.problem.buffers[index].gaps)
     order = sorted(unbroken, key=lambda index: -sizes[index])
     for number, index in enumerate(order if len(stretches) > 1 else (), 1):
         if number > (slots := sum((end - start) // sizes[index] for start, end in stretches)):
@@ -21,12 +23,12 @@ def too_few_slots(model: Model, sizes: dict[int, int], step: int, memory: list[S
             return
 
 
-def too_few_elements(model: Model, confined: list[int], memory: list[Span]) -> Iterator[Count]:
+def too_few_elements(instance: Instance, confined: list[int], memory: list[Span]) -> Iterator[Count]:
     """Buffers that all conflict with each other need more elements than `memory` touches."""
-    tile = model.problem.tile
+    tile = instance.problem.tile
     if tile is None:
         return
-    stretches = _unbroken(model.problem, memory)
+    stretches = _unbroken(instance.problem, memory)
     available, previous = 0, None
     for start, end in stretches:
         region = start >= tile.region_boundary
@@ -34,11 +36,11 @@ def too_few_elements(model: Model, confined: list[int], memory: list[Span]) -> I
         available += last - first + (previous != (region, first))
         previous = (region, last)
     needs = {
-        index: min(round_up(zone.size, zone.element) // zone.element for zone in model.zones[index])
+        index: min(round_up(zone.size, zone.element) // zone.element for zone in instance.zones[index])
         for index in confined
-        if index in model.problem.rivals
+        if index in instance.problem.conflicting
     }
-    for clique in _cliques(model.problem.rivals, needs):
+    for clique in _cliques(instance.problem.conflicting, needs):
         clique.sort(key=lambda index: -needs[index])
         needed = 0
         for number, index in enumerate(clique, 1):
@@ -56,15 +58,15 @@ def _unbroken(problem: Problem, memory: list[Span]) -> list[Span]:
     return stretches
 
 
-def _cliques(rivals: dict[int, list[int]], needs: dict[int, int]) -> Iterator[list[int]]:
-    """Sets of mutual rivals, grown greedily from the buffers that have the most."""
+def _cliques(conflicting: dict[int, list[int]], needs: dict[int, int]) -> Iterator[list[int]]:
+    """Cliques of the conflict graph, grown greedily from the buffers of highest degree."""
 
     def by_degree(index: int) -> tuple[int, int]:
-        return -len(rivals[index]), index
+        return -len(conflicting[index]), index
 
     for first in sorted(needs, key=by_degree)[:_MAX_CLIQUES]:
-        clique, candidates = [first], needs.keys() & rivals[first]
+        clique, candidates = [first], needs.keys() & conflicting[first]
         while candidates:
             clique.append(min(candidates, key=by_degree))
-            candidates &= set(rivals[clique[-1]])
+            candidates &= set(conflicting[clique[-1]])
         yield clique

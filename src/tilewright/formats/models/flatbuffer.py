@@ -17,8 +17,8 @@ class FlatBuffer:
         self.data = data
         self._reads = 0
 
-    def root(self) -> "Table":
-        return Table(self, self.follow(0))
+    def root(self) -> "FlatBufferTable":
+        return FlatBufferTable(self, self.follow(0))
 
     def unpack(self, code: str, position: int, count: int = 1) -> tuple[Any, ...]:
         self.require(position, count * struct.calcsize(code))
@@ -40,7 +40,7 @@ class FlatBuffer:
             )
 
 
-class Table:
+class FlatBufferTable:
     """Fields go by their numbers in the schema. An absent one reads as 0, or as empty."""
 
     def __init__(self, file: FlatBuffer, position: int) -> None:
@@ -67,14 +67,14 @@ class Table:
         self.file.require(target := self.file.follow(position), 4)
         return target
 
-    def table(self, field: int) -> "Table | None":
+    def table(self, field: int) -> "FlatBufferTable | None":
         target = self.target(field)
-        return None if target is None else Table(self.file, target)
+        return None if target is None else FlatBufferTable(self.file, target)
 
-    def tables(self, field: int) -> list["Table"]:
+    def tables(self, field: int) -> list["FlatBufferTable"]:
         start, count = self.vector(field, 4)
         distances = self.file.unpack("I", start, count)
-        return [Table(self.file, start + 4 * index + each) for index, each in enumerate(distances)]
+        return [FlatBufferTable(self.file, start + 4 * index + each) for index, each in enumerate(distances)]
 
     def integers(self, field: int) -> tuple[int, ...]:
         return self.file.unpack("i", *self.vector(field, 4))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeVar
 
-from tilewright.formats.models.flatbuffer import DamagedError, FlatBuffer, Table
+from tilewright.formats.models.flatbuffer import DamagedError, FlatBuffer, FlatBufferTable
 from tilewright.formats.models.tflite_operators import BUILTINS
 
 Item = TypeVar("Item")
@@ -75,7 +75,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class TfliteFile:
-    """`plan` has an offset for each tensor. A file `is_movable` if all that it holds is found by distance."""
+    """`plan` has an offset for each tensor. A file `is_movable` if it uses only relative offsets."""
 
     data: bytes
     tensors: tuple[Tensor, ...]
@@ -96,29 +96,29 @@ class TfliteFile:
         root = FlatBuffer(self.data).root()
         buffers = [table.position for table in root.tables(_BUFFERS)]
         metadata = [table.position for table in root.tables(_METADATA) if table.text(0) != _PLAN_NAME]
-        front = _Front()
-        front.refer("root")
-        front.data += b"TFL3"
+        prefix = _Prefix()
+        prefix.refer("root")
+        prefix.data += b"TFL3"
         targets: dict[int, str | int] = {field: root.target(field) or 0 for field in root.fields[1:]}
         targets |= {_BUFFERS: "buffers", _METADATA: "metadata"}
-        front.table("root", [0, *sorted(targets)])
-        front.words(_SCHEMA_VERSION)
+        prefix.table("root", [0, *sorted(targets)])
+        prefix.words(_SCHEMA_VERSION)
         for field in sorted(targets):
-            front.refer(targets[field])
-        front.vector("buffers", [*buffers, "buffer"])
-        front.vector("metadata", [*metadata, "entry"])
-        front.table("entry", [0, 1])
-        front.refer("name")
-        front.words(len(buffers))
-        front.table("buffer", [0])
-        front.refer("plan")
-        front.string("name", _PLAN_NAME.encode())
+            prefix.refer(targets[field])
+        prefix.vector("buffers", [*buffers, "buffer"])
+        prefix.vector("metadata", [*metadata, "entry"])
+        prefix.table("entry", [0, 1])
+        prefix.refer("name")
+        prefix.words(len(buffers))
+        prefix.table("buffer", [0])
+        prefix.refer("plan")
+        prefix.string("name", _PLAN_NAME.encode())
         words = (0, len(self.subgraphs), len(offsets), *offsets)
-        front.string("plan", struct.pack(f"<{len(words)}i", *words))
-        return front.finish() + self.data
+        prefix.string("plan", struct.pack(f"<{len(words)}i", *words))
+        return prefix.finish() + self.data
 
 
-class _Front:
+class _Prefix:
     """New objects, which refer to each other by name and to the old file by position."""
 
     def __init__(self) -> None:
@@ -220,7 +220,7 @@ def _item(items: Sequence[Item], index: int, noun: str) -> Item:
     return items[index]
 
 
-def _kind(code: Table) -> str:
+def _kind(code: FlatBufferTable) -> str:
     number = max(code.number(0, "b"), code.number(3, "i"))
     name = BUILTINS.get(number, f"BUILTIN_{number}")
     if name != "CUSTOM":
@@ -229,7 +229,7 @@ def _kind(code: Table) -> str:
     return f"CUSTOM_{name}" if (name := code.text(1)) in BUILTINS.values() or not name else name
 
 
-def _tensor(table: Table, contents: list[tuple[int, int]]) -> Tensor:
+def _tensor(table: FlatBufferTable, contents: list[tuple[int, int]]) -> Tensor:
     if len(shape := table.integers(0)) > _MOST_DIMENSIONS:
         raise DamagedError(f"the tensor at byte {table.position:,} has {len(shape):,} dimensions")
     if quantization := table.table(4):
@@ -241,11 +241,11 @@ def _tensor(table: Table, contents: list[tuple[int, int]]) -> Tensor:
     )
 
 
-def _tensors(table: Table, field: int, own: range) -> tuple[int, ...]:
+def _tensors(table: FlatBufferTable, field: int, own: range) -> tuple[int, ...]:
     return tuple(_item(own, index, "tensor") for index in table.integers(field))
 
 
-def _operator(table: Table, number: int, own: range, kinds: list[str], subgraphs: int) -> Operator:
+def _operator(table: FlatBufferTable, number: int, own: range, kinds: list[str], subgraphs: int) -> Operator:
     kind = _item(kinds, table.number(0, "I"), "operator code")
     options = table.table(4)
     if kind in _CALLEES and options is None:

@@ -16,7 +16,7 @@ from tilewright.report.drawing import Box, Picture, spread
 _COLOURS = 5
 
 
-class _Layout(NamedTuple):
+class _Drawn(NamedTuple):
     title: str
     addresses: Sequence[int | None]
     memories: Sequence[str | None] | None = None
@@ -25,22 +25,23 @@ class _Layout(NamedTuple):
 def memory_pictures(file: BufferFile, allocation: Allocation, one_by_one: bool) -> Iterator[Picture]:
     """One for each memory that holds something. Only buffers drawn `one_by_one` have labels."""
     problem = file.problem
-    title, addresses, homes = _layout(problem, allocation)
-    guilty = set(allocation.proof.buffers if allocation.proof else ())
+    title, addresses, memory_names = _what_to_draw(problem, allocation)
+    in_proof = set(allocation.proof.buffers if allocation.proof else ())
     several = len(problem.memories) > 1
     memories: Sequence[Memory | None] = (
-        problem.memories if problem.memories and (homes or not several) else [None]
+        problem.memories if problem.memories and (memory_names or not several) else [None]
     )
     for memory in memories:
         inside = {
             index: address
             for index, address in enumerate(addresses)
-            if address is not None and (homes is None or memory is None or homes[index] == memory.name)
+            if address is not None
+            and (memory_names is None or memory is None or memory_names[index] == memory.name)
         }
         if inside:
             name = f"{title}: {memory.name}" if memory and several else title
             yield _picture(
-                name, file, memory, inside, guilty & inside.keys(), _moment(allocation), one_by_one
+                name, file, memory, inside, in_proof & inside.keys(), _marked_step(allocation), one_by_one
             )
 
 
@@ -49,8 +50,8 @@ def _picture(
     file: BufferFile,
     memory: Memory | None,
     addresses: dict[int, int],
-    guilty: set[int],
-    moment: tuple[int, str] | None,
+    in_proof: set[int],
+    marked_step: tuple[int, str] | None,
     one_by_one: bool,
 ) -> Picture:
     problem = file.problem
@@ -75,20 +76,20 @@ def _picture(
     roots = {index: root for root in problem.roots for index, _ in problem.family(root)}
     by_style: dict[str, list[Box]] = defaultdict(list)
     for index in sorted(
-        pieces, key=lambda index: (index in guilty, roots[index] != index, -problem.buffers[index].size)
+        pieces, key=lambda index: (index in in_proof, roots[index] != index, -problem.buffers[index].size)
     ):
-        style = "guilty" if index in guilty else "other" if guilty else f"buffer{roots[index] % _COLOURS}"
+        style = "guilty" if index in in_proof else "other" if in_proof else f"buffer{roots[index] % _COLOURS}"
         boxes = [(rank[lower], rank[upper], start, end) for lower, upper, start, end in pieces[index]]
         for box in boxes if one_by_one else ():
             picture.item(style, box, label(file, index), tooltip(file, index, addresses[index]))
-        if boxes and index in guilty:
+        if boxes and index in in_proof:
             picture.callout(boxes[0], problem.name(index))
         by_style[style] += [] if one_by_one else boxes
     for style, merged in by_style.items():
         picture.boxes(f"{style} many", merged)
-    if moment:
-        picture.upright(min(bisect_right(steps, moment[0]) - 0.5, len(steps) - 1), moment[1])
-    if guilty:
+    if marked_step:
+        picture.upright(min(bisect_right(steps, marked_step[0]) - 0.5, len(steps) - 1), marked_step[1])
+    if in_proof:
         picture.legend["guilty"] = "cannot all fit"
 
     if problem.tile and floor < problem.tile.region_boundary < ceiling:
@@ -115,25 +116,25 @@ def _picture(
     return picture
 
 
-def _layout(problem: Problem, allocation: Allocation) -> _Layout:
+def _what_to_draw(problem: Problem, allocation: Allocation) -> _Drawn:
     repairs = allocation.repairs
     if allocation.addresses is not None:
-        return _Layout("Placement", allocation.addresses, allocation.memories)
+        return _Drawn("Placement", allocation.addresses, allocation.memories)
     if repairs and repairs.addresses:
-        return _Layout(
+        return _Drawn(
             f"The repair: a placement at a capacity of {repairs.least_capacity:,}", repairs.addresses
         )
     if repairs and repairs.spill_addresses and any(at is not None for at in repairs.spill_addresses):
-        return _Layout("The repair: what is not spilled", repairs.spill_addresses, repairs.spill_memories)
-    guilty = [
+        return _Drawn("The repair: what is not spilled", repairs.spill_addresses, repairs.spill_memories)
+    in_proof = [
         i for i in (allocation.proof.buffers if allocation.proof else ()) if not problem.buffers[i].alias
     ]
-    starts = accumulate((problem.buffers[root].size for root in guilty), initial=problem.ranges[0][0])
+    starts = accumulate((problem.buffers[root].size for root in in_proof), initial=problem.ranges[0][0])
     addresses: list[int | None] = [None] * len(problem.buffers)
-    for root, start in zip(guilty, starts, strict=False):
+    for root, start in zip(in_proof, starts, strict=False):
         for index, offset in problem.family(root):
             addresses[index] = (start if (pin := problem.buffers[root].pin) is None else pin) + offset
-    return _Layout("The buffers that cannot all fit, stacked or at their pins", addresses)
+    return _Drawn("The buffers that cannot all fit, stacked or at their pins", addresses)
 
 
 def _pieces(buffer: Buffer, address: int, size: int) -> Iterator[tuple[int, int, int, int]]:
@@ -154,7 +155,7 @@ def _draw_memory(picture: Picture, problem: Problem, reserved: list[tuple[int, i
         picture.legend["reserved"] = "reserved"
 
 
-def _moment(allocation: Allocation) -> tuple[int, str] | None:
+def _marked_step(allocation: Allocation) -> tuple[int, str] | None:
     """The step to mark, and why."""
     count = allocation.proof.count if allocation.proof else None
     if count and count.step is not None:

@@ -45,7 +45,8 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
 def _finding(allocation: dict[str, Any]) -> str:
     if allocation["status"] == "placed":
         measure = "cost" if allocation["lower_bound"] is None else "height"
-        return f"placed, {measure} {allocation[measure]:,}{' (least possible)' * allocation['optimal']}"
+        least = " (least possible)" if allocation["optimal"] else ""
+        return f"placed, {measure} {allocation[measure]:,}{least}"
     if allocation["shortfall_bytes"] is not None:
         return f"infeasible, {allocation['shortfall_bytes']:,} bytes short"
     if allocation["shortfall_bounds"]:

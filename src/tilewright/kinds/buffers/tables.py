@@ -1,4 +1,4 @@
-"""Buffers in words: a tooltip for each, and tables of those at the peak and those to blame."""
+"""A tooltip for each buffer, and tables of the buffers at the peak and of those in the proof."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,9 +25,8 @@ def tables(file: BufferFile, allocation: Allocation) -> Iterator[Table]:
 def label(file: BufferFile, index: int) -> str:
     name = file.problem.buffers[index].label
     if isinstance(file, TileDump):
-        return (
-            f"{name} (root{'s' * (len(file.roots[index]) != 1)} {_roots(file, index)}; {_class(file, index)})"
-        )
+        noun = "root" if len(file.roots[index]) == 1 else "roots"
+        return f"{name} ({noun} {_roots(file, index)}; {_class(file, index)})"
     return name
 
 

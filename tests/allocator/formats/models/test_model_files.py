@@ -161,7 +161,7 @@ def test_damage_gives_an_answer_or_a_clear_error():
             refused += 1
             continue
         model.violations()
-        model.judge([0] * len(model.problem.buffers))
+        model.evaluate_plan([0] * len(model.problem.buffers))
         plan = (16,) * len(model.file.tensors)
         again = parse_tflite(model.file.with_plan(plan))
         assert (again.tensors, again.subgraphs, again.plan) == (

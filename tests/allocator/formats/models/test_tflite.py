@@ -54,7 +54,7 @@ def read(data, **settings):
 def plan(data, **settings):
     model = read(data, **settings)
     addresses = solve(model.problem, 2).addresses
-    return model.judge(addresses), model.placed_bytes(addresses)
+    return model.evaluate_plan(addresses), model.placed_bytes(addresses)
 
 
 def assert_harmless(data, capfd, **settings):
@@ -330,7 +330,7 @@ def test_stated_scratch_gets_a_gap():
     model = read(example(), scratch={"FULLY_CONNECTED": 200, "FULLY_CONNECTED@2": 0, "CONV": 1})
     scratch = {buffer.label: buffer.size for buffer in model.problem.buffers[5:]}
     assert scratch == {f"scratch:FULLY_CONNECTED@{number}": 208 for number in (0, 1, 3)}
-    assert model.judge(solve(model.problem, 2).addresses).head_after == 1536
+    assert model.evaluate_plan(solve(model.problem, 2).addresses).head_after == 1536
     assert model.warnings == [
         "The scratch for CONV is not applied: no operator has that name. The model has FULLY_CONNECTED."
     ]

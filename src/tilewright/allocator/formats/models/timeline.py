@@ -88,7 +88,7 @@ class Timeline:
 
 
 def with_aliases_used(problem: Problem, places: Sequence[object]) -> Problem:
-    """A model's aliases are chances, which a valid placement may pass up."""
+    """Drop the aliases that a placement does not use. In a model, reusing an input's bytes is optional."""
     buffers = (
         replace(buffer, alias=None) if buffer.alias and places[buffer.alias.host] != place else buffer
         for buffer, place in zip(problem.buffers, places, strict=True)

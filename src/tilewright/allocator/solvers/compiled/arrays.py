@@ -1,4 +1,4 @@
-"""A model laid out in arrays for compiled code."""
+"""An instance as arrays, for compiled code."""
 
 from itertools import chain
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.allocator.solvers.model import Model
+from tilewright.allocator.solvers.instance import Instance
 
 Integers = NDArray[np.int64]
 Records = NDArray[Any]
@@ -19,18 +19,18 @@ def record(*integers: str, floats: tuple[str, ...] = ()) -> np.dtype[Any]:
 
 
 # Each buffer's own slices of the other arrays.
-BUFFER = record("zone_start", "zone_end", "piece_start", "piece_end", "rival_start", "rival_end")
+BUFFER = record("zone_start", "zone_end", "piece_start", "piece_end", "conflict_start", "conflict_end")
 ZONE = record("lowest", "highest", "alignment", "size", "element")
 PIECE = record("first", "end", "head", "tail")
 
 
 class Arrays(NamedTuple):
-    """Time is counted in sections: the largest sets of pieces that share a step, in order."""
+    """Time is counted in sections, one for each maximal set of pieces that share a step."""
 
     buffers: Records
     zones: Records
     pieces: Records
-    rivals: Integers
+    conflicting: Integers
     section_count: int
 
 
@@ -40,40 +40,44 @@ class Outline(NamedTuple):
     first: Integers
     end: Integers
     size: Integers
-    crowding: Integers
+    peak_load: Integers
 
 
-_KNOWN: WeakKeyDictionary[Model, Arrays] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Instance, Arrays] = WeakKeyDictionary()
 
 
-def to_arrays(model: Model) -> Arrays:
-    if model not in _KNOWN:
-        _KNOWN[model] = _lay_out(model)
-    return _KNOWN[model]
+def to_arrays(instance: Instance) -> Arrays:
+    if instance not in _KNOWN:
+        _KNOWN[instance] = _lay_out(instance)
+    return _KNOWN[instance]
 
 
-def _lay_out(model: Model) -> Arrays:
-    sizeless = {index for index in model.problem.rivals if not any(zone.size for zone in model.zones[index])}
-    rivals = [
+def _lay_out(instance: Instance) -> Arrays:
+    sizeless = {
+        index
+        for index in instance.problem.conflicting
+        if not any(zone.size for zone in instance.zones[index])
+    }
+    conflicting = [
         []
         if index in sizeless
-        else [rival for rival in model.problem.rivals.get(index, ()) if rival not in sizeless]
-        for index in range(len(model))
+        else [other for other in instance.problem.conflicting.get(index, ()) if other not in sizeless]
+        for index in range(len(instance))
     ]
-    buffers = np.zeros(len(model), BUFFER)
-    for name, lists in (("zone", model.zones), ("piece", model.pieces), ("rival", rivals)):
+    buffers = np.zeros(len(instance), BUFFER)
+    for name, lists in (("zone", instance.zones), ("piece", instance.pieces), ("conflict", conflicting)):
         counts = np.fromiter(map(len, lists), np.int64)
         buffers[f"{name}_end"] = counts.cumsum()
         buffers[f"{name}_start"] = counts.cumsum() - counts
-    pieces = list(chain.from_iterable(model.pieces))
+    pieces = list(chain.from_iterable(instance.pieces))
     sections, section_count = _sections([piece.lower for piece in pieces], [piece.upper for piece in pieces])
     return Arrays(
         buffers,
-        np.array([zone[:5] for zones in model.zones for zone in zones], ZONE),
+        np.array([zone[:5] for zones in instance.zones for zone in zones], ZONE),
         np.array(
             [(sections[lower], sections[upper], head, tail) for lower, upper, head, tail in pieces], PIECE
         ),
-        np.fromiter(chain.from_iterable(rivals), np.int64),
+        np.fromiter(chain.from_iterable(conflicting), np.int64),
         section_count,
     )
 

@@ -1,34 +1,34 @@
-"""The search loop: which item to place next, and when to start again."""
+"""The search loop: which item to place next, and when to restart."""
 
 from tilewright.allocator.solvers.compiled.arrays import Integers, Record
-from tilewright.allocator.solvers.compiled.floors import NIL, NOWHERE, State, backtrack, place
-from tilewright.allocator.solvers.compiled.learning import forget, learn, propagate
+from tilewright.allocator.solvers.compiled.learning import learn, propagate, reduce_clauses
 from tilewright.allocator.solvers.compiled.overload import find_overload
+from tilewright.allocator.solvers.compiled.state import NIL, NOWHERE, State, backtrack, place
 from tilewright.native.jit import Compiled, jit_inner
 
 UNDECIDED, PLACED, IMPOSSIBLE = range(3)
 
 _FAILURES_PER_RUN = 100
-# Weights in an item's score, beside a preference from 0 to 1 and a point for each snug side.
-_NOISE = 0.3
-_ACTIVITY = 0.03
-_SOLVED = 100.0
+# Weights in an item's score, beside a preference from 0 to 1 and its `_fit_score`.
+_NOISE_WEIGHT = 0.3
+_ACTIVITY_WEIGHT = 0.03
+_SOLVED_WEIGHT = 100.0
 # Each failure counts this much more toward activity than the one before.
-_RECENCY = 1.02
+_ACTIVITY_GROWTH = 1.02
 
 
 @Compiled
 def search(state: State, work: int) -> int:
-    """Search on for about this much work."""
+    """Continue the search for about this much work."""
     counters, count = state.counters[0], len(state.items)
     counters.work = 0
     while counters.work < work:
         counters.work += 800 + 12 * count
-        full = counters.rules == len(state.rules) or counters.premises + count > len(state.premises)
+        full = counters.clauses == len(state.clauses) or counters.premises + count > len(state.premises)
         if full or counters.failures >= counters.next_restart:
             _restart(state)
         if full:
-            forget(state)
+            reduce_clauses(state)
         propagate(state)
         if find_overload(state):
             if not learn(state):
@@ -44,10 +44,10 @@ def search(state: State, work: int) -> int:
 
 @jit_inner
 def _focus(state: State) -> Record:
-    """Set the next level's part: the sections that unplaced items tie to that of the latest failure."""
+    """Choose the next level's part: the sections that unplaced items link to that of the latest failure."""
     counters = state.counters[0]
     if state.loads[counters.focus] == 0:
-        lowest = state.by_floor[len(state.items) - counters.level - 1].item
+        lowest = state.by_address[len(state.items) - counters.level - 1].item
         counters.focus = state.items[lowest].reach_first
     level = state.levels[counters.level + 1]
     level.part_first, level.part_end = counters.focus, counters.focus + 1
@@ -60,17 +60,19 @@ def _focus(state: State) -> Record:
 
 @jit_inner
 def _choose(state: State, level: Record) -> int:
-    """The most promising of the lowest items in the level's part. No other item can fit below those."""
-    counters, by_floor, items = state.counters[0], state.by_floor, state.items
-    position = len(by_floor) - counters.level - 1
+    """The best-scoring item of those with the least lower bound in the level's part."""
+    counters, by_address, items = state.counters[0], state.by_address, state.items
+    position = len(by_address) - counters.level - 1
     best, best_score = NIL, -1.0
-    while position >= 0 and (best == NIL or by_floor[position].floor == items[best].floor):
-        item = items[by_floor[position].item]
+    while position >= 0 and (best == NIL or by_address[position].min_address == items[best].min_address):
+        item = items[by_address[position].item]
         if level.part_first <= item.reach_first < level.part_end:
-            score = item.preference + _snugness(state.skyline, item)
-            score += _ACTIVITY * item.activity / counters.bump + _SOLVED * (item.solved_at == item.floor)
+            score = item.preference + _fit_score(state.skyline, item)
+            score += _ACTIVITY_WEIGHT * item.activity / counters.activity_increment + _SOLVED_WEIGHT * (
+                item.solved_at == item.min_address
+            )
             if score > best_score:
-                best, best_score = by_floor[position].item, score
+                best, best_score = by_address[position].item, score
         position -= 1
         counters.work += 10
     return best
@@ -78,7 +80,7 @@ def _choose(state: State, level: Record) -> int:
 
 @jit_inner
 def _remember_solved_parts(state: State) -> None:
-    """A restart throws away finished parts too. Their addresses let it rebuild them without search."""
+    """Save the addresses of finished parts, so that they are rebuilt without search after a restart."""
     items, open_before = state.items, state.open_before
     for section in range(len(open_before)):
         open_before[section] = 0
@@ -90,39 +92,39 @@ def _remember_solved_parts(state: State) -> None:
     for number in range(1, state.counters[0].level + 1):
         level = state.levels[number]
         solved = open_before[level.part_first] == open_before[level.part_end]
-        items[level.item].solved_at = items[level.item].floor if solved else NIL
+        items[level.item].solved_at = items[level.item].min_address if solved else NIL
 
 
 @jit_inner
-def _snugness(skyline: Integers, item: Record) -> int:
+def _fit_score(skyline: Integers, item: Record) -> int:
     """A point for each side on which the item touches a wall, and for each with which it comes level."""
     points = 0
     for section in (item.first - 1, item.end):
         beside = skyline[section] if section >= 0 else NOWHERE
-        points += (beside > item.floor) + (beside == item.floor + item.weight)
+        points += (beside > item.min_address) + (beside == item.min_address + item.weight)
     return points
 
 
 @jit_inner
 def _age_activities(state: State) -> None:
     counters = state.counters[0]
-    counters.bump *= _RECENCY
-    if counters.bump > 1e50:
+    counters.activity_increment *= _ACTIVITY_GROWTH
+    if counters.activity_increment > 1e50:
         for item in state.items:
-            item.activity /= counters.bump
-        counters.bump = 1.0
+            item.activity /= counters.activity_increment
+        counters.activity_increment = 1.0
 
 
 @jit_inner
 def _restart(state: State) -> None:
-    """Start again with the next preference, slightly shuffled. Rules and activities stay."""
+    """Restart with the next preference, slightly shuffled. Clauses and activities stay."""
     counters = state.counters[0]
     _remember_solved_parts(state)
     backtrack(state, 0)
     preference = state.preferences[counters.restarts % len(state.preferences)]
     for index in range(len(preference)):
         counters.random = (counters.random * 1_103_515_245 + 12_345) % (1 << 31)
-        noise = _NOISE * counters.random / (1 << 31) if counters.restarts else 0.0
+        noise = _NOISE_WEIGHT * counters.random / (1 << 31) if counters.restarts else 0.0
         state.items[index].preference = preference[index] + noise
     counters.restarts += 1
     counters.next_restart = counters.failures + _FAILURES_PER_RUN * _luby(counters.restarts)
@@ -130,7 +132,7 @@ def _restart(state: State) -> None:
 
 @jit_inner
 def _luby(number: int) -> int:
-    """1, 1, 2, 1, 1, 2, 4, ...: run lengths that lose little against the best fixed one."""
+    """The Luby sequence of restart intervals: 1, 1, 2, 1, 1, 2, 4, ..."""
     while True:
         power = 1
         while 2 * power <= number:

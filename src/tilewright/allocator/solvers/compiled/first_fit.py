@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.allocator.solvers.compiled.arrays import Arrays, Integers, Record, Records, record
 from tilewright.allocator.solvers.compiled.kernels import call
-from tilewright.allocator.solvers.quota import MILLISECOND, Quota
+from tilewright.allocator.solvers.limits import MILLISECOND, WorkLimit
 from tilewright.native.jit import Compiled, jit_inner
 
 UNPLACED = -1
@@ -22,10 +22,10 @@ _BLOCK = record("low", "high", "first", "end")
 _CURSOR = record("position", "limit", "first", "end", "head", "tail")
 # A window closes once the pieces that start in it are this many, and as many as it inherits.
 _LEAST_STARTS = 32
-_SLICE = 50 * MILLISECOND
+_WORK_PER_CALL = 50 * MILLISECOND
 
 
-class _Shelves(NamedTuple):
+class _Occupancy(NamedTuple):
     window_of: Integers
     windows: Records
     blocks: Records
@@ -34,23 +34,23 @@ class _Shelves(NamedTuple):
 
 
 def first_fit(
-    arrays: Arrays, order: Integers, quota: Quota, fixed: Integers | None = None
+    arrays: Arrays, order: Integers, limit: WorkLimit, fixed: Integers | None = None
 ) -> Integers | None:
     """Place buffers in `order`, each at its `fixed` address if it has one, else as low as it can go.
 
-    Memory must have no end. Gives None if the quota runs out.
+    Memory must be unbounded. Returns None if the work runs out.
     """
     addresses = np.full(len(order), UNPLACED) if fixed is None else fixed.copy()
-    shelves = _empty_shelves(arrays, addresses)
+    occupancy = _empty_occupancy(arrays, addresses)
     done = np.zeros(1, np.int64)
     while done[0] < len(order):
-        if quota.exhausted():
+        if limit.exhausted():
             return None
-        quota.spend(call(_first_fit, quota.clock, arrays, shelves, np.ascontiguousarray(order), done))
+        limit.spend(call(_first_fit, limit.clock, arrays, occupancy, np.ascontiguousarray(order), done))
     return addresses
 
 
-def _empty_shelves(arrays: Arrays, addresses: Integers) -> _Shelves:
+def _empty_occupancy(arrays: Arrays, addresses: Integers) -> _Occupancy:
     count = arrays.section_count
     started = np.bincount(arrays.pieces["first"] + 1, minlength=count + 1).cumsum()
     ended = np.bincount(arrays.pieces["end"], minlength=count + 1).cumsum()
@@ -68,24 +68,24 @@ def _empty_shelves(arrays: Arrays, addresses: Integers) -> _Shelves:
     before = np.concatenate([[0], touched.cumsum()])
     most_touched = (before[arrays.buffers["piece_end"]] - before[arrays.buffers["piece_start"]]).max()
     cursors = np.empty(most_touched, _CURSOR)
-    return _Shelves(window_of, table, np.empty(room, _BLOCK), cursors, addresses)
+    return _Occupancy(window_of, table, np.empty(room, _BLOCK), cursors, addresses)
 
 
 @Compiled
-def _first_fit(arrays: Arrays, shelves: _Shelves, order: Integers, done: Integers) -> int:
-    """Carry on from position `done[0]` of the order for a while. Gives the work."""
+def _first_fit(arrays: Arrays, occupancy: _Occupancy, order: Integers, done: Integers) -> int:
+    """Continue from position `done[0]` of the order for a bounded time. Returns the work done."""
     work = 0
-    while done[0] < len(order) and work < _SLICE:
+    while done[0] < len(order) and work < _WORK_PER_CALL:
         index = order[done[0]]
         buffer = arrays.buffers[index]
-        if shelves.addresses[index] == UNPLACED:
+        if occupancy.addresses[index] == UNPLACED:
             for number in range(buffer.zone_start, buffer.zone_end):
-                address, steps = _lowest_hole(arrays, shelves, buffer, arrays.zones[number])
+                address, steps = _lowest_hole(arrays, occupancy, buffer, arrays.zones[number])
                 work += 2 * steps
                 if address <= arrays.zones[number].highest:
-                    shelves.addresses[index] = address
+                    occupancy.addresses[index] = address
                     break
-        work += 300 + _occupy(arrays, shelves, index)
+        work += 300 + _occupy(arrays, occupancy, index)
         done[0] += 1
     return work
 
@@ -99,12 +99,12 @@ def _zone_at(zones: Records, buffer: Record, address: int) -> Record:
 
 
 @jit_inner
-def _lowest_hole(arrays: Arrays, shelves: _Shelves, buffer: Record, zone: Record) -> tuple[int, int]:
+def _lowest_hole(arrays: Arrays, occupancy: _Occupancy, buffer: Record, zone: Record) -> tuple[int, int]:
     address, size, alignment = zone.lowest, zone.size, zone.alignment
     if size == 0:
         return address, 0
-    blocks, cursors = shelves.blocks, shelves.cursors
-    count = _open_cursors(arrays, shelves, buffer)
+    blocks, cursors = occupancy.blocks, occupancy.cursors
+    count = _open_cursors(arrays, occupancy, buffer)
     steps, tried = 0, -1
     while tried != address and address <= zone.highest:
         tried = address
@@ -120,19 +120,21 @@ def _lowest_hole(arrays: Arrays, shelves: _Shelves, buffer: Record, zone: Record
             steps += 1 + position - cursor.position
             cursor.position = position
         address += (zone.lowest - address) % alignment
-        for number in range(buffer.rival_start, buffer.rival_end):
-            address = _clear_of_rival(arrays, shelves.addresses, arrays.rivals[number], zone, address)
-        steps += 8 * (buffer.rival_end - buffer.rival_start)
+        for number in range(buffer.conflict_start, buffer.conflict_end):
+            address = _clear_of_conflict(
+                arrays, occupancy.addresses, arrays.conflicting[number], zone, address
+            )
+        steps += 8 * (buffer.conflict_end - buffer.conflict_start)
     return address, steps
 
 
 @jit_inner
-def _open_cursors(arrays: Arrays, shelves: _Shelves, buffer: Record) -> int:
+def _open_cursors(arrays: Arrays, occupancy: _Occupancy, buffer: Record) -> int:
     count = 0
     for own in range(buffer.piece_start, buffer.piece_end):
         piece = arrays.pieces[own]
-        for number in range(shelves.window_of[piece.first], shelves.window_of[piece.end - 1] + 1):
-            cursor, window = shelves.cursors[count], shelves.windows[number]
+        for number in range(occupancy.window_of[piece.first], occupancy.window_of[piece.end - 1] + 1):
+            cursor, window = occupancy.cursors[count], occupancy.windows[number]
             cursor.position, cursor.limit = window.block_start, window.block_end
             cursor.first, cursor.end, cursor.head, cursor.tail = (
                 piece.first,
@@ -145,9 +147,9 @@ def _open_cursors(arrays: Arrays, shelves: _Shelves, buffer: Record) -> int:
 
 
 @jit_inner
-def _clear_of_rival(arrays: Arrays, addresses: Integers, rival: int, zone: Record, address: int) -> int:
-    start = addresses[rival]
-    theirs = _zone_at(arrays.zones, arrays.buffers[rival], start)
+def _clear_of_conflict(arrays: Arrays, addresses: Integers, other: int, zone: Record, address: int) -> int:
+    start = addresses[other]
+    theirs = _zone_at(arrays.zones, arrays.buffers[other], start)
     if start == UNPLACED or theirs.size == 0:
         return address
     low, high = start - start % theirs.element, start + theirs.size
@@ -159,21 +161,21 @@ def _clear_of_rival(arrays: Arrays, addresses: Integers, rival: int, zone: Recor
 
 
 @jit_inner
-def _occupy(arrays: Arrays, shelves: _Shelves, index: int) -> int:
-    buffer, address = arrays.buffers[index], shelves.addresses[index]
+def _occupy(arrays: Arrays, occupancy: _Occupancy, index: int) -> int:
+    buffer, address = arrays.buffers[index], occupancy.addresses[index]
     size = _zone_at(arrays.zones, buffer, address).size
     work = 0
     for own in range(buffer.piece_start, buffer.piece_end if size else 0):
         piece = arrays.pieces[own]
-        for number in range(shelves.window_of[piece.first], shelves.window_of[piece.end - 1] + 1):
+        for number in range(occupancy.window_of[piece.first], occupancy.window_of[piece.end - 1] + 1):
             low, high = address + piece.head, address + size - piece.tail
-            work += 60 + _insert(shelves.blocks, shelves.windows[number], piece, low, high)
+            work += 60 + _insert(occupancy.blocks, occupancy.windows[number], piece, low, high)
     return work
 
 
 @jit_inner
 def _insert(blocks: Records, window: Record, piece: Record, low: int, high: int) -> int:
-    """Add a block in address order, or let a neighbour with the same sections grow. Gives the work."""
+    """Add a block in address order, or extend a neighbour with the same sections. Returns the work done."""
     first, end = max(piece.first, window.first), min(piece.end, window.end)
     position, limit = window.block_start, window.block_end
     while position < limit:

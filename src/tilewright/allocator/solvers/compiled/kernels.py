@@ -1,8 +1,8 @@
-"""Keeping the time to compile or load a kernel off the clock."""
+"""Calling a kernel, without counting its compilation or loading against the time limit."""
 
 from typing import Any
 
-from tilewright.allocator.solvers.quota import Clock
+from tilewright.allocator.solvers.limits import Clock
 from tilewright.native.jit import Compiled
 
 

@@ -1,36 +1,36 @@
-"""The search's only test for failure: what must lie above some address does not fit above it."""
+"""The search's only failure test: the items that must lie above some address do not fit above it."""
 
 import numpy as np
 
 from tilewright.allocator.solvers.compiled.arrays import Integers, Record, Records
-from tilewright.allocator.solvers.compiled.floors import NIL, NOWHERE, UNRELATED, State, floor_reaching
+from tilewright.allocator.solvers.compiled.state import NIL, NOWHERE, UNRELATED, State, weakest_bound
 from tilewright.native.jit import jit_inner
 
 
 @jit_inner
 def find_overload(state: State) -> bool:
-    """Bring `loads` and `skyline` up to date. On failure, set the `need` of the items to blame."""
+    """Update `loads` and `skyline`. On failure, set `required` on the items that caused it."""
     counters, items, pieces = state.counters[0], state.items, state.pieces
     loads, headroom, skyline = state.loads, state.headroom, state.skyline
-    memory, by_floor = state.memory, state.by_floor
-    _sort_by_floor(items, by_floor, state.moved)
-    if by_floor[0].floor == NOWHERE:
-        item = items[by_floor[0].item]
-        item.need = state.zones[item.zone_end - 1].highest + 1
+    memory, by_address = state.memory, state.by_address
+    _sort_by_address(items, by_address, state.moved)
+    if by_address[0].min_address == NOWHERE:
+        item = items[by_address[0].item]
+        item.required = state.zones[item.zone_end - 1].highest + 1
         return True
     for section in range(len(loads)):
         loads[section], headroom[section], skyline[section] = 0, NOWHERE, NOWHERE
     for position in range(len(items) - counters.level):
-        item = items[by_floor[position].item]
-        floor, weight, own_headroom = item.floor, item.weight, item.headroom
-        room = _room_above(memory, item.floor)
+        item = items[by_address[position].item]
+        min_address, weight, own_headroom = item.min_address, item.weight, item.headroom
+        room = _room_above(memory, item.min_address)
         for number in range(item.piece_start, item.piece_end):
             piece = pieces[number]
             spare = 0
             # Unsigned indices and no early exit let this loop run on the vector unit.
             for column in range(np.uint64(piece.first), np.uint64(piece.end)):
                 loads[column] += weight
-                skyline[column] = floor
+                skyline[column] = min_address
                 headroom[column] = min(headroom[column], own_headroom)
                 spare |= room - loads[column] - headroom[column]
             counters.work += 20 + (piece.end - piece.first) // 2
@@ -64,34 +64,34 @@ def _blame(state: State, last: int, piece: Record) -> None:
             break
         left -= memory[number, 1] - memory[number, 0]
     for position in range(last + 1):
-        item = items[state.by_floor[position].item]
+        item = items[state.by_address[position].item]
         for number in range(item.piece_start, item.piece_end):
             if pieces[number].first <= section < pieces[number].end:
-                item.need = floor_reaching(state.zones, item, UNRELATED, address)
+                item.required = weakest_bound(state.zones, item, UNRELATED, address)
                 item.involved = True
 
 
 @jit_inner
-def _sort_by_floor(items: Records, by_floor: Records, moved: Records) -> None:
+def _sort_by_address(items: Records, by_address: Records, moved: Records) -> None:
     """Take out the entries that have changed, which are few or alike, sort them and merge them back."""
     kept = count = 0
-    for position in range(len(by_floor)):
-        index = by_floor[position].item
-        floor = NIL if items[index].placed else items[index].floor
-        if floor == by_floor[position].floor:
-            by_floor[kept].item, by_floor[kept].floor = index, floor
+    for position in range(len(by_address)):
+        index = by_address[position].item
+        min_address = NIL if items[index].placed else items[index].min_address
+        if min_address == by_address[position].min_address:
+            by_address[kept].item, by_address[kept].min_address = index, min_address
             kept += 1
             continue
         slot = count
-        while slot and moved[slot - 1].floor < floor:
+        while slot and moved[slot - 1].min_address < min_address:
             moved[slot] = moved[slot - 1]
             slot -= 1
-        moved[slot].item, moved[slot].floor = index, floor
+        moved[slot].item, moved[slot].min_address = index, min_address
         count += 1
     while count:
-        if kept and by_floor[kept - 1].floor < moved[count - 1].floor:
-            by_floor[kept + count - 1] = by_floor[kept - 1]
+        if kept and by_address[kept - 1].min_address < moved[count - 1].min_address:
+            by_address[kept + count - 1] = by_address[kept - 1]
             kept -= 1
         else:
-            by_floor[kept + count - 1] = moved[count - 1]
+            by_address[kept + count - 1] = moved[count - 1]
             count -= 1

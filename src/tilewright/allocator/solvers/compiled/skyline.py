@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.allocator.solvers.compiled.arrays import Arrays, Integers, Outline, Records, ranking, record
 from tilewright.allocator.solvers.compiled.kernels import call
-from tilewright.allocator.solvers.quota import Quota
+from tilewright.allocator.solvers.limits import WorkLimit
 from tilewright.native.jit import Compiled, jit_inner
 
 _NONE = (1 << 63) - 1
@@ -34,19 +34,19 @@ class Skyline:
         self._leaves = alive[code.argsort(kind="stable")]
 
     def rankings(self) -> Iterator[NDArray[np.float64]]:
-        first, end, size, crowding = self._boxes
+        first, end, size, peak_load = self._boxes
         length = end - first
         area = length * size.astype(np.float64)
-        yield ranking(crowding, -first, end, size)
-        yield ranking(crowding, end, -first, size)
+        yield ranking(peak_load, -first, end, size)
+        yield ranking(peak_load, end, -first, size)
         yield ranking(area, size)
         yield ranking(length, size)
         yield ranking(size, length)
-        yield ranking(crowding, area, length)
+        yield ranking(peak_load, area, length)
         yield ranking(-first, end, size)
         yield ranking(end, -first, size)
 
-    def pack(self, scores: NDArray[np.float64], quota: Quota) -> Integers:
+    def pack(self, scores: NDArray[np.float64], limit: WorkLimit) -> Integers:
         """Addresses for all the boxes. Of those that fit on a ledge, the highest score goes first."""
         leaves, boxes = self._leaves, self._boxes
         width = 1 << len(leaves).bit_length()
@@ -60,7 +60,7 @@ class Skyline:
         lowest = np.full(2 << self._section_count.bit_length(), _NONE)
         addresses = np.zeros(len(scores), np.int64)
         arguments = (tree, leaves, boxes.size, self._alignments, ledges, lowest, np.empty(64, np.int64))
-        quota.spend(call(_pack_skyline, quota.clock, *arguments, addresses))
+        limit.spend(call(_pack_skyline, limit.clock, *arguments, addresses))
         return addresses
 
 
@@ -75,7 +75,7 @@ def _pack_skyline(
     stack: Integers,
     addresses: Integers,
 ) -> int:
-    """`lowest` is a tournament tree over the heights of the ledges. Gives the work."""
+    """`lowest` is a tournament tree over the heights of the ledges. Returns the work done."""
     width, last = len(tree) // 2, len(ledges) - 1
     for node in range(width - 1, 0, -1):
         _gather(tree, node)

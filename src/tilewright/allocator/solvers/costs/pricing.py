@@ -1,4 +1,4 @@
-"""Choosing among memories and choosing what to spill are one problem: each buffer pays for its tier."""
+"""Choosing memories and choosing spills as one problem, in which each buffer has a price in each tier."""
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
@@ -7,8 +7,8 @@ from functools import cached_property
 from math import gcd, inf, lcm
 
 from tilewright.allocator.problem import ADDRESS_LIMIT, Span
-from tilewright.allocator.solvers.flat import Flat
-from tilewright.allocator.solvers.model import Model, round_up
+from tilewright.allocator.solvers.instance import Instance, round_up
+from tilewright.allocator.solvers.normalize import Normalized
 
 # An address for each buffer, or None if it is spilled.
 Selection = list[int | None]
@@ -16,16 +16,16 @@ Selection = list[int | None]
 
 @dataclass(frozen=True, eq=False)
 class Pricing:
-    """`tiers` has the ranges of each, cheapest and lowest first.
+    """A tier is a memory of one cost. `tiers` has the ranges of each, cheapest and lowest first.
 
-    A buffer has a price for each tier and then one for being spilled, with None for what it may not do.
-    A price of 1 is a cost of `worth`. Every buffer must fit some tier by itself.
+    A buffer has a price for each tier and then one for being spilled, or None where that is not allowed. A
+    price of 1 is a cost of `cost_unit`. Every buffer must fit some tier by itself.
     """
 
-    model: Model
+    instance: Instance
     tiers: list[tuple[Span, ...]]
     prices: list[list[int | None]]
-    worth: Fraction = Fraction(1)
+    cost_unit: Fraction = Fraction(1)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -38,53 +38,55 @@ class Pricing:
         paid = (prices[self.tier_of(at)] for prices, at in zip(self.prices, selection, strict=True))
         return sum(inf if price is None else price for price in paid)
 
-    def rooms(self, margin: Fraction = Fraction(0)) -> list[int]:
-        """The bytes of each tier for buffers padded to the model's unit, less a share that is kept free."""
-        unit = self.model.unit
-        rooms = (
+    def capacities(self, margin: Fraction = Fraction(0)) -> list[int]:
+        """The bytes of each tier for buffers padded to the instance's unit, less the share `margin`."""
+        unit = self.instance.unit
+        capacities = (
             sum(round_up(end, unit) - round_up(start, unit) for start, end in each) for each in self.tiers
         )
-        return [room - int(room * margin) for room in rooms]
+        return [room - int(room * margin) for room in capacities]
 
     @cached_property
     def sizes(self) -> list[int]:
         """The least that each buffer takes, with its padding."""
-        unit = self.model.unit
-        return [round_up(min(zone.size for zone in zones), unit) for zones in self.model.zones]
+        unit = self.instance.unit
+        return [round_up(min(zone.size for zone in zones), unit) for zones in self.instance.zones]
 
     @cached_property
-    def endless(self) -> Model:
-        """With a further range for whatever first fit cannot bring into a tier."""
-        problem = self.model.problem
-        return Model(replace(problem, ranges=(*problem.ranges, (problem.ranges[-1][1] + 1, ADDRESS_LIMIT))))
+    def unbounded(self) -> Instance:
+        """The instance with one more range, for the buffers that first fit cannot put in any tier."""
+        problem = self.instance.problem
+        return Instance(
+            replace(problem, ranges=(*problem.ranges, (problem.ranges[-1][1] + 1, ADDRESS_LIMIT)))
+        )
 
 
-def price_memories(flat: Flat) -> Pricing:
-    model = Model(flat.problem)
+def price_memories(normalized: Normalized) -> Pricing:
+    instance = Instance(normalized.problem)
     numerators, denominators = zip(
-        *(each.cost.as_integer_ratio() for each in flat.source.memories), strict=True
+        *(each.cost.as_integer_ratio() for each in normalized.source.memories), strict=True
     )
-    worth = Fraction(gcd(*numerators) or 1, lcm(*denominators))
-    costs = {memory.name: int(memory.cost / worth) for memory in flat.source.memories}
+    cost_unit = Fraction(gcd(*numerators) or 1, lcm(*denominators))
+    costs = {memory.name: int(memory.cost / cost_unit) for memory in normalized.source.memories}
     prices = [
         [
             buffer.weight * costs[name] if any(start <= zone.lowest <= end for zone in zones) else None
-            for name, (start, end) in flat.extents.items()
+            for name, (start, end) in normalized.extents.items()
         ]
-        for buffer, zones in zip(flat.problem.buffers, model.zones, strict=True)
+        for buffer, zones in zip(normalized.problem.buffers, instance.zones, strict=True)
     ]
     tiers = [
-        tuple(span for span in flat.problem.ranges if start <= span[0] <= end)
-        for start, end in flat.extents.values()
+        tuple(span for span in normalized.problem.ranges if start <= span[0] <= end)
+        for start, end in normalized.extents.values()
     ]
-    return Pricing(model, tiers, [[*each, None] for each in prices], worth)
+    return Pricing(instance, tiers, [[*each, None] for each in prices], cost_unit)
 
 
-def price_spills(flat: Flat) -> Pricing:
-    """All memory is free. Of two spills with the same accesses, the one of fewer buffers is cheaper."""
-    model, scale = Model(flat.problem), len(flat.problem.buffers) + 1
+def price_spills(normalized: Normalized) -> Pricing:
+    """Prices at which only spilling costs. Between equal accesses, fewer spilled buffers cost less."""
+    instance, scale = Instance(normalized.problem), len(normalized.problem.buffers) + 1
     prices = [
-        [0, None if flat.is_pinned(index) else buffer.weight * scale + 1]
-        for index, buffer in enumerate(flat.problem.buffers)
+        [0, None if normalized.is_pinned(index) else buffer.weight * scale + 1]
+        for index, buffer in enumerate(normalized.problem.buffers)
     ]
-    return Pricing(model, [flat.problem.ranges], prices)
+    return Pricing(instance, [normalized.problem.ranges], prices)

@@ -71,13 +71,13 @@ def trace(data: bytes, shapes: Shapes) -> Timeline:
     import onnx.inliner
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-    from tilewright.allocator.formats.models.onnx.walk import Walk
+    from tilewright.allocator.formats.models.onnx.walk import GraphTracer
 
     try:
         model = onnx.load_model_from_string(data)
         if not (model.graph.output and model.opset_import):
             raise ValueError("it has no graph, or no operator set")
-        return Walk(
+        return GraphTracer(
             onnx.inliner.inline_local_functions(model) if model.functions else model, shapes
         ).timeline()
     # The library has no one class for what it finds wrong.

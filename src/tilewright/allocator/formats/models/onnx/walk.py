@@ -32,7 +32,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 @dataclass
 class _Tensor:
-    """One that is computed at run time. `cause` is for an unknown size that no unknown input explains."""
+    """A tensor computed at run time. `cause` says why its size is unknown, if its inputs' are known."""
 
     label: str
     size: int | None
@@ -46,7 +46,7 @@ class _Tensor:
 Scope = ChainMap[str, tuple[Value, int | None]]
 
 
-class Walk:
+class GraphTracer:
     def __init__(self, model: Any, shapes: Shapes) -> None:
         self._model, self._shapes = model, shapes
         self._step = 0
@@ -66,9 +66,9 @@ class Walk:
         for each in inputs:
             self._bind_symbols(each)
         self._graph(graph, ChainMap(), repeats=False)
-        if strangers := sorted(self._shapes.keys() - self._labels):
+        if unknown_names := sorted(self._shapes.keys() - self._labels):
             raise TilewrightError(
-                f"shapes: the model computes no tensor named {listing(strangers, 'or')}. "
+                f"shapes: the model computes no tensor named {listing(unknown_names, 'or')}. "
                 f"Its inputs are {listing([each.name for each in inputs] or ['none'])}."
             )
         if unknown := [tensor for tensor in self._tensors if tensor.size is None]:
@@ -241,8 +241,9 @@ def _name_unknown(unknown: list[_Tensor]) -> str:
     origins = [tensor for tensor in unknown if tensor.cause] or unknown[:1]
     named = listing([f"{each.label} ({each.cause})" if each.cause else each.label for each in origins])
     others = len(unknown) - len(origins)
+    if others:
+        named += f", nor for {plural(others, 'later tensor')}"
     return (
-        f"no size is known for {named}"
-        + f", nor for {plural(others, 'later tensor')}" * (others > 0)
-        + f". Give the largest shape that can occur in shapes (--shape {origins[0].label}=AxBxC)."
+        f"no size is known for {named}. "
+        f"Give the largest shape that can occur in shapes (--shape {origins[0].label}=AxBxC)."
     )

@@ -34,7 +34,7 @@ def head_tensors(file: TfliteFile) -> list[int]:
 
 def trace(file: TfliteFile, indices: Sequence[int]) -> Timeline:
     """The lifetimes of these tensors, in the runtime's own steps."""
-    walk = _Walk(file)
+    walk = _LifetimeTracer(file)
     walk.subgraph(0, depth=0)
     names = Counter(file.tensors[index].name for index in indices)
     outputs = {index for subgraph in file.subgraphs for index in subgraph.outputs}
@@ -57,7 +57,7 @@ def trace(file: TfliteFile, indices: Sequence[int]) -> Timeline:
     return Timeline(lifetimes, [call for _, call in sorted(walk.calls.items())], reuses)
 
 
-class _Walk:
+class _LifetimeTracer:
     def __init__(self, file: TfliteFile) -> None:
         self.file = file
         self.step = self.work = 0

@@ -49,7 +49,7 @@ def scratch_requests(operator: Operator, tensors: Sequence[Tensor]) -> list[int]
 
 
 def _requests(kind: str, inputs: dict[int, Tensor], output: Tensor) -> list[int] | None:
-    quantized = inputs[0].type in (INT8, INT16)
+    accumulators = [4 * output.elements] if inputs[0].type in (INT8, INT16) else []
     match kind:
         case "CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED":
             return [inputs[1].elements] if inputs[1].type == INT4 else []
@@ -59,7 +59,7 @@ def _requests(kind: str, inputs: dict[int, Tensor], output: Tensor) -> list[int]
         case "TRANSPOSE_CONV":
             return [4 * output.elements] if output.type == INT8 else []
         case "MEAN" | "SUM":
-            return [4 * output.elements] * quantized + [4 * len(inputs[0].shape), 4 * inputs[1].elements]
+            return [*accumulators, 4 * len(inputs[0].shape), 4 * inputs[1].elements]
         case "REDUCE_MAX" | "REDUCE_MIN" | "REDUCE_ALL":
             return [4 * len(inputs[0].shape), 4 * inputs[1].elements]
         case "MIRROR_PAD":
@@ -67,7 +67,7 @@ def _requests(kind: str, inputs: dict[int, Tensor], output: Tensor) -> list[int]
         case "ADD_N":
             return [_POINTER_BYTES * len(inputs)]
         case "SVDF":
-            return [4 * inputs[0].shape[0] * inputs[1].shape[0]] + [4 * output.elements] * quantized
+            return [4 * inputs[0].shape[0] * inputs[1].shape[0], *accumulators]
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":
             return [inputs[_LSTM_CELL_STATE].elements * inputs[_LSTM_CELL_STATE].element_bytes] * 4
         case "SignalRfft":

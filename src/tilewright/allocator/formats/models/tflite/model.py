@@ -60,7 +60,7 @@ class TfliteModel(ModelFile):
     def lacks_plan(self) -> bool:
         return self.file.plan is None
 
-    def judge(self, addresses: Sequence[int]) -> ArenaPlan:
+    def evaluate_plan(self, addresses: Sequence[int]) -> ArenaPlan:
         """What writing this placement would do to the head of the arena."""
         offsets, (before, before_with_reference) = self._offsets(addresses), self._heads_before
         after, reason = self._head(offsets, self._target), self._obstacle
@@ -72,7 +72,7 @@ class TfliteModel(ModelFile):
         return ArenaPlan(reason is None, before, before if reason else after, reason)
 
     def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
-        if not self.judge(addresses).written:
+        if not self.evaluate_plan(addresses).written:
             return self.file.data
         plan = [UNPLANNED] * len(self.file.tensors)
         for index, offset in zip(self.indices, self._offsets(addresses), strict=True):
@@ -82,11 +82,11 @@ class TfliteModel(ModelFile):
     def recorded_spans(self) -> list[set[Span]]:
         """Where the runtime puts each buffer, given the plan that the model carries."""
         buffers = self.problem.buffers
-        offsets = runtime_offsets(buffers, self._carried)
+        offsets = runtime_offsets(buffers, self._existing_offsets)
         return [{(offset, offset + each.size)} for each, offset in zip(buffers, offsets, strict=True)]
 
     @property
-    def _carried(self) -> list[int | None]:
+    def _existing_offsets(self) -> list[int | None]:
         plan = self.file.plan
         return [None if plan is None or plan[index] == UNPLANNED else plan[index] for index in self.indices]
 
@@ -125,7 +125,7 @@ class TfliteModel(ModelFile):
 
     @cached_property
     def _target(self) -> list[list[int]]:
-        """The same on the user's target."""
+        """Each operator's requests on the user's target: as stated, or else the reference kernel's."""
         return [
             requests if (stated := self._stated(call)) is None else stated
             for call, requests in zip(self.timeline.calls, self._reference, strict=True)
@@ -134,9 +134,9 @@ class TfliteModel(ModelFile):
     @cached_property
     def _heads_before(self) -> tuple[int, int]:
         """On the user's target, and with the reference kernels."""
-        target = self._head(self._carried, self._target)
+        target = self._head(self._existing_offsets, self._target)
         return target, target if self._target == self._reference else self._head(
-            self._carried, self._reference
+            self._existing_offsets, self._reference
         )
 
     @cached_property
@@ -145,7 +145,9 @@ class TfliteModel(ModelFile):
 
     def _stated(self, call: Call) -> list[int] | None:
         size = call.stated(self.settings.scratch)
-        return None if size is None else [aligned(size)] * (size > 0)
+        if size is None:
+            return None
+        return [aligned(size)] if size else []
 
     def _head(self, offsets: Offsets, requests: list[list[int]]) -> int:
         scratch = [
@@ -157,9 +159,10 @@ class TfliteModel(ModelFile):
         return everything.height(runtime_offsets(everything.buffers, offsets))
 
     def _offsets(self, addresses: Sequence[int]) -> list[int | None]:
-        """Older runtimes read every subgraph's offsets from the start of the list.
+        """The offsets to write, with None for those that the runtime is to choose.
 
-        So that a plan means the same to all, what either kind would read for a later subgraph is left open.
+        Older runtimes read every subgraph's offsets from the start of the list. So that a plan means the same
+        to old and new, any entry that either would read for a later subgraph is left unplanned.
         """
         later = self.file.subgraphs[0].tensors.stop
         in_head = set(self.indices)

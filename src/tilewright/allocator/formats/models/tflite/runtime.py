@@ -18,7 +18,7 @@ _SECONDS = 60
 _ARENA_BYTES = (1 << 31) - 16
 
 
-class Trial(NamedTuple):
+class _InterpreterRun(NamedTuple):
     """`outputs` are those of each invocation, as far as the model ran."""
 
     head: int
@@ -31,9 +31,9 @@ def measure(original: bytes, planned: bytes, inputs: int, outputs: int) -> Measu
     if not find_spec("tflite_micro"):
         return "its interpreter is not installed (pip install 'tilewright[tflite]')"
 
-    def attempt(model: bytes, seconds: float) -> Trial | str:
+    def attempt(model: bytes, seconds: float) -> _InterpreterRun | str:
         try:
-            return call_in_child(_try, model, inputs, outputs, seconds=seconds)
+            return call_in_child(_run_interpreter, model, inputs, outputs, seconds=seconds)
         except ChildDiedError as error:
             return f"its interpreter {error}"
         except TilewrightError as error:
@@ -41,7 +41,7 @@ def measure(original: bytes, planned: bytes, inputs: int, outputs: int) -> Measu
 
     if isinstance(before := attempt(original, _SECONDS), str):
         return before
-    # A slow moment must not pass for a fault of the plan.
+    # A longer limit, so that a busy machine is not taken for a fault of the plan.
     after = before if planned == original else attempt(planned, 4 * _SECONDS)
     if isinstance(after, str):
         harm = f"the model runs without it, but with it {after}"
@@ -57,10 +57,10 @@ def measure(original: bytes, planned: bytes, inputs: int, outputs: int) -> Measu
     )
 
 
-def _try(model: bytes, inputs: int, outputs: int) -> Trial:
+def _run_interpreter(model: bytes, inputs: int, outputs: int) -> _InterpreterRun:
     from tflite_micro import runtime
 
-    with _printed() as text:
+    with _captured_stderr() as text:
         try:
             interpreter = runtime.Interpreter.from_bytes(model, arena_size=_ARENA_BYTES)
         except RuntimeError as error:
@@ -68,7 +68,9 @@ def _try(model: bytes, inputs: int, outputs: int) -> Trial:
             raise TilewrightError(f"its interpreter cannot load the model ({complaint})") from None
         interpreter.print_allocations()
         sizes = dict(re.findall(r"Arena allocation (\w+) (\d+) bytes", text()))
-    return Trial(int(sizes["head"]), int(sizes["total"]), list(_invoke(interpreter, inputs, outputs)))
+    return _InterpreterRun(
+        int(sizes["head"]), int(sizes["total"]), list(_invoke(interpreter, inputs, outputs))
+    )
 
 
 def _invoke(interpreter: Any, inputs: int, outputs: int) -> Iterator[list[bytes]]:
@@ -80,11 +82,11 @@ def _invoke(interpreter: Any, inputs: int, outputs: int) -> Iterator[list[bytes]
             for index in range(inputs):
                 details = interpreter.get_input_details(index)
                 dtype = np.dtype(details["dtype"])
-                # Wide integers tend to be indices or counts. Narrow ones get quieter, lest they saturate.
+                # Wide integers tend to be indices or counts. Narrow ones shrink, to avoid saturation.
                 narrow = dtype.kind in "iu" and dtype.itemsize <= 2
                 top = np.iinfo(dtype).max >> 2 * turn if narrow else 2
                 signed = dtype.kind == "f" or (narrow and dtype.kind == "i")
-                noise = random.uniform(-top * signed, top, details["shape"])
+                noise = random.uniform(-top if signed else 0, top, details["shape"])
                 interpreter.set_input((noise if dtype.kind == "f" else np.floor(noise)).astype(dtype), index)
             interpreter.invoke()
             yield [interpreter.get_output(index).tobytes() for index in range(outputs)]
@@ -93,8 +95,8 @@ def _invoke(interpreter: Any, inputs: int, outputs: int) -> Iterator[list[bytes]
 
 
 @contextmanager
-def _printed() -> Iterator[Callable[[], str]]:
-    """Gives a way to read what C code has written to its error stream."""
+def _captured_stderr() -> Iterator[Callable[[], str]]:
+    """Yields a function that returns what C code has written to standard error."""
     with tempfile.TemporaryFile() as file:
         stream = os.dup(2)
         os.dup2(file.fileno(), 2)

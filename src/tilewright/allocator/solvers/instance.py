@@ -1,6 +1,6 @@
-"""A flat problem as the solvers see it: where each buffer may start, and what it holds when.
+"""A normalized problem as the solvers see it: each buffer's legal addresses, and what it holds when.
 
-The checker reads the rules for itself and uses nothing from here.
+The checker interprets the rules independently, and uses nothing from here.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def round_down(value: int, multiple: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Instance:
     problem: Problem
 
     def __len__(self) -> int:
@@ -68,13 +68,13 @@ class Model:
     def has_windows(self) -> bool:
         return any(piece.head or piece.tail for pieces in self.pieces for piece in pieces)
 
-    def without_windows(self) -> "Model":
+    def without_windows(self) -> "Instance":
         """A stricter problem, in which a buffer holds all of its bytes or none."""
         buffers = tuple(
             replace(each, gaps=tuple(gap for gap in each.gaps if gap.start == gap.end))
             for each in self.problem.buffers
         )
-        return Model(replace(self.problem, buffers=buffers))
+        return Instance(replace(self.problem, buffers=buffers))
 
     @cached_property
     def is_plain(self) -> bool:
@@ -85,7 +85,7 @@ class Model:
 
     @cached_property
     def unit(self) -> int:
-        """A number that divides every start of held bytes, so that padding to it is as good as taken."""
+        """The common divisor of all addresses at which held bytes start. Padding up to it is unusable."""
         steps = {
             step
             for zones in self.zones
@@ -96,14 +96,14 @@ class Model:
         return 1 if self.has_windows else gcd(*steps) or 1
 
     @cached_property
-    def bulk(self) -> int:
-        """The size of the problem to a solver, for which each gap is like a further buffer."""
+    def piece_count(self) -> int:
+        """The size of the problem to a solver, for which each piece counts as a buffer."""
         return max(len(self), sum(map(len, self.pieces)))
 
     @cached_property
     def parts(self) -> list[list[int]]:
-        """Sets of buffers that neither meet nor conflict with those of any other set."""
-        buffers, rivals = self.problem.buffers, self.problem.rivals
+        """Independent subproblems: no buffer overlaps in time or conflicts with one of another part."""
+        buffers, conflicting = self.problem.buffers, self.problem.conflicting
         parts: list[list[int]] = []
         horizon = -inf
         for index in sorted(range(len(buffers)), key=lambda index: buffers[index].lower):
@@ -111,25 +111,27 @@ class Model:
                 parts.append([])
             parts[-1].append(index)
             horizon = max(horizon, buffers[index].upper)
-            for rival in rivals.get(index, ()):
-                horizon = max(horizon, buffers[rival].lower + 1)
+            for other in conflicting.get(index, ()):
+                horizon = max(horizon, buffers[other].lower + 1)
         return [sorted(part) for part in parts]
 
-    def subset(self, indices: list[int]) -> "Model":
-        return self if len(indices) == len(self) else Model(self.problem.subset(indices))
+    def subset(self, indices: list[int]) -> "Instance":
+        return self if len(indices) == len(self) else Instance(self.problem.subset(indices))
 
     @cached_property
-    def grain(self) -> int:
-        """A number that divides every address and end in a placement that nothing can drop in."""
+    def granularity(self) -> int:
+        """A divisor of every address and end in any placement in which no buffer can move down."""
         numbers = {size for zones in self.zones for zone in zones for size in (zone.lowest, zone.size)}
         numbers.update(edge for pieces in self.pieces for piece in pieces for edge in piece[2:])
         if self.problem.tile and self.problem.conflicts:
             numbers.update(self.problem.tile.element_bytes)
         alignments = {zone.alignment for zones in self.zones for zone in zones}
-        grain = gcd(*numbers) or 1
-        while coarse := [alignment for alignment in alignments if grain % alignment and alignment % grain]:
-            grain = gcd(grain, *coarse)
-        return grain
+        granularity = gcd(*numbers) or 1
+        while coarse := [
+            alignment for alignment in alignments if granularity % alignment and alignment % granularity
+        ]:
+            granularity = gcd(granularity, *coarse)
+        return granularity
 
 
 def stretches(problem: Problem, buffer: Buffer) -> Iterator[tuple[int, int, int]]:

@@ -1,7 +1,7 @@
-"""A problem without aliases or memories, which is all that the solvers know.
+"""Reducing a problem to one without aliases or named memories, which is what the solvers take.
 
 A family becomes one buffer, with gaps where no member holds a byte. Memories are laid end to end in one
-address space, the cheapest first, so that lower is never dearer.
+address space, the cheapest first, so that a lower address never costs more.
 """
 
 from collections.abc import Sequence
@@ -10,39 +10,41 @@ from math import gcd, lcm
 
 from tilewright.allocator.problem import ADDRESS_LIMIT, Buffer, Gap, Placement, Problem, Span
 from tilewright.allocator.result import Count
-from tilewright.allocator.solvers.model import round_up
+from tilewright.allocator.solvers.instance import round_up
 from tilewright.allocator.solvers.union import union
 from tilewright.errors import TilewrightError
 
 
 @dataclass(frozen=True)
-class Flat:
-    """`problem` has a buffer for each root of `source`. `extents` says where each memory lies, rising."""
+class Normalized:
+    """`problem` has a buffer for each root of `source`. `extents` has each memory's span, in order."""
 
     source: Problem
     problem: Problem
     extents: dict[str, Span]
 
-    def subset(self, indices: Sequence[int]) -> "Flat":
+    def subset(self, indices: Sequence[int]) -> "Normalized":
         problem = self.problem.subset(indices)
         source = problem if self.source is self.problem else self.source.subset(self.members(indices))
-        return Flat(source, problem, self.extents)
+        return Normalized(source, problem, self.extents)
 
-    def with_capacity(self, capacity: int) -> "Flat":
-        return Flat(self.source.with_capacity(capacity), self.problem.with_capacity(capacity), self.extents)
+    def with_capacity(self, capacity: int) -> "Normalized":
+        return Normalized(
+            self.source.with_capacity(capacity), self.problem.with_capacity(capacity), self.extents
+        )
 
     def roots(self, indices: Sequence[int]) -> list[int]:
         return [self.source.roots[index] for index in indices]
 
     def members(self, indices: Sequence[int]) -> list[int]:
-        """The source's buffers for which these stand."""
+        """The indices in `source` of these buffers and their aliases."""
         return self.source.with_aliases(self.roots(indices))
 
     def is_pinned(self, index: int) -> bool:
         return bool(self.source.pins(self.source.roots[index]))
 
     def placement(self, addresses: list[int]) -> Placement:
-        """The source's placement, from the flat problem's."""
+        """The source's placement, from the normalized problem's."""
         if self.source is self.problem:
             return Placement(addresses)
         count = len(self.source.buffers)
@@ -55,24 +57,25 @@ class Flat:
 
     def count(self, count: Count) -> Count:
         """The same count in the source's terms."""
-        homes = [self._memory_at(start) for start, _ in count.memory]
+        memory_names = [self._memory_at(start) for start, _ in count.memory]
         spans = [
-            (start - base, end - base) for (start, end), (_, base) in zip(count.memory, homes, strict=True)
+            (start - base, end - base)
+            for (start, end), (_, base) in zip(count.memory, memory_names, strict=True)
         ]
-        names = [name for name, _ in homes] if self.extents else None
+        names = [name for name, _ in memory_names] if self.extents else None
         return replace(count, buffers=self.roots(count.buffers), memory=spans, memories=names)
 
     def _memory_at(self, address: int) -> tuple[str, int]:
-        homes = ((name, base) for name, (base, _) in reversed(self.extents.items()) if base <= address)
-        return next(homes, ("", 0))
+        memory_names = ((name, base) for name, (base, _) in reversed(self.extents.items()) if base <= address)
+        return next(memory_names, ("", 0))
 
 
-def flatten(source: Problem) -> Flat:
+def normalize(source: Problem) -> Normalized:
     if not source.memories and len(source.roots) == len(source.buffers):
-        return Flat(source, source, {})
-    buffers = [_folded(source, root) for root in source.roots]
+        return Normalized(source, source, {})
+    buffers = [_merge_family(source, root) for root in source.roots]
     if not source.memories:
-        return Flat(source, replace(source, buffers=tuple(buffers)), {})
+        return Normalized(source, replace(source, buffers=tuple(buffers)), {})
     # A memory that starts on a multiple of this aligns as if it started at 0.
     unit = lcm(*{each.alignment for each in buffers}, gcd(*(each.size for each in buffers)) or 1)
     extents, base = {}, 0
@@ -88,11 +91,11 @@ def flatten(source: Problem) -> Flat:
         )
     if len(extents) > 1:
         buffers = [_confined(buffer, extents, (base, ADDRESS_LIMIT)) for buffer in buffers]
-    return Flat(source, Problem(tuple(buffers), tuple(ranges)), extents)
+    return Normalized(source, Problem(tuple(buffers), tuple(ranges)), extents)
 
 
 def _confined(buffer: Buffer, extents: dict[str, Span], beyond: Span) -> Buffer:
-    """What a quick placement fails to fit goes `beyond` all the memories."""
+    """Restrict a buffer to its memories, and to the span `beyond` them, where first fit overflows."""
     if buffer.within == () or (buffer.pin is None and not buffer.memories):
         return buffer
     allowed = [extent for name, extent in extents.items() if name in buffer.memories or not buffer.memories]
@@ -104,17 +107,17 @@ def _confined(buffer: Buffer, extents: dict[str, Span], beyond: Span) -> Buffer:
     return replace(buffer, pin=None, within=(*spans, beyond))
 
 
-def _folded(source: Problem, root: int) -> Buffer:
-    """One buffer for a family. If its members' demands contradict each other, no span is open to it."""
+def _merge_family(source: Problem, root: int) -> Buffer:
+    """One buffer for a family. If its members' constraints contradict each other, it has no legal span."""
     if len(family := source.family(root)) == 1:
         return source.buffers[root]
     members = [(source.buffers[index], offset) for index, offset in family]
     whole = source.buffers[root]
     pins = source.pins(root)
-    wishes = [each.memories for each, _ in members if each.memories]
-    memories = tuple(set.intersection(*map(set, wishes))) if wishes else ()
+    allowed_sets = [each.memories for each, _ in members if each.memories]
+    memories = tuple(set.intersection(*map(set, allowed_sets))) if allowed_sets else ()
     alignment, phase = _common_alignment(members)
-    possible = len(pins) < 2 and bool(memories) == bool(wishes) and phase is not None
+    possible = len(pins) < 2 and bool(memories) == bool(allowed_sets) and phase is not None
     held = union(
         [
             (lower, upper, offset + head, offset + each.size - tail)

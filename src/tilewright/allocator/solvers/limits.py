@@ -1,4 +1,4 @@
-"""Limits on a solver: counted work, which gives the same answer everywhere, and a clock behind it."""
+"""Limits on a solver: counted work, which gives the same answer on every machine, and a time limit."""
 
 import math
 import time
@@ -33,22 +33,22 @@ class Clock:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For loading and compiling, which the limit does not cover."""
+        """Stop the clock for loading and compiling, which the time limit does not cover."""
         left = self._deadline - time.monotonic()
         yield
         self._deadline = time.monotonic() + left
 
 
-class Quota:
-    """An amount of work. What a part of it spends is also taken from the whole."""
+class WorkLimit:
+    """An amount of work that may be done. What a `part` spends is also taken from the whole."""
 
-    def __init__(self, clock: Clock, work: float = math.inf, whole: "Quota | None" = None) -> None:
+    def __init__(self, clock: Clock, work: float = math.inf, whole: "WorkLimit | None" = None) -> None:
         self.clock = clock
         self.left = work
         self._whole = whole
 
-    def part(self, work: float) -> "Quota":
-        return Quota(self.clock, min(work, self.left), self)
+    def part(self, work: float) -> "WorkLimit":
+        return WorkLimit(self.clock, min(work, self.left), self)
 
     def spend(self, work: float) -> None:
         self.left -= work
@@ -56,5 +56,5 @@ class Quota:
             self._whole.spend(work)
 
     def exhausted(self) -> bool:
-        # A limit of zero gives no work either, and is the one case where both run out together.
+        # With a time limit of zero, ask the clock, so that the answer says that it timed out.
         return (self.left <= 0 and self.clock.seconds > 0) or self.clock.expired()

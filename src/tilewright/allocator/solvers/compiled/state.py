@@ -1,4 +1,7 @@
-"""The state of the search: a floor under each buffer, and the trail of how each floor rose."""
+"""The state of the search: a lower bound on each item's address, and the trail of changes to undo.
+
+An item is a buffer in the search. Each decision level places one item at its lower bound.
+"""
 
 from typing import NamedTuple
 
@@ -15,30 +18,32 @@ NIL = -1
 UNRELATED, BYTES, ELEMENTS = 0, 1, 2
 
 ITEM = record(
-    "floor",  # its lowest address that is still possible, or NOWHERE
+    "min_address",  # its lowest address that is still possible, or NOWHERE
     "placed",
     "weight",  # the least room it takes
     "headroom",  # the memory above the highest address that it can reach
-    "need",  # while a failure is analysed: the floor that the failure depends on, or 0
+    "required",  # during conflict analysis: the lower bound that the failure depends on, or 0
     "involved",  # whether any failure has depended on it
     "solved_at",  # its address when its part was last placed in full, or NIL
-    "last_rise",
+    "last_entry",
     "first_watcher",
     *("zone_start", "zone_end", "piece_start", "piece_end", "first", "end"),
-    *("reach_first", "reach_end"),  # its sections together with those of its rivals
+    *("reach_first", "reach_end"),  # its sections and those of the items that it conflicts with
     floats=("preference", "activity"),
 )
-# A floor rose from `old`, by a rule or, with rule NIL, by the placement of that level.
-RISE = record("item", "old", "rule", "level", "previous")
+# A lower bound was raised from `old`: by a clause or, if that is NIL, by the placement at `level`.
+TRAIL_ENTRY = record("item", "old", "clause", "level", "previous")
 LEVEL = record("item", "trail_start", "part_first", "part_end")
-# An item's floor is at least `floor`.
-BOUND = record("item", "floor")
-# If all its premises hold, so does its own bound. It is looked at when the premise it watches comes true.
-RULE = record("item", "floor", "premise_start", "premise_end", "watched_floor", "next_watcher", "last_used")
+# The statement that an item's address is at least `min_address`.
+BOUND = record("item", "min_address")
+# A learned implication: if all its premises hold, so does its bound. It watches one false premise.
+CLAUSE = record(
+    "item", "min_address", "premise_start", "premise_end", "watched_address", "next_watcher", "last_used"
+)
 COUNTERS = record(
-    *("level", "rises", "propagated", "rules", "premises", "failures", "restarts", "next_restart"),
+    *("level", "trail_length", "propagated", "clauses", "premises", "failures", "restarts", "next_restart"),
     *("focus", "random", "work"),
-    floats=("bump",),
+    floats=("activity_increment",),
 )
 
 
@@ -52,18 +57,18 @@ class State(NamedTuple):
     preferences: NDArray[np.float64]
     trail: Records
     levels: Records
-    rules: Records
+    clauses: Records
     premises: Records
-    # The items by falling floor, the placed ones last, and room to sort those that have moved.
-    by_floor: Records
+    # The items by falling lower bound, the placed ones last, and scratch for sorting those that moved.
+    by_address: Records
     moved: Records
-    # For each section, the weight, least headroom and lowest floor of its unplaced items. The last is empty.
+    # For each section's unplaced items: total weight, least headroom and least bound. The last is empty.
     loads: Integers
     headroom: Integers
     skyline: Integers
     # For each section, how many unplaced items reach into it from the section before.
     links: Integers
-    # Room to count the unplaced items that start before each section.
+    # Scratch for counting the unplaced items that start before each section.
     open_before: Integers
 
 
@@ -80,17 +85,17 @@ def lowest_legal(zones: Records, item: Record, address: int) -> int:
 
 @jit_inner
 def top_of(zones: Records, item: Record, relation: int) -> int:
-    """Where a buffer with this relation to the item may start, above the item at its floor."""
+    """The lowest address above the item, at its lower bound, for a buffer with this relation to it."""
     number = item.zone_start
-    while zones[number].highest < item.floor:
+    while zones[number].highest < item.min_address:
         number += 1
-    top: int = item.floor + zones[number].size
+    top: int = item.min_address + zones[number].size
     return top + (-top % zones[number].element if relation == ELEMENTS else 0)
 
 
 @jit_inner
-def floor_reaching(zones: Records, item: Record, relation: int, address: int) -> int:
-    """The weakest floor that makes the item reach `address`: with its top, or its base if UNRELATED."""
+def weakest_bound(zones: Records, item: Record, relation: int, address: int) -> int:
+    """The least lower bound at which the item's top reaches `address`, or its start if UNRELATED."""
     for number in range(item.zone_end - 1, item.zone_start - 1, -1):
         zone = zones[number]
         short = address - 1
@@ -103,20 +108,22 @@ def floor_reaching(zones: Records, item: Record, relation: int, address: int) ->
 
 
 @jit_inner
-def raise_floor(counters: Record, trail: Records, item: Record, index: int, floor: int, rule: int) -> None:
-    rise = trail[counters.rises]
-    rise.item, rise.old, rise.previous = index, item.floor, item.last_rise
-    rise.rule, rise.level = rule, counters.level
-    item.floor, item.last_rise = floor, counters.rises
-    counters.rises += 1
+def raise_bound(
+    counters: Record, trail: Records, item: Record, index: int, min_address: int, clause: int
+) -> None:
+    entry = trail[counters.trail_length]
+    entry.item, entry.old, entry.previous = index, item.min_address, item.last_entry
+    entry.clause, entry.level = clause, counters.level
+    item.min_address, item.last_entry = min_address, counters.trail_length
+    counters.trail_length += 1
 
 
 @jit_inner
-def undo_rise(counters: Record, trail: Records, items: Records) -> Record:
-    counters.rises -= 1
-    rise = trail[counters.rises]
-    items[rise.item].floor, items[rise.item].last_rise = rise.old, rise.previous
-    return rise
+def undo_entry(counters: Record, trail: Records, items: Records) -> Record:
+    counters.trail_length -= 1
+    entry = trail[counters.trail_length]
+    items[entry.item].min_address, items[entry.item].last_entry = entry.old, entry.previous
+    return entry
 
 
 @jit_inner
@@ -131,23 +138,23 @@ def backtrack(state: State, level: int) -> None:
     counters, trail, items = state.counters[0], state.trail, state.items
     while counters.level > level:
         latest = state.levels[counters.level]
-        while counters.rises > latest.trail_start:
-            undo_rise(counters, trail, items)
+        while counters.trail_length > latest.trail_start:
+            undo_entry(counters, trail, items)
         set_placed(state.links, items[latest.item], False)
         counters.level -= 1
-    counters.propagated = min(counters.propagated, counters.rises)
+    counters.propagated = min(counters.propagated, counters.trail_length)
 
 
 @jit_inner
 def place(state: State, index: int) -> None:
-    """Fix an item at its floor, below every unplaced item that it must keep apart from."""
+    """Fix an item at its lower bound, and raise the bounds of the unplaced items that must lie above it."""
     counters, items, zones, trail = state.counters[0], state.items, state.zones, state.trail
     counters.level += 1
-    state.levels[counters.level].item, state.levels[counters.level].trail_start = index, counters.rises
+    state.levels[counters.level].item, state.levels[counters.level].trail_start = index, counters.trail_length
     set_placed(state.links, items[index], True)
     for other, relation in enumerate(state.relation[index]):
         item = items[other]
         if relation != UNRELATED and not item.placed:
             top = top_of(zones, items[index], relation)
-            if item.floor < top:
-                raise_floor(counters, trail, item, other, lowest_legal(zones, item, top), NIL)
+            if item.min_address < top:
+                raise_bound(counters, trail, item, other, lowest_legal(zones, item, top), NIL)

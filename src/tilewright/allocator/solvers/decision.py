@@ -18,5 +18,5 @@ class Impossible:
         return Impossible(buffers, self.count and replace(self.count, buffers=buffers))
 
 
-# The addresses, or why there are none, or None when the quota ran out first.
-Verdict = list[int] | Impossible | None
+# The addresses, or why there are none, or None if the work ran out first.
+Decision = list[int] | Impossible | None
