@@ -24,13 +24,12 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.formats.text import read_json
-from tilewright.spatial.api import load_program, score, score_program
+from tilewright.spatial.api import load_program, program_bytes, score, score_program
 from tilewright.spatial.build.lower import lower_product, naive_product
 from tilewright.spatial.build.tape_order import is_product, product_tape
 from tilewright.spatial.optimize.place import place
 from tilewright.spatial.program.model import BINARY32, make_program
 from tilewright.spatial.program.nodes import Loop, Region, assign, at, compute, receive, repeat, send
-from tilewright.spatial.program.serialize import program_bytes
 from tilewright.spatial.run.execute import execute
 from tilewright.spatial.run.tape import mnist_draw
 

@@ -9,7 +9,7 @@ from tilewright.arithmetic.systems import EXACT, INT32, NumberSystem
 from tilewright.native.vectors import NEON
 from tilewright.replay import sums
 from tilewright.replay.kernel import SLAB_BYTES, add_to_limbs, add_to_words
-from tilewright.replay.norms import NormMeter, Norms, measure_columns, measure_rows
+from tilewright.replay.norms import NormMeter, Norms, measure_norms
 
 
 def summed(a, b, system, limbs, unit=None):
@@ -66,7 +66,7 @@ def test_neon_under_an_emulator(tmp_path):
     emulated_arm.emulate(add_to_limbs(NEON), tmp_path)(3, words.size, 7, limbs, *arguments)
     total = sum(limb.astype(object) << 32 * index for index, limb in enumerate(limbs))
     assert np.array_equal(total, a.astype(object) @ b << 7)
-    for measure, lines in ((measure_rows, a), (measure_columns, a.T)):
+    for of_rows, lines in ((True, a), (False, a.T)):
         totals = np.zeros((3, len(lines) + NEON.elements), np.int64)
-        emulated_arm.emulate(measure(NEON), tmp_path)(a, *totals, 13, 261, 261)
+        emulated_arm.emulate(measure_norms(NEON, of_rows), tmp_path)(a, *totals, 13, 261, 261)
         assert tuple(totals.max(axis=1)) == true_norms(lines)

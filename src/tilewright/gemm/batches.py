@@ -127,7 +127,7 @@ def choose_batches(operands: Operands, memory: int) -> BatchTiling | None:
 
 
 def _repeated(panel: Elements, axes: _Axes, results: _Axes, spare: Elements) -> Elements:
-    """One of the panel's matrices for each result."""
+    """Broadcasts the panel's matrices to one for each result, copying only if a view cannot do that."""
     matrices = panel.reshape(*axes, -1, panel.shape[1])
     shape = (prod(results), *matrices.shape[-2:])
     if prod(axes) in (1, prod(results)):

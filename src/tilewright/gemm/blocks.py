@@ -1,4 +1,4 @@
-"""How a product is cut into blocks and panels, what names each block, and what that costs."""
+"""How a product is cut into blocks and panels, the key of each block, and the memory and reads needed."""
 
 import struct
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def within(part: range, whole: range) -> slice:
 
 
 def frame_shape(product_columns: int, sums: ElementType) -> tuple[int, int]:
-    """The most rows and columns. Frames side by side in a band make up a short run of the whole product."""
+    """The most rows and columns of a frame. Adjacent frames of a band form a short run of the product."""
     elements = FRAME_BYTES // sums.itemsize
     return max(1, elements // product_columns), elements
 
@@ -80,7 +80,7 @@ class Tiling:
 
     @property
     def period(self) -> int:
-        """The bands start afresh after so many rows."""
+        """The number of rows after which the cutting into bands restarts."""
         return self.operands.stacking.rows
 
     @property
@@ -121,7 +121,7 @@ class Tiling:
 
     @cached_property
     def keys(self) -> list[str]:
-        """For each block, a digest of all that its sums depend on. int32 goes without saying."""
+        """A digest of each block's inputs. int32 keys omit the number system, so older ones stay valid."""
         operands, head = self.operands, VERSION_LINE
         if operands.system != INT32:
             head += f"{operands.system.name} {operands.element_bytes}\n".encode()
@@ -149,7 +149,7 @@ class Tiling:
         return self.operands.left, self.operands.right
 
     def terms(self, block: Block, buffers: Buffers, sums: Elements) -> Iterator[Term]:
-        """The products that make up a block, less those of a panel of zeros. Each is valid until the next."""
+        """The panel products of a block, skipping panels of zeros. Each is valid until the next is taken."""
         left_rows, right_rows = self.operand_rows(block)
         for left_depth in cut(block.depth, self.left_panel_depth):
             if (left_panel := buffers.left.read_unless_zero(left_rows, left_depth)) is None:

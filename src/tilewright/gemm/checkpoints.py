@@ -30,7 +30,7 @@ _COMPRESSION_LEVEL = 1
 
 
 def checkpoint_keys(plan: Plan) -> list[str]:
-    """Of every checkpoint that a plan can use, and that a sweep must therefore keep."""
+    """The keys of every checkpoint that a plan can use, which garbage collection must keep."""
     return plan.keys + plan.earlier.keys if plan.earlier else plan.keys
 
 
@@ -56,7 +56,7 @@ class Checkpoint:
         return checkpoint_path(self._store, self._key)
 
     def write(self, sums: Elements, team: Team) -> None:
-        """Atomically. The lanes compress one frame each at a time."""
+        """Writes the file atomically. Each lane compresses one frame at a time."""
         compressors = [zstandard.ZstdCompressor(_COMPRESSION_LEVEL) for _ in range(team.size)]
         packed: dict[int, tuple[bytes, bytes]] = {}
 

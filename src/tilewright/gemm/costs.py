@@ -1,4 +1,4 @@
-"""What plans weigh. These are fixed estimates in picoseconds for int32, never measurements.
+"""The cost model of plans. These are fixed estimates in picoseconds for int32, never measurements.
 
 A plan must be the same on every host and in every version, since its blocks name the checkpoints.
 """
@@ -11,4 +11,4 @@ ELEMENT_CHECKPOINTED = 12_000
 PANEL = 60_000_000
 FRAME = 40_000_000
 BLOCK = 3_000_000_000
-LONGEST_BLOCK = 4_000_000_000_000  # What a kill may lose.
+LONGEST_BLOCK = 4_000_000_000_000  # The most work that a kill may lose.

@@ -135,7 +135,7 @@ def _tiling_in_use(plan: Plan, store: Store) -> Tiling:
 
 
 class _BlockWorker:
-    """Owns the memory that the plan certifies."""
+    """Computes blocks, and owns all the memory that the plan certifies."""
 
     def __init__(self, plan: Plan, team: Team) -> None:
         self._tiling = tiling = plan.tiling

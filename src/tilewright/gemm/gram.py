@@ -1,4 +1,4 @@
-"""Blocks for XᵀX with a tall X, chosen so that they outlive the appending of rows.
+"""Blocks for XᵀX with a tall X, chosen so that their checkpoints stay valid when rows are appended.
 
 Appending changes every chunk of Xᵀ, and would move every cut that depends on K. So both panels are read
 from X, a key names only the rows of X that it covers, and no cut depends on how many rows there are.
@@ -60,7 +60,7 @@ class GramTiling(Tiling):
 
     @property
     def _is_full_width(self) -> bool:
-        """The right panel then holds the left one's values too."""
+        """Whether the right panel has all columns, and so holds the left panel's values too."""
         return self.block_columns == self.operands.stacking.columns
 
     def terms(self, block: Block, buffers: Buffers, sums: Elements) -> Iterator[Term]:
@@ -91,7 +91,7 @@ class GramTiling(Tiling):
 
 
 def choose_gram(operands: Operands, block_memory: int, memory: int) -> GramTiling | None:
-    """None unless X is tall. Sums get at most `block_memory`, which must not depend on K."""
+    """None unless X is tall. The sums get at most `block_memory`, which must not depend on K."""
     side, depth, _ = operands.shape
     element, _, sums = operands.element_bytes
     first_depth = max(side, _LEAST_SLICE_DEPTH)
@@ -118,7 +118,7 @@ def _even_share(whole: int, most: int) -> int:
 
 
 def _row_digests(tensor: Tensor, slices: Iterator[range]) -> Iterator[bytes]:
-    """A chunk that a slice holds only part of is read, so that the rest of it has no say."""
+    """A digest of each slice. A partly covered chunk is read, so that its other rows do not count."""
     size, pitch = tensor.chunk_bytes, tensor.dtype.itemsize * tensor.shape[1]
     buffer, held = memoryview(bytearray(size)), -1
     for rows in slices:

@@ -1,4 +1,4 @@
-"""Chooses the blocks of the grid schedule: the cheapest that fit, and that a kill can afford to lose."""
+"""Chooses the grid schedule's blocks: the cheapest that fit, and are short enough to redo after a kill."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -99,7 +99,7 @@ def _cost(tiling: Tiling) -> int:
 
 
 def _least_cost(operands: Operands, block_rows: int, block_columns: int) -> int:
-    """What blocks of this size cost whatever their panels. It only grows as they shrink."""
+    """A lower bound on the cost with blocks of this size, for any panels. It grows as blocks shrink."""
     rows, depth, columns = operands.shape
     bands, strips = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
     return operands.stacking.count * (

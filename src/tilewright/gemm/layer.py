@@ -64,7 +64,7 @@ def requantized(sums: Tensor, columns: int, requantization: Requantization, stor
 
 @dataclass(frozen=True)
 class _Ring:
-    """Arithmetic that is right in a number system. Values have the type `work`, and on disk `kept`."""
+    """Exact arithmetic for a number system. Values have the type `work` in memory, and `kept` on disk."""
 
     work: ElementType
     kept: ElementType
@@ -89,7 +89,7 @@ class _Ring:
 
 
 def _bound(expression: Expression, layer: Layer) -> int:
-    """No row sum, column sum or result has a greater magnitude."""
+    """An upper bound on the magnitude of every row sum, column sum and result."""
 
     def magnitude(values: Elements) -> int:
         return max(map(abs, value_range(values)))
@@ -112,7 +112,7 @@ class _Totals:
         file.flush()
 
     def _mapped(self) -> Elements:
-        """Mapped anew for each use, so that its pages do not pile up in the process."""
+        """The file is mapped anew for each use, so that its pages do not accumulate in the process."""
         return np.memmap(self._file, self._ring.kept, "r+", shape=self._shape).view(np.ndarray)
 
     def add(self, row: int, column: int, values: Elements) -> None:

@@ -30,7 +30,7 @@ _BYTES_PER_CHUNK = 40  # Its digest, while the manifest is in memory.
 
 @dataclass(frozen=True)
 class Plan:
-    """`earlier` is how older stores have cut the same product. A whole set of its checkpoints serves too."""
+    """`earlier` is the tiling that older releases used. If all of its checkpoints exist, they are used."""
 
     schedule: str
     memory: int
@@ -52,7 +52,7 @@ class Plan:
 
     @property
     def keys(self) -> list[str]:
-        """Each block's, in order."""
+        """The checkpoint key of each block, in order."""
         return self.tiling.keys
 
     def document(self) -> dict[str, Any]:
@@ -117,12 +117,12 @@ def fixed_bytes(operands: Operands, output_chunk_bytes: int) -> int:
 
 
 def _grid_plan(operands: Operands, memory: int, gram: bool) -> Plan | None:
-    """None when the budget is too small. Past the floor, that takes hundreds of gigabytes of data."""
+    """None if the budget is too small, which above the least budget needs hundreds of gigabytes of data."""
     if memory < LEAST_GRID_MEMORY:
         return None
     workspace, useful = least_workspace(operands), useful_workspace_bytes(operands.sums, operands.modulus)
     lanes = max(2, min(_MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
-    if operands.effort > 1:  # Values are split into parts there.
+    if operands.effort > 1:  # Wide values are split into parts, which needs more workspace.
         workspace = max(workspace, min(useful, memory // (4 * lanes)))
     lane_bytes = lanes * (workspace + LANE_RESERVE)
     fixed = fixed_bytes(operands, MIB) + lane_bytes

@@ -54,7 +54,7 @@ def _usual_directory() -> Path:
 
 
 def _private_directory() -> Path:
-    """Lasts from one process to the next. Its code will be run, so nobody else may be able to write it."""
+    """A folder that outlives the process. Its code will be run, so only this user may write to it."""
     directory = Path(tempfile.gettempdir(), f"tilewright-cache-{os.getuid()}")
     directory.mkdir(0o700, exist_ok=True)
     status = directory.lstat()

@@ -117,9 +117,8 @@ class IRValue:
 
     def broadcast(self, elements: int) -> "IRValue":
         single = vector_type(1, self.type)
-        return self.function.value(single, f"insertelement {single} poison, {self}, i32 0").shuffle(
-            [0] * elements
-        )
+        vector = self.function.value(single, f"insertelement {single} poison, {self}, i32 0")
+        return vector.shuffle([0] * elements)
 
     def _of(self, element: str) -> str:
         return vector_type(self.elements, element) if self.elements else element
@@ -213,9 +212,8 @@ class Function:
 
     def first_elements(self, count: IRValue, elements: int) -> IRValue:
         """The mask of a vector's first `count` elements."""
-        return self.constants(range(elements)) < count.min(elements).max(0).convert("trunc", I32).broadcast(
-            elements
-        )
+        indices = self.constants(range(elements))
+        return indices < count.min(elements).max(0).convert("trunc", I32).broadcast(elements)
 
     def allocate(self, count: int, element: str = I32) -> Pointer:
         """Space on the stack."""

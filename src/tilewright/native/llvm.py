@@ -101,7 +101,7 @@ def load_or_compile(recipe: str, build: Callable[[], bytes]) -> Library:
 
 
 def _compile_and_test(ir: str, target: Target, self_test: Callable[[Runner], bool]) -> bytes:
-    """In a child: no budget allows for the optimizer's 30 MiB, and an illegal instruction ends only it."""
+    """Uses a child process, to keep LLVM's 30 MiB out of the budget and to survive an illegal instruction."""
     try:
         child = Child()
     except (OSError, TypeError, ChildDiedError):  # An embedded Python may be unable to start another.

@@ -58,7 +58,7 @@ _ARM_UNITS = {NEON_DOT: ["+dotprod"], NEON: []}
 
 
 def units_of(target: Target) -> list[VectorUnit]:
-    """The best unit that a processor has, and then those to fall back on, held to their own instructions."""
+    """The processor's best unit, and then the fallbacks, each restricted to its own instructions."""
     is_arm = target.triple.startswith(("aarch64", "arm64"))
     units = _X86_UNITS if target.triple.startswith("x86_64") else _ARM_UNITS if is_arm else {}
     usable = [

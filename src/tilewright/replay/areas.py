@@ -53,7 +53,7 @@ class Rectangle(NamedTuple):
                 yield Rectangle(*rows, *columns)
 
     def pieces(self, dtype: ElementType) -> Iterator["Rectangle"]:
-        """In row-major order, and so small that a few copies of one need no place in a budget."""
+        """Pieces in row-major order, so small that the budget need not count a few copies of one."""
         elements = piece_length(dtype)
         return self.cut(max(1, elements // len(self.columns)), elements)
 

@@ -1,4 +1,4 @@
-"""The way in: check a product in shards and resumable legs, and say what was found."""
+"""Checks a product in shards that can be resumed, and explains any mismatch."""
 
 from dataclasses import replace
 
@@ -34,7 +34,7 @@ def check(
     progress: Progress = no_progress,
     difference_store: Store | None = None,
 ) -> ReplayOutcome:
-    """Check all that no shard has. A wrong product is an answer, not an error. Progress is in multiply-adds.
+    """Checks whatever no shard has checked. A wrong product does not raise. Progress is in multiply-adds.
 
     With `difference_store`, the outcome has claimed − expected as a tensor there.
     """
@@ -54,7 +54,7 @@ def check(
 
 
 def _explained(outcome: ReplayOutcome, budget: Budget, difference_store: Store | None) -> ReplayOutcome:
-    """With all that follows from the true values."""
+    """Adds what needs the true values: the diagnosis, the difference and the search for overflow."""
     subject, verdict, errors = outcome.subject, outcome.verdict, outcome.verdict.errors
     product, given_sums = product_of(subject), Stored(subject.sums, subject.shape)
     claim = Stored(subject.requantized, subject.shape) if subject.requantized else given_sums

@@ -23,8 +23,8 @@ _Deposit = Callable[[Pointer, IRValue, IRValue | None], None]
 
 
 @cache
-def compiled(write: Callable[[VectorUnit], Function], unit: VectorUnit) -> Callable[..., None]:
-    return unit.load(write(unit))
+def compiled(write: Callable[..., Function], unit: VectorUnit, *options: bool) -> Callable[..., None]:
+    return unit.load(write(unit, *options))
 
 
 def add_to_words(unit: VectorUnit) -> Function:

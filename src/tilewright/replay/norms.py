@@ -39,7 +39,7 @@ class NormMeter:
 
     def __init__(self, lines: int, of_rows: bool, unit: VectorUnit | None = None) -> None:
         unit = unit or host_unit()
-        self._measure = compiled(measure_rows if of_rows else measure_columns, unit)
+        self._measure = compiled(measure_norms, unit, of_rows)
         self._sums = np.zeros((2, lines + unit.elements), np.int64)  # Whole vectors are stored, for speed.
         self._magnitude = np.zeros(1, np.int64)
 
@@ -63,15 +63,7 @@ def norms_of(matrix: Source, of_rows: bool, room: int) -> Norms:
     return norms
 
 
-def measure_rows(unit: VectorUnit) -> Function:
-    return _measure_norms(unit, of_rows=True)
-
-
-def measure_columns(unit: VectorUnit) -> Function:
-    return _measure_norms(unit, of_rows=False)
-
-
-def _measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
+def measure_norms(unit: VectorUnit, of_rows: bool) -> Function:
     code, elements = Function("measure_norms"), unit.elements
     [panel] = code.pointers("panel")
     largest, *totals = code.pointers("largest magnitudes squares", I64)

@@ -1,4 +1,4 @@
-"""Verdicts that one process leaves for another: a shard's for the stage, and a leg's for after a kill."""
+"""Saved verdicts: a finished shard's for the stage to merge, and a partial one to resume from."""
 
 import json
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Notes:
         self.write(self.folder / name, self._sealed(about, verdict))
 
     def load(self, name: str, about: list[Any]) -> ReplayVerdict | None:
-        """What an earlier process found, unless its note is damaged or is about something else."""
+        """The verdict that an earlier process saved, unless its file is damaged or is for other inputs."""
         with suppress(OSError, ValueError, LookupError, TypeError):
             note = json.loads((self.folder / name).read_bytes())
             verdict = ReplayVerdict.from_json(note["verdict"])

@@ -21,7 +21,7 @@ _ENGINE_ADVICE = (
 
 @dataclass(frozen=True)
 class ReplayOutcome:
-    """When the engine is what is wrong, there is only the verdict."""
+    """The result of a check. If gemm's own product is wrong, the fields after `verdict` are None."""
 
     subject: Subject
     verdict: ReplayVerdict
@@ -37,7 +37,7 @@ class ReplayOutcome:
 
     @property
     def blames_claim(self) -> bool:
-        """Whether what is wrong is someone's claim, and not what the engine computed."""
+        """Whether the mismatch is in the user's claimed product, and not in what gemm computed."""
         are_own_sums_wrong = bool(self.subject.requantized and self.verdict.sums.total)
         return not self.verified and self.subject.claim_name is not None and not are_own_sums_wrong
 

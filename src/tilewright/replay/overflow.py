@@ -100,7 +100,7 @@ def _distance(values: tuple[int, int], zero: Parameter) -> int:
 def _bands_to_search(
     exact: Product, sums: Source, seed: bytes, is_likely: bool, budget: Budget
 ) -> Iterator[Rectangle]:
-    """From the top down. Where many sums wrap, the first row will show one."""
+    """Bands that may hold a wrapped sum, from the top. If many sums wrap, the first row will show one."""
     whole, top = Rectangle.whole(exact.shape), int(is_likely)
     if is_likely:
         yield whole.with_rows(0, 1)

@@ -38,7 +38,7 @@ def entry_bits(system: NumberSystem) -> int:
 
 
 def saves_work(product: Product) -> bool:
-    """Whether the test is quicker than computing every element, which is surer too."""
+    """Whether the test is quicker than computing every element. If not, the exact replay is used."""
     (rows, columns), depth = product.shape, product.stacking.depth
     elements = rows * (depth + columns) + product.right.shape[0] * columns
     return rows * depth * columns > max(_LEAST_COST_PER_ELEMENT, 64 // entry_bits(product.system)) * elements

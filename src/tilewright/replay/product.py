@@ -18,7 +18,7 @@ from tilewright.replay.values import difference_type, requantize, subtract
 
 @dataclass(frozen=True)
 class Product:
-    """(left − zero)(right − zero) + bias, and requantized if the layer says."""
+    """(left − zero)(right − zero) + bias, which is then requantized if the layer has a requantization."""
 
     left: Source
     right: Source
@@ -54,7 +54,7 @@ class Product:
 
     @cached_property
     def limbs(self) -> int:
-        """How many times 32 bits a sum needs, beyond the int32 that each has."""
+        """The number of 32-bit limbs that a sum needs beside its int32 word."""
         if self.system.wraps:
             return 0 if self.system == INT32 else 2
         if self.system.modulus:
@@ -66,7 +66,7 @@ class Product:
 
     @property
     def dtype(self) -> ElementType:
-        """Holds every value."""
+        """An element type that holds every value of the product."""
         return self.system.dtype or narrowest_type(0, (1 << 32 * self.limbs - 1) - 1)
 
     def left_row(self, row: int) -> int:
@@ -79,7 +79,7 @@ class Product:
         return self.paired.right_index(row // self.paired.rows) * self.paired.depth
 
     def factor_areas(self, area: Rectangle, first: int, end: int) -> tuple[Rectangle, Rectangle]:
-        """Where the operands have some terms of an area that lies in one matrix."""
+        """The areas of both operands that hold terms `first` to `end` of an area within one matrix."""
         left, right = self.left_row(area.row_start), self.right_top(area.row_start)
         return Rectangle(left, left + len(area.rows), first, end), area.with_rows(right + first, right + end)
 

@@ -1,4 +1,4 @@
-"""Checks a shard's share of a product, in legs that a kill does not undo."""
+"""Checks a shard's share of a product, saving its progress every few seconds."""
 
 from dataclasses import replace
 from functools import partial
@@ -30,7 +30,7 @@ def product_of(subject: Subject, source: type[Stored] = Stored) -> Product:
 def check_share(
     subject: Subject, budget: Budget, notes: Notes | None, shard: int, progress: Progress
 ) -> ReplayVerdict:
-    """The note of its progress stays, for the caller to remove once the verdict is safe."""
+    """The progress file is left for the caller, to remove once it has saved the verdict."""
     checker = _Checker(subject, budget)
     share = checker.divide(Rectangle.whole(subject.shape), notes.shards if notes else 1)[shard]
     segments = [

@@ -1,4 +1,4 @@
-"""Matrices that are read a rectangle at a time, by any number of lanes: replay's own addressing."""
+"""Matrices that any number of threads read a rectangle at a time. This shares no code with gemm's reader."""
 
 import os
 import tempfile
@@ -35,13 +35,13 @@ class Source(ABC):
         return ((piece, self.read(piece)) for piece in area.pieces(self.dtype))
 
     def cost(self, rows: int, columns: int) -> int:
-        """About how many bytes could be hashed in the time that a rectangle takes."""
+        """The time to read a rectangle, estimated as the bytes that could be hashed in that time."""
         return rows * (self.dtype.itemsize * columns + (_ROW_COST if columns < self.shape[1] else 0))
 
     def mapped(
         self, change: Callable[[Elements, Rectangle], Elements], dtype: ElementType | None = None
     ) -> "Source":
-        """Each piece as `change` leaves it."""
+        """A source that applies `change` to each piece as it is read."""
         return Derived(self.shape, dtype or self.dtype, lambda area: change(self.read(area), area), self)
 
     def _runs(self, values: Elements, area: Rectangle) -> tuple[NDArray[np.uint8], int, int]:
@@ -52,7 +52,7 @@ class Source(ABC):
 
 
 class _ChunkCursor(threading.local):
-    """The one chunk that a lane stands on."""
+    """The chunk that this thread read last."""
 
     buffer: memoryview | None = None
     chunk = memoryview(b"")
@@ -60,7 +60,7 @@ class _ChunkCursor(threading.local):
 
 
 class Stored(Source):
-    """A tensor, from freshly authenticated chunks."""
+    """A stored tensor. Each chunk is checked against its digest whenever it is read."""
 
     def __init__(self, tensor: Tensor, shape: tuple[int, int] | None = None) -> None:
         self.shape, self.dtype = shape or tensor.shape, tensor.dtype
@@ -98,7 +98,7 @@ class Stored(Source):
 
 
 class StoredWithRange(Stored):
-    """Also keeps the range of zero and all the values that were read."""
+    """Also tracks the least and greatest of zero and the values that were read."""
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__(tensor)
@@ -130,9 +130,8 @@ class Derived(Source):
             target[piece.within(area)] = convert(self._compute(piece), self.dtype)
 
     def cost(self, rows: int, columns: int) -> int:
-        return rows * columns * self.dtype.itemsize + (
-            self._origin.cost(rows, columns) if self._origin else 0
-        )
+        reading = self._origin.cost(rows, columns) if self._origin else 0
+        return reading + rows * columns * self.dtype.itemsize
 
 
 class ScratchMatrix(Source):

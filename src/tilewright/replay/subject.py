@@ -1,4 +1,4 @@
-"""What is to be checked, and with what means."""
+"""The product to be checked, and the memory and threads that the check may use."""
 
 import json
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ Method = Literal["replay", "probabilistic"]
 
 @dataclass(frozen=True)
 class Resources:
-    """`scratch` is a folder for files that have no name, and so go when the process does."""
+    """`scratch` is the folder for anonymous temporary files, which vanish when the process ends."""
 
     memory: int
     threads: int
@@ -28,7 +28,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Subject:
-    """An expression, and what is said to be its value: the sums, and any requantized values.
+    """An expression and its alleged value: the sums, and any requantized values.
 
     When the last of these is someone's claim, `claim_name` is what messages call it. `reduced` names the
     inputs that were unsigned words too large for the signed ones: left, right, left_zero, right_zero or bias.
@@ -69,7 +69,7 @@ class Subject:
 
     @cached_property
     def digest(self) -> bytes:
-        """Of all that decides whether the sums are right, and of the results."""
+        """A digest of the results and of every input that decides whether the sums are right."""
         layer, stacking = self.layer, self.expression.stacking
         parameters = [each.values for each in (layer.left_zero, layer.right_zero, layer.bias)]
         facts = [
@@ -85,7 +85,7 @@ class Subject:
 
     @property
     def identity(self) -> list[str]:
-        """What a note must be about to count."""
+        """What a saved verdict must match to be reused."""
         return [self.method, self.digest.hex()]
 
     @property

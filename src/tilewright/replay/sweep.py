@@ -16,7 +16,7 @@ from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.sums import Sums
 from tilewright.replay.tiles import Budget, TileSize, choose_tile, divide
 
-Pieces = Iterator[tuple[Rectangle, Elements]]  # Each holds only until the next is asked for.
+Pieces = Iterator[tuple[Rectangle, Elements]]  # Each piece is valid until the next is taken.
 Advance = Callable[[int], None]  # Called by any lane, with the multiply-adds that it has just done.
 Result = TypeVar("Result")
 
@@ -34,7 +34,7 @@ def sweep(
     consume: Callable[[Pieces], Result],
     advance: Advance = unreported,
 ) -> list[Result]:
-    """What `consume` makes of each lane's share of the area."""
+    """Splits the area among threads, and returns the result of `consume` for each share."""
     lanes = max(1, min(budget.most_lanes, area.size * product.stacking.depth // _LEAST_LANE_VOLUME))
     shares = [share for share in divide(product, area, lanes) if share.size]
     results = []

@@ -1,4 +1,4 @@
-"""How replay spends a budget: on lanes, and in each lane on a tile of sums and two panels."""
+"""How replay divides its memory budget among lanes, and in each lane among a tile of sums and two panels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ class TileSize:
 
 
 def divide(product: Product, area: Rectangle, parts: int) -> list[Rectangle]:
-    """Bands of rows, unless strips of columns would each have chunks of their own. Some may be empty."""
+    """Cuts into bands of rows, or into strips of columns if those share no chunks. Some may be empty."""
     rows, columns = area.shape
     is_wide = columns > rows and product.right.dtype.itemsize * columns >= parts * MIB
     return area.strips(parts) if is_wide else area.bands(parts)
@@ -111,10 +111,8 @@ def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
         updating = right_panels * (sum_bytes * size.rows * size.columns // 2 + 32768)
         first_touch = (sum_bytes * size.rows + right_bytes * size.right_depth) * size.columns
         first_touch += left_bytes * size.rows * size.left_depth
-        return (
-            -(-height // size.rows) * -(-width // size.columns) * (reading + comparing + updating)
-            + first_touch
-        )
+        tiles = -(-height // size.rows) * -(-width // size.columns)
+        return tiles * (reading + comparing + updating) + first_touch
 
     sizes = (
         size

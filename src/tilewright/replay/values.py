@@ -19,7 +19,7 @@ from tilewright.arithmetic.systems import NumberSystem
 
 
 def common_type(first: ElementType, second: ElementType) -> ElementType:
-    """One that holds the values of both."""
+    """An element type that holds the values of both."""
     if first == second:
         return first
     (least, greatest), (other_least, other_greatest) = limits(first), limits(second)
@@ -41,7 +41,7 @@ def difference_type(first: ElementType, second: ElementType, system: NumberSyste
 
 
 def subtract(first: Elements, second: Elements, system: NumberSystem) -> Elements:
-    """In the number system. `second` is broadcast to the shape of `first`."""
+    """Subtracts in the number system. `second` is broadcast to the shape of `first`."""
     dtype = difference_type(first.dtype, second.dtype, system)
     if system.modulus and not system.wraps:
         first, second = first.astype(U64), second.astype(U64)
@@ -59,13 +59,13 @@ def subtract(first: Elements, second: Elements, system: NumberSystem) -> Element
 
 
 def read_as(values: Elements, bits: int, is_signed: bool) -> Elements:
-    """The values of their lowest bits, up to 64."""
+    """Reinterprets the lowest `bits` bits of each value, up to 64, as a signed or unsigned integer."""
     raised = convert(values, I64) << 64 - bits
     return (raised if is_signed else raised.view(U64)) >> 64 - bits
 
 
 def requantize(sums: Elements, scales: NDArray[np.float64], how: Requantization) -> NDArray[np.int32]:
-    """Of int32 sums, with `scales` broadcast along their last axis."""
+    """Requantizes int32 sums, with `scales` broadcast along their last axis."""
     return requantize_unclamped(sums, scales, how).clip(*how.limits)
 
 

@@ -45,7 +45,7 @@ class ReplayVerdict:
 
     @property
     def errors(self) -> Errors:
-        """Requantized values are held against the sums, so they count only when those are right."""
+        """Requantized values are compared with the sums, so their errors count only if the sums are right."""
         return self.sums if self.sums.total else self.requantized
 
     def as_json(self) -> Any:
@@ -91,7 +91,7 @@ def mismatches_at(
 
 
 def cell_size(length: int) -> int:
-    """A matrix is ruled into a fixed grid of cells."""
+    """The side of a cell in the fixed grid by which errors are located."""
     return -(-length // CELLS_PER_SIDE)
 
 

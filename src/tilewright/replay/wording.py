@@ -1,4 +1,4 @@
-"""What replay.json says, in words. Only a replay is ever called one."""
+"""Sentences about replay.json. A probabilistic check is never called a replay."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -63,7 +63,7 @@ _FJ_BELOW_TILE = _running_total(
 
 
 def tile_of(positions: Any) -> Any:
-    """The tile of each position. The stages shift a tile's start by less than one tile."""
+    """The tile of each position. The cells reserved for ports shift a tile's start by less than one tile."""
     tiles = positions // TILE_CELLS
     return tiles + (positions >= TILE_START[tiles + 1])
 
@@ -89,7 +89,7 @@ def words_per_port(words: int) -> Integers:
 
 
 def port_total(words: Integers, prices: Integers) -> int:
-    """The exact price of so many words through each port."""
+    """The exact total price, given the number of words and the price of each port."""
     return int(words.astype(object) @ prices.astype(object))
 
 

@@ -46,7 +46,7 @@ def publish(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def background_sync() -> Iterator[Callable[[Path], None]]:
-    """A function that flushes a file to disk while its caller goes on, one file behind at most."""
+    """Yields a function that syncs a file in the background. At most one sync is pending at a time."""
     with ThreadPoolExecutor(1) as syncer:
         pending = syncer.submit(lambda: None)
 

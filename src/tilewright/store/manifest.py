@@ -123,7 +123,7 @@ class TensorManifest:
         return b"".join(self.encoded_parts())
 
     def encoded_parts(self) -> Iterator[bytes]:
-        """The same, a chunk's entry at a time."""
+        """The manifest's bytes in parts, one for each chunk's entry."""
         head = {
             "schema_version": 1,
             "ty": matrix_type(*self.shape, self.dtype),
@@ -139,7 +139,7 @@ class TensorManifest:
 
 
 def read_manifest(file: BinaryIO) -> TensorManifest | None:
-    """The manifest whose file is exactly this one, if any: it is derived again from its free choices."""
+    """Parses a manifest. It is None unless encoding the result again gives exactly the file's bytes."""
     if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))) or geometry[1] not in _DTYPES:
         return None
     rows, columns, chunk_bytes = map(int, geometry.groups()[1:])

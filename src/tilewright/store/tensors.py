@@ -51,7 +51,7 @@ class Tensor(TensorManifest):
         return view
 
     def is_zero_chunk(self, index: int) -> bool:
-        """Known from the digest, with no reading."""
+        """Decides from the chunk's digest, without reading it."""
         return self.chunk_digests[index] == zero_chunk_digest(self.chunk_length(index))
 
     def read_chunk(self, index: int, buffer: memoryview) -> memoryview:

@@ -13,7 +13,6 @@ from tilewright.spatial.optimize.draft import (
     FreshNames,
     arrays_of,
     draft_of,
-    instructions,
     origin,
     unroll_tables,
     uses,
@@ -29,7 +28,7 @@ from tilewright.spatial.optimize.passes.split import split_arrays
 from tilewright.spatial.optimize.passes.stage import stage_reused_data
 from tilewright.spatial.optimize.passes.staging import find_streams, rebuild
 from tilewright.spatial.program.model import BINARY32, make_program
-from tilewright.spatial.program.nodes import Loop
+from tilewright.spatial.program.nodes import Loop, executed
 
 SEEDS = 15
 
@@ -70,7 +69,7 @@ def sizes(body):
 
 
 def ops(body):
-    return [node.op for node in instructions(body)]
+    return [node.op for node in executed(body)]
 
 
 def receive(name, words):

@@ -19,7 +19,7 @@ _kept = threading.local()
 
 
 def are_small_int32(left: Matrix, right: Matrix) -> bool:
-    """Whether `small_product` will do. For such matrices, preparations would rival the arithmetic."""
+    """Whether `small_product` applies. For such matrices, setup would cost as much as the arithmetic."""
     return (
         left.dtype == right.dtype == I32
         and left.ndim == right.ndim == 2
@@ -39,7 +39,7 @@ def small_product(left: Matrix, right: Matrix) -> Matrix:
 
 
 def new_product(left: Factor, right: Factor, dtype: ElementType, modulus: int | None, threads: int) -> Matrix:
-    """Of two matrices, or of two stacks with as many axes, which are broadcast."""
+    """The product of two matrices, or of two stacks with equally many axes, which are broadcast."""
     a, b = left.values, right.values
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim > 2 else ()
     shape = (*stack, a.shape[-2], b.shape[-1])
@@ -67,7 +67,7 @@ def new_product(left: Factor, right: Factor, dtype: ElementType, modulus: int | 
 
 
 def _least_workspace() -> Matrix:
-    """Each thread keeps one, since fresh memory is slow the first time that it is touched."""
+    """Each thread keeps a workspace, since the first touch of fresh memory is slow."""
     if not hasattr(_kept, "workspace"):
         _kept.workspace = aligned_empty(LEAST_WORKSPACE_BYTES // 4)
     workspace: Matrix = _kept.workspace

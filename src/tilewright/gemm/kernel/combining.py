@@ -85,9 +85,8 @@ class _Combiner:
             with self.code.loop(0, self.planes) as plane:
                 place = start + (plane * self.pitch + column)
                 (place + _SPAN).prefetch(2)
-                total.value += place.load(self.elements) * (factors + plane).of(I32).load().broadcast(
-                    self.elements
-                )
+                values, factor = place.load(self.elements), (factors + plane).of(I32).load()
+                total.value += values * factor.broadcast(self.elements)
             (start + column).store(total.value, mask)
 
     def _divide(self, start: Pointer, width: IRValue, weights: Pointer) -> None:
@@ -100,9 +99,8 @@ class _Combiner:
                 low.value += values.convert("sext", I64) * (entry.load().broadcast(elements) << 32 >> 32)
                 high.value += values * (entry.of(I32) + 1).load().broadcast(elements)
                 share = (entry + 1).of(F64).load().broadcast(elements)
-                rough.value = rough.value.binary(
-                    "fadd contract", values.convert("sitofp", F64).binary("fmul contract", share)
-                )
+                term = values.convert("sitofp", F64).binary("fmul contract", share)
+                rough.value = rough.value.binary("fadd contract", term)
             rounded = rough.value.binary("fadd", _ROUNDER)
             fraction = rough.value.binary("fsub", rounded.binary("fsub", _ROUNDER))
             quotient = rounded.bitcast(low.value.type) - _ROUNDER_BITS
@@ -110,9 +108,8 @@ class _Combiner:
             remainder = low.value + (high.value.convert("zext", I64) << 32) - quotient * modulus
             # That lies within a little over half the base, which may not fit an int64. But when it is
             # large, the rough fraction has its sign.
-            is_negative = fraction.compare("fcmp olt", -0.25) | fraction.compare("fcmp olt", 0.25) & (
-                remainder < 0
-            )
+            below, small = (fraction.compare("fcmp olt", limit) for limit in (-0.25, 0.25))
+            is_negative = below | small & (remainder < 0)
             borrow = is_negative.convert("sext", I64)
             (self.quotients + column).store(quotient + borrow)
             (self.remainders + column).store(remainder + (modulus & borrow))
@@ -128,9 +125,8 @@ class _Combiner:
     def _add_word(self, target: Pointer, width: IRValue, word: IRValue, words: IRValue) -> None:
         with self.code.loop(0, width) as column:
             place, carry = target + (column * words + word), self.carries + column
-            total = place.load().convert("zext", I128) + (self.remainders + column).load().convert(
-                "zext", I128
-            )
+            old, remainder = (each.load().convert("zext", I128) for each in (place, self.remainders + column))
+            total = old + remainder
             total += (word >= 1).select(carry.load(), 0).convert("sext", I128)
             place.store(total.convert("trunc", I64))
             carry.store((total >> 64).convert("trunc", I64) + (self.quotients + column).load())

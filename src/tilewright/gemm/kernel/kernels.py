@@ -23,7 +23,7 @@ Call = Callable[..., None]
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """`generate(unit, *options)` is None for a unit that lacks the means. `passes` takes (call, *options)."""
+    """`generate(unit, *options)` gives None if the unit lacks an instruction. `passes` is the self-test."""
 
     generate: Callable[..., Function | None]
     passes: Callable[..., bool]
@@ -38,7 +38,7 @@ class Kernels:
         self._lock = threading.Lock()
 
     def find(self, kernel: Kernel, *options: Hashable) -> Call | None:
-        """None if no unit can run it, for a caller that has another way."""
+        """The compiled kernel, or None if no unit can run it."""
         if (kernel, options) not in self._calls:
             with self._lock:
                 if (kernel, options) not in self._calls:
@@ -77,7 +77,7 @@ def host_kernels() -> Kernels:
 
 
 def by_address(function: Callable[..., Any]) -> Call:
-    """`array.ctypes.data` takes microseconds. NumPy's binary interface has it after the object's header."""
+    """Passes arrays as addresses. `array.ctypes.data` is slow, so they are read from NumPy's C struct."""
     array, pointer_at, header = np.ndarray, ctypes.c_void_p.from_address, object.__basicsize__
     return lambda *given: function(
         *[pointer_at(id(a) + header) if isinstance(a, array) else a for a in given]
@@ -105,7 +105,7 @@ def _copy(argument: Matrix | bytes | int) -> bytearray | int:
 
 
 def scattered(shape: tuple[int, ...], least: int, greatest: int, dtype: Any) -> Matrix:
-    """For self-tests: scattered over a range of at most 64 bits, with both of its ends."""
+    """Pseudo-random values for self-tests, from a range of at most 64 bits. Both ends are included."""
     count = int(np.prod(shape))
     values = [
         least + pow(0x9E3779B97F4A7C15, index + 2, 2**89 - 1) % (greatest - least + 1)

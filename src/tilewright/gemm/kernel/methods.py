@@ -31,7 +31,7 @@ class Method:
 
     @property
     def strassen_weight(self) -> float:
-        """What it costs to move a value, against a multiply-add, where that ratio is 1 for int32."""
+        """The cost of moving a value relative to a multiply-add, scaled so that it is 1 for int32."""
         return self.sum_bits / 32 / self.cost
 
     def suits(self, unit: VectorUnit) -> bool:
@@ -40,7 +40,7 @@ class Method:
         return self.value_bits > 8 or unit.byte_dot is not None
 
     def spare_bits(self, bits: int) -> int:
-        """How often signed values of so many bits may be doubled by sums. Negative if they do not fit."""
+        """The bits of headroom above signed values of `bits` bits. It is negative if they do not fit."""
         if self.value_bits == self.sum_bits:
             return self.sum_bits
         return self.value_bits - bits - self.winograd
@@ -54,7 +54,7 @@ LONG_WORDS = Method("long_words", 64, 64, winograd=True, cost=3.5)
 
 
 class TileLayout:
-    """A method on a unit. A **group** is the depth that one turn of the inner loop covers."""
+    """The register tile of a method on a unit. A **group** is the depth of one inner-loop iteration."""
 
     def __init__(self, unit: VectorUnit, method: Method) -> None:
         self.unit, self.method = unit, method

@@ -22,7 +22,7 @@ _INT32_MAX = 2**31 - 1
 
 @dataclass(frozen=True)
 class ModuliBatch:
-    """Some moduli, as each operand is reduced by them, and what to do with r's plane and theirs."""
+    """Moduli that are processed together: how each operand is reduced, and how the planes are combined."""
 
     left: Moduli
     right: Moduli
@@ -31,7 +31,7 @@ class ModuliBatch:
 
 @lru_cache(64)
 def choose_moduli(greatest_term: int, depth: int, greatest_modulus: int) -> tuple[int, ...] | None:
-    """For sums of `depth` terms. None if too few moduli are small enough for sums so deep."""
+    """The moduli for sums of `depth` terms, or None if too few are small enough for that depth."""
     greatest_half = min(isqrt(_INT32_MAX // depth), (greatest_modulus - 1) // 2)
     candidates = iter(range(2 * greatest_half + 1, 1, -2))
     moduli: list[int] = []
@@ -50,7 +50,7 @@ def choose_moduli(greatest_term: int, depth: int, greatest_modulus: int) -> tupl
 def moduli_batches(
     moduli: tuple[int, ...], at_once: int, dtype: ElementType, modulus: int | None
 ) -> list[ModuliBatch]:
-    """x is added up a few moduli at a time, so that only a few planes are kept. The last round adds q·M."""
+    """Batches keep few planes in memory at once. The last batch also adds q·M."""
     product, found = prod(moduli), []
     for start in range(0, max(1, len(moduli)), at_once):
         chosen, is_last = moduli[start : start + at_once], start + at_once >= len(moduli)

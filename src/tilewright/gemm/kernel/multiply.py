@@ -39,7 +39,7 @@ class Multiplier:
         self._modulus = modulus
 
     def clear(self, sums: Matrix) -> None:
-        """In parallel, because fresh memory is slow the first time that it is touched."""
+        """Zeroes the sums in parallel, because the first touch of fresh memory is slow."""
         lanes = max(1, min(self._team.size, sums.size // _MIN_CLEARED_PER_LANE))
         self._team.run(lambda _, part: sums[part].view(np.uint8).fill(0), _grid(sums.shape, lanes))
 
@@ -51,7 +51,7 @@ class Multiplier:
             )
 
     def multiply(self, left: Factor, right: Factor, sums: Matrix) -> None:
-        """sums = left·right. None may be empty."""
+        """Sets sums = left·right. No matrix may be empty."""
         self._share(left, right, sums, overwrite=True)
 
     def _share(self, left: Factor, right: Factor, sums: Matrix, overwrite: bool) -> None:
@@ -85,7 +85,7 @@ class Multiplier:
             self._team.run(add_block, _grid(sums.shape, tasks))
 
     def _add_in_slices_of_depth(self, left: Factor, right: Factor, sums: Matrix, tasks: int) -> None:
-        """Few sums are kept once for each lane, so that no lane reads what another does."""
+        """Splits K among the lanes, each with its own partial sums, so that no operand is read twice."""
         partial_sums = [workspace[-sums.size :].reshape(sums.shape) for workspace in self._workspaces]
         for partial in partial_sums:
             partial.fill(0)
@@ -114,7 +114,7 @@ def useful_lanes(volume: int, sum_bytes: int, threads: int) -> int:
 
 
 def _grid(shape: tuple[int, ...], count: int) -> list[tuple[slice, slice]]:
-    """`count` parts, as square as can be: that repeats the least packing."""
+    """Cuts the shape into `count` parts that are as square as possible, which repeats the least packing."""
     rows, columns = shape[:2]
     grids = [(bands, count // bands) for bands in range(count, 0, -1) if count % bands == 0]
     bands, strips = min(grids, key=lambda grid: grid[0] * columns + grid[1] * rows)

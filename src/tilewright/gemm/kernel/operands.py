@@ -31,7 +31,7 @@ class Factor(NamedTuple):
 
     @staticmethod
     def of(values: Matrix, modulus: int | None = None) -> "Factor":
-        """Without looking at the values, which are residues if there is a modulus."""
+        """Takes the bounds from the type, or from the modulus if there is one, without reading the values."""
         least, greatest = _limits(values.dtype)
         return Factor(values, 0, min(greatest, modulus - 1)) if modulus else Factor(values, least, greatest)
 
@@ -41,18 +41,18 @@ class Factor(NamedTuple):
 
     @property
     def bits(self) -> int:
-        """Of a signed integer that holds every value."""
+        """The width of a signed integer that holds every value."""
         return max(~self.least, self.greatest).bit_length() + 1
 
     def holding(self, values: Matrix) -> "Factor":
-        """Some or all of the same values, arranged in another way."""
+        """The same bounds for a subset or a rearrangement of the values."""
         return Factor(values, *self[1:])
 
     def part(self, *index: Any) -> "Factor":
         return self.holding(self.values[index])
 
     def measured(self, enough: int | None = None) -> "Factor":
-        """With tight bounds. The scan gives up at a magnitude above `enough`, where they would not help."""
+        """Scans for tight bounds, and gives up at a magnitude above `enough`, where they would not help."""
         if self.is_measured:
             return self
         least = greatest = 0
@@ -63,7 +63,7 @@ class Factor(NamedTuple):
         return Factor(self.values, least, greatest, True)
 
     def centred(self, modulus: int) -> "Factor":
-        """Measured, and of the least magnitude. That saves two bits a product, and far more for −1, 0, 1."""
+        """Reads large residues as negative. That saves two bits per product, and far more for −1, 0 and 1."""
         half = modulus // 2
         operand = self.measured(half)
         if operand.greatest <= half or operand.least < 0:
@@ -83,7 +83,7 @@ def stack_shape(values: Matrix) -> tuple[int, ...]:
 
 
 def _bounds(values: Matrix) -> Iterator[tuple[int, int]]:
-    """Of one corner, which is often enough, and then of bands that stay in cache between the two passes."""
+    """The bounds of one corner, which often ends the scan, and then of bands that fit in cache."""
     if values.size:
         corner = values.item(-1)
         yield corner, corner
@@ -94,7 +94,7 @@ def _bounds(values: Matrix) -> Iterator[tuple[int, int]]:
 
 
 def _wide_bounds(values: Matrix) -> Iterator[tuple[int, int]]:
-    """From the highest word that is more than the sign. They may be up to twice too wide."""
+    """Bounds from the highest word that is not only sign extension. They may be up to twice too wide."""
     words = words_of(values).view(np.int64)
     for index in reversed(range(words.shape[-1])):
         pieces = zip(_pieces(words[..., index], np.int64), _pieces(words[..., -1], np.int64), strict=True)
@@ -116,7 +116,7 @@ def _centred_magnitude(residues: Matrix, modulus: int) -> int:
 
 
 def _pieces(values: Matrix, dtype: Any) -> Iterator[Matrix]:
-    """Flat and small, so that arithmetic on them takes no memory to speak of."""
+    """The values in small flat pieces, so that arithmetic on them needs little memory."""
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     walk: Any = np.nditer(
         values, flags, op_dtypes=dtype, order="C", casting="unsafe", buffersize=_PIECE_ELEMENTS

@@ -40,7 +40,7 @@ def add_packed(
     workspace: Matrix,
     tables: list[bytes],
 ) -> None:
-    """Runs Strassen's products in `tables`. They leave out what remains of the sizes that they halve."""
+    """Runs the Strassen products in `tables`. The caller handles the edges that halving leaves over."""
     is_shifted = method is BYTES
     arguments = (
         *stack_shape(left.values),
@@ -107,7 +107,7 @@ class _PackedProduct:
         target: Pointer,
         has_sums: IRValue,
     ) -> None:
-        """Sums gather in a **strip** of several panels, since memory is slow to visit a cache line a row."""
+        """Accumulates a **strip** of several panels, since storing one cache line per row is slow."""
         code, layout = self.code, self.layout
         panel_words = layout.panel_words(depth.groups)
         with code.loop(0, columns, self.strip_columns) as first:
@@ -119,7 +119,7 @@ class _PackedProduct:
             self._add_strip(block.rows, width, corner, has_sums)
 
     def _prefetcher(self, corner: Pointer, rows: IRValue) -> Callable[[], None]:
-        """Each use asks for one more row of the sums under a strip, to arrive while it is computed."""
+        """Each call prefetches one more row of the sums under a strip while the strip is computed."""
         code = self.code
         part, row = (Variable(code.constant(0)) for _ in range(2))
 
@@ -176,7 +176,7 @@ class _PackedProduct:
 
 
 def _on_line(place: Pointer) -> Pointer:
-    """The first cache line from here on."""
+    """Rounds an address up to a cache line."""
     return (place.of(I8) + (place.address.convert("ptrtoint", I64) * -1 & LINE_BYTES - 1)).of(place.element)
 
 
@@ -188,7 +188,7 @@ def _even_share(size: IRValue, most_units: IRValue, unit: int) -> IRValue:
 
 
 def _self_test(call: Call, method: Method) -> bool:
-    """Every type of operand to the ends of the method's range, ragged tiles, and Strassen's sums."""
+    """Covers every operand type to the ends of the method's range, ragged tiles, and Strassen's sums."""
     workspace = np.zeros(64 * KIB, np.uint8)
     for index in range(len(READ_TYPES)):
         levels, overwrite = 0 if method is BYTES else index % 2, index >= 4

@@ -34,7 +34,7 @@ def reader_arguments(operand: Factor, offset: int = 0) -> tuple[Matrix, int, int
 
 @lru_cache(256)
 def _form(dtype: np.dtype[Any], step: int, modulus: int, offset: int) -> bytes:
-    """Of uint64 and of wider elements, the lowest word is read as an int64."""
+    """Packs how to read an operand. Of uint64 and wider elements, the lowest word is read as an int64."""
     kind = READ_TYPES.index(dtype) if dtype.itemsize < 8 else len(READ_TYPES) - 1
     fields = kind, step, max(0, modulus - 1) // 2, modulus, offset
     return struct.pack("=5Q", *(field % 2**64 for field in fields))
@@ -53,7 +53,7 @@ class Location:
 
 
 class RowReader(Location):
-    """A location, and a parameter that says how to read there."""
+    """A location, with a further parameter that gives the type, modulus and offset of its values."""
 
     def __init__(self, code: Function, name: str, reader: Function) -> None:
         super().__init__(code, name)

@@ -21,13 +21,13 @@ _PACKING, _READING_A_WORD, _REDUCING, _WEIGHING_DIGITS = 0.5, 0.7, 0.6, 0.15  # 
 _PLANE, _WEIGHING_A_PLANE, _ADDING_A_WORD = 1.5, 0.7, 3.0  # For each sum.
 _MATRIX, _CALL = 600, 30_000
 _DEPTHS = [1 << power for power in range(14, 6, -1)]
-_AT_ONCE = [1, 2, 3, 4, 6, 10, MAX_PLANES - 1]  # Moduli in a round.
+_AT_ONCE = [1, 2, 3, 4, 6, 10, MAX_PLANES - 1]  # The numbers of moduli in a batch that are tried.
 
 Shape = tuple[int, int, int, int]  # The matrices in a stack, rows, depth and columns.
 
 
 class WideProblem(NamedTuple):
-    """`greatest_term` bounds the product of two values, or is 0 if sums modulo 2^32 tell all."""
+    """`greatest_term` bounds the product of two values. It is 0 if the sums modulo 2^32 are sufficient."""
 
     shape: Shape
     greatest_term: int
@@ -39,7 +39,7 @@ class WideProblem(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """Compute a `piece` at a time, with `planes` of its sums. Without `moduli`, by schoolbook."""
+    """Compute one `piece` at a time, with `planes` of sums. Without `moduli`, use the schoolbook method."""
 
     piece: Shape
     planes: int
@@ -49,7 +49,7 @@ class Recipe:
 
 @lru_cache(32)
 def cheapest_recipe(problem: WideProblem) -> Recipe | None:
-    """None if plain int64 sums are cheaper still."""
+    """The cheapest recipe, or None if plain int64 sums are cheaper still."""
     recipe = min(_recipes(problem), key=lambda recipe: recipe.cost)
     count, rows, depth, columns = problem.shape
     wrapping = prod(problem.shape) * _WORD_PRODUCT * LONG_WORDS.cost + _CALL
@@ -71,29 +71,29 @@ def _recipes(problem: WideProblem) -> Iterator[Recipe]:
                     yield Recipe(piece, 1 + at_once, moduli, cost * _pieces(problem, piece))
 
 
-def _residues_cost(problem: WideProblem, piece: Shape, moduli: int, rounds: int) -> float:
+def _residues_cost(problem: WideProblem, piece: Shape, moduli: int, batches: int) -> float:
     count, rows, depth, columns = piece
     words = -(-problem.operand_bits // 32)
     preparing = (
         _PACKING
-        + rounds * words * _READING_A_WORD
+        + batches * words * _READING_A_WORD
         + moduli * (_PACKING + _REDUCING + words * _WEIGHING_DIGITS)
     )
     return (
         prod(piece) * _WORD_PRODUCT * (WORDS.cost + moduli * SMALL_PAIRS.cost)
         + count * (depth * (rows + columns) * preparing + (1 + moduli) * _MATRIX)
-        + _combining_cost(problem, piece, 1 + moduli, max(1, rounds))
-        + (2 + 4 * rounds) * _CALL
+        + _combining_cost(problem, piece, 1 + moduli, max(1, batches))
+        + (2 + 4 * batches) * _CALL
     )
 
 
-def _combining_cost(problem: WideProblem, piece: Shape, planes: int, rounds: int) -> float:
-    each_word = (planes + rounds) * _WEIGHING_A_PLANE + rounds * _ADDING_A_WORD
+def _combining_cost(problem: WideProblem, piece: Shape, planes: int, batches: int) -> float:
+    each_word = (planes + batches) * _WEIGHING_A_PLANE + batches * _ADDING_A_WORD
     return (planes * _PLANE + problem.sum_words * each_word) * prod(piece) / piece[2]
 
 
 def _piece(problem: WideProblem, depth: int, planes: int, moduli: int) -> Shape | None:
-    """The largest and squarest with room for planes of its sums and residues of its values."""
+    """The largest, squarest piece that leaves room for the planes of its sums and for its residues."""
     count, all_rows, _, all_columns = problem.shape
     rows, columns = all_rows, all_columns
     room = problem.room - (planes + 1) * 2 * LINE_BYTES
@@ -112,6 +112,6 @@ def _pieces(problem: WideProblem, piece: Shape) -> int:
 
 
 def _even_share(size: int, most: int) -> int:
-    """The fewest, nearly equal parts are this long: a multiple of 16 where they can be, which tiles like."""
+    """The length of the fewest nearly equal parts, rounded up to a multiple of 16 if that fits."""
     share = -(-size // -(-size // most))
     return rounded if (rounded := -(-share // 16) * 16) <= min(most, size) else share

@@ -27,7 +27,7 @@ _ROUNDER_BITS = 0x4B400000
 
 
 def greatest_modulus(bits: int) -> int:
-    """For operands of so many bits. It keeps the weighted digits within int32."""
+    """The largest modulus that keeps the weighted digits of a `bits`-bit operand within int32."""
     return (1 << 15) // max(2, -(-bits // 64)) - 1
 
 

@@ -52,15 +52,12 @@ def _generate(_: VectorUnit) -> Function:
         with code.loop(0, rows) as row:
             left.read(left.row(matrix, row) + first_k * left.step, (1, depth), left_row, ahead=left.pitch)
             with code.loop(0, columns) as column:
-                place = (sums + ((matrix * rows + row) * all_columns + first + column) * (4 * DIGITS)).of(
-                    _SUM
-                )
+                index = (matrix * rows + row) * all_columns + first + column
+                place = (sums + index * (4 * DIGITS)).of(_SUM)
                 total = Variable(place.load())
                 with code.loop(0, depth) as k:
-                    a, b = (
-                        each.load().convert("sext", I128)
-                        for each in (left_row + k, right_block + (k * width + column))
-                    )
+                    factors = left_row + k, right_block + (k * width + column)
+                    a, b = (each.load().convert("sext", I128) for each in factors)
                     total.value += (a * b).convert("sext", _SUM)
                 place.store(total.value)
     return code

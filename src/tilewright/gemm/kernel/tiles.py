@@ -68,7 +68,7 @@ def _start(layout: TileLayout, tile: _Tile, totals: list[list[IRValue]]) -> None
 
 
 def _advance(layout: TileLayout, tile: _Tile, left: Pointer, right: Pointer) -> None:
-    """By one group."""
+    """Adds one group of products to the tile."""
     elements = layout.elements
     for start in range(0, layout.group_words, layout.step_words):
         words = range(start, start + layout.step_words)

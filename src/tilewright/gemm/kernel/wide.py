@@ -87,6 +87,6 @@ def _digits(dtype: ElementType, modulus: int | None) -> Combination:
 
 
 def _rounded_up(bound: int) -> int:
-    """To four leading bits, so that like operands share a recipe."""
+    """Rounds up to four leading bits, so that similar operands share a cached recipe."""
     dropped = max(0, bound.bit_length() - 4)
     return -(-bound >> dropped) << dropped

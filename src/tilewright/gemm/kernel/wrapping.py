@@ -51,7 +51,7 @@ def add_wrapping(
 
 
 def _is_skinny(left: Factor, right: Factor) -> bool:
-    """Those kernels take plain matrices of machine integers."""
+    """Whether the skinny kernels apply. They take only plain matrices of machine integers."""
     a, b = left.values, right.values
     return (
         a.ndim == 2
@@ -63,7 +63,7 @@ def _is_skinny(left: Factor, right: Factor) -> bool:
 
 
 def _fastest_method(kernels: Kernels, left: Factor, right: Factor) -> tuple[Method, Call]:
-    """For int32 sums. Any 256 consecutive values will do as bytes, since they are shifted."""
+    """The method for int32 sums. Any 256 consecutive values fit bytes, since packing shifts them."""
     if (bits := max(left.bits, right.bits)) <= 16:
         spread = max(left.greatest - left.least, right.greatest - right.least)
         for method in (BYTES, SMALL_PAIRS, PAIRS):

@@ -1,4 +1,4 @@
-"""What the execute stage does alike for a product and for a tape."""
+"""The parts of the execute stage that product, program and `mlp` jobs share."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from tilewright.pipeline.step import JobStep
 
 
 def programs_to_run(step: JobStep[Any]) -> list[str]:
-    """Each is the file `<name>.json.gz`."""
+    """The programs that the job has written, each as the file `<name>.json.gz`."""
     return ["placed", "optimized"] if step.has_artifact("optimized.json.gz") else ["placed"]
 
 

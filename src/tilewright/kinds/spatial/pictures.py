@@ -31,7 +31,7 @@ def breakdown(
     show: Callable[[float], str] = format_energy,
     shares: bool = False,
 ) -> Bars:
-    """For each style, (key, label, value). Equal keys add up, and the first style's values set the order."""
+    """`series` has (key, label, value) for each style. Equal keys add up; the first style sets the order."""
     sums: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(series, 0))
     labels = {}
     for style, entries in series.items():

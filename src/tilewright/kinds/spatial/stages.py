@@ -49,7 +49,7 @@ class SpatialSettings:
             yield ("optimize",), "applies to serial programs only. Remove it, or set `chip_cores: 1`."
 
     def settings_for(self, stage: str) -> Any:
-        """A product's program is written by lower, and a learner's by score."""
+        """The cores key both lower, which writes a product's program, and score, which writes a learner's."""
         return {"lower": self.cores, "score": self.cores, "allocate": self.optimize}.get(stage)
 
 

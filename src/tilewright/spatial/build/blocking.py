@@ -106,7 +106,7 @@ def candidate_sizes(extent: int, most: int = TILE_CELLS) -> Integers:
 
 
 def _energy(loads: dict[str, tuple[Any, Any]]) -> Any:
-    """With the regions in order of accesses per word. Infinite where they do not fit."""
+    """The energy with the regions in order of accesses per word, or infinity if they do not fit."""
     words, accesses = (
         np.stack(np.broadcast_arrays(*side), axis=1) for side in zip(*loads.values(), strict=True)
     )

@@ -40,7 +40,7 @@ def divide_up(whole: int, parts: int) -> int:
 
 
 def _tiles_for(sizes: Sequence[int]) -> int:
-    """Regions dealt word by word may each put one word more than their share on a tile."""
+    """A region that is distributed word by word may put one word more than its even share on a tile."""
     return divide_up(sum(sizes), TILE_CELLS - len(sizes))
 
 
@@ -67,7 +67,7 @@ class TapeImages:
         ]
 
     def period_with(self, store: Grid) -> int:
-        """After so many words, both an image and the store are back at the same tile."""
+        """The number of words after which an image and the store both return to the same tile."""
         return lcm(PORTS * self.rows, store.size)
 
     def receive(self) -> Iterator[ParallelNode]:
@@ -79,7 +79,7 @@ class TapeImages:
     def _pass_ports(
         self, word: Operand, words: int, move: Callable[[Operand], Instruction]
     ) -> Iterator[ParallelNode]:
-        """A word a port in each phase, which keeps the tape's order and so lets an execution stream it."""
+        """Each phase moves one word per port. That keeps the tape's order, so an execution can stream it."""
 
         def phases(first: Operand, count: int) -> tuple[Phase, ...]:
             tasks = (
@@ -99,7 +99,7 @@ def centred(middle: int, bottom: int, width: int, height: int) -> Grid:
 
 
 def store_tiles(images: TapeImages, sizes: Sequence[int]) -> Grid:
-    """Wider than high, to be near a core above its middle.
+    """The store's tiles. The grid is wider than high, so that it is near a core above its middle.
 
     A width that divides the number of ports makes the routes between the image and the store repeat soon.
     """

@@ -1,12 +1,15 @@
 """Pieces of program that several builders need."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from tilewright.spatial.program.nodes import Instruction, Node, Operand, compute, map_operands, repeat
 
+AnyLoop = TypeVar("AnyLoop")
+
 
 def moved(operand: Operand, offset: int = 0, /, **coefficients: int) -> Operand:
-    """The operand with these added to its own."""
+    """The operand with `offset` and `coefficients` added to its own."""
     terms = dict(operand.coefficients)
     for variable, coefficient in coefficients.items():
         terms[variable] = terms.get(variable, 0) + coefficient
@@ -14,7 +17,7 @@ def moved(operand: Operand, offset: int = 0, /, **coefficients: int) -> Operand:
 
 
 def substitute(body: Iterable[Node], variable: str, offset: int, /, **terms: int) -> tuple[Node, ...]:
-    """With `offset + sum(coefficient * other variable)` in the place of a variable."""
+    """Replaces a variable by `offset + sum(coefficient * other variable)`."""
 
     def change(operand: Operand) -> Operand:
         if not (stride := dict(operand.coefficients).get(variable)):
@@ -23,6 +26,17 @@ def substitute(body: Iterable[Node], variable: str, offset: int, /, **terms: int
         return moved(moved(operand, **{variable: -stride}), stride * offset, **scaled)
 
     return map_operands(body, change)
+
+
+def block_loops(
+    loop: Callable[..., AnyLoop], variable: str, extent: int, size: int, body: Callable[[int], Iterable[Any]]
+) -> Iterator[AnyLoop]:
+    """A `Loop` or `PhaseLoop` over the whole blocks, and one for a ragged edge. `body` takes their size."""
+    whole, rest = divmod(extent, size)
+    if whole:
+        yield loop(variable, 0, whole, tuple(body(size)))
+    if rest:
+        yield loop(variable, whole, 1, tuple(body(rest)))
 
 
 def add_products(

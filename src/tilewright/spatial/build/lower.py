@@ -4,12 +4,11 @@ The smaller operand is received first and stays on the chip. When that is the le
 the transposed product, so the code below always streams an m×k operand past a resident one, kept as n×k.
 """
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.build.blocking import Blocking, choose_blocking, region_loads
-from tilewright.spatial.build.loops import add_products, moved
+from tilewright.spatial.build.loops import add_products, block_loops, moved
 from tilewright.spatial.build.tape_order import TapeSection, describe_tapes
 from tilewright.spatial.machine import CAPACITY_WORDS
 from tilewright.spatial.program.model import I32_WRAP, MAX_INSTRUCTIONS, SerialProgram, make_program
@@ -119,13 +118,6 @@ class _ProductShape:
         )
 
 
-def _blocks(variable: str, extent: int, size: int, body: Callable[[int], list[Node]]) -> list[Node]:
-    """A loop over the whole blocks, and one more round for a ragged edge. `body` is given their size."""
-    whole, rest = divmod(extent, size)
-    loops: list[Node] = [Loop(variable, 0, whole, tuple(body(size)))]
-    return [*loops, Loop(variable, whole, 1, tuple(body(rest)))] if rest else loops
-
-
 def _dot(total: Operand, left: Operand, right: Operand, depth: int) -> list[Node]:
     """Add the dot product of the rows that start at two operands to `total`."""
     multiply = compute("mul", _TERM, moved(left, k=1), moved(right, k=1))
@@ -145,22 +137,24 @@ class _SerialProductWriter:
         self._sum = at("sums", i=blocking.columns, j=1) if blocking.rows * blocking.columns > 1 else _SUM
 
     def body(self) -> list[Node]:
-        bands = _blocks("band", self._product.m, self._blocking.rows, self._band)
+        bands = block_loops(Loop, "band", self._product.m, self._blocking.rows, self._band)
         return [self._product.load_resident(), *bands]
 
     def _band(self, rows: int) -> list[Node]:
         k, n = self._product.k, self._product.n
         if self._blocking.schedule == "sums":
             return self._strip(rows, n)
-        strips = _blocks("strip", n, self._blocking.columns, lambda columns: self._strip(rows, columns))
+        strips = block_loops(
+            Loop, "strip", n, self._blocking.columns, lambda columns: self._strip(rows, columns)
+        )
         return [repeat("load", rows * k, receive(at("streamed", load=1))), *strips]
 
     def _strip(self, rows: int, columns: int) -> list[Node]:
         step = self._slice_of_band if self._blocking.schedule == "band" else self._slice_of_tape
         return [
             repeat("i", rows, repeat("j", columns, assign(self._sum, 0))),
-            *_blocks(
-                "slice", self._product.k, self._blocking.depth, lambda depth: step(rows, depth, columns)
+            *block_loops(
+                Loop, "slice", self._product.k, self._blocking.depth, lambda depth: step(rows, depth, columns)
             ),
             repeat("i", rows, repeat("j", columns, send(self._sum))),
         ]

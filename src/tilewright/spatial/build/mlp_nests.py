@@ -102,7 +102,7 @@ def hidden_layer(settings: MlpSettings, pixel: Operand, activation: Operand) -> 
 
 
 class Gradients(NamedTuple):
-    """The nests that follow the output errors in `d2`. Only the last concerns no hidden unit."""
+    """The loop nests of the backward pass. Only `of_output_bias` involves no hidden unit."""
 
     of_units: list[Node]
     of_output_bias: Node

@@ -31,7 +31,7 @@ class ParallelBlocking:
 
 
 def choose_parallel_blocking(m: int, k: int, n: int, cores: int) -> ParallelBlocking | None:
-    """The best that fits the chip, if any does."""
+    """The blocking with the least energy × cycles that fits the chip, if any does."""
     images = TapeImages(m * k + k * n, m * n)
     width, height = store_tiles(images, [m * k, k * n]).shape
     teams: Any = np.indices((min(COLUMNS, n, cores), min(ROWS, m, cores))).reshape(2, -1) + 1

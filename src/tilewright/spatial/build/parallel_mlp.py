@@ -1,4 +1,4 @@
-"""The learner on many cores, with the bits of the serial one.
+"""The learner on many cores, which gives the same bits as the serial one.
 
 A column of cores shares the hidden units, the first at the top. The *hub*, at the bottom, has the last units
 and the output biases, and lies above the store. Pixels and output errors pass up from neighbour to neighbour,
@@ -106,12 +106,12 @@ class _ParallelMlpWriter:
         )
 
     def _hub_copies(self, words: int, destination: Operand, source: Operand) -> Phase:
-        """These routes differ from round to round. In a phase of one core, that needs no simulation."""
+        """The routes differ from round to round, so one core copies alone, which needs no simulation."""
         copy = compute("copy", moved(destination, w=1), moved(source, w=1))
         return self._team.phase([(self._team.columns, _HUB, [repeat("w", words, copy)])])
 
     def _pass_up(self, region: str, examples: int, words: int) -> Iterator[ParallelNode]:
-        """Every core gets the hub's copy of a region that has so many words for each example."""
+        """Broadcasts the hub's copy of a region, which has `words` for each example, to every core."""
         word = at(region, b=words, w=1)
         passing = repeat("w", words, compute("copy", word, self._team.of_neighbour(word, 0, _DOWN)))
         return self._wave(range(1, self._cores), _UP, examples, lambda _: [passing])

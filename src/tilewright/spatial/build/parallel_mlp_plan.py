@@ -23,7 +23,7 @@ class MlpPlan:
 
 
 def plan_learner(settings: MlpSettings, cores: int) -> MlpPlan:
-    """The fastest by a model of one step. Refuses a learner that does not fit."""
+    """The plan with the fastest estimated training step. A learner that does not fit is refused."""
     features, width = settings.features, settings.width
     stored = {"train": settings.train * features, "labels": settings.train, "test": settings.test * features}
     images = TapeImages(sum(stored.values()), settings.test)

@@ -19,7 +19,7 @@ from tilewright.spatial.build.floor import (
     divide_up,
     store_tiles,
 )
-from tilewright.spatial.build.loops import add_products, moved
+from tilewright.spatial.build.loops import add_products, block_loops, moved
 from tilewright.spatial.build.lower import TooLargeError
 from tilewright.spatial.build.parallel_blocking import ParallelBlocking, choose_parallel_blocking
 from tilewright.spatial.build.tape_order import TapeSection, describe_tapes
@@ -89,7 +89,7 @@ class _BlockedMatrix:
 
     @property
     def variables(self) -> tuple[str, str, str]:
-        """Those of its passes, of a core's line, and of a core's place in that line."""
+        """The variables of its passes, of a core's line, and of a core's place in that line."""
         return ("band", "r", "p") if self.is_left else ("strip", "p", "r")
 
     def first_row(self, words: int) -> dict[str, int]:
@@ -106,20 +106,9 @@ class _BlockedMatrix:
             found = _Group(range(whole), self.side), _Group(range(whole, whole + 1), rest)
             return [group for group in found if group.cores and group.size]
 
-        return _blocks(
-            self.variables[0], self.extent, self.lines * self.side, lambda rows: body(groups(rows))
+        return block_loops(
+            PhaseLoop, self.variables[0], self.extent, self.lines * self.side, lambda rows: body(groups(rows))
         )
-
-
-def _blocks(
-    variable: str, extent: int, size: int, body: Callable[[int], Iterator[ParallelNode]]
-) -> Iterator[ParallelNode]:
-    """A loop over the whole blocks, and one more round for a ragged edge. `body` is given their size."""
-    whole, rest = divmod(extent, size)
-    if whole:
-        yield PhaseLoop(variable, 0, whole, tuple(body(size)))
-    if rest:
-        yield PhaseLoop(variable, whole, 1, tuple(body(rest)))
 
 
 class _ParallelProductWriter:
@@ -179,7 +168,7 @@ class _ParallelProductWriter:
             return repeat("w", tall * wide, compute("copy", block, at("sums", w=1)))
 
         yield on_blocks(lambda tall, wide: repeat("w", tall * wide, assign(at("sums", w=1), 0)))
-        yield from _blocks("slice", self._k, self._depth, add_slice)
+        yield from block_loops(PhaseLoop, "slice", self._k, self._depth, add_slice)
         yield on_blocks(deliver)
 
     def _distribute(self, operand: _BlockedMatrix, groups: list[_Group], depth: int) -> Iterator[Phase]:

@@ -37,7 +37,7 @@ class TapeSection:
         return vars(self) | {"shape": list(self.shape), "block": list(self.block)}
 
     def views(self, matrix: NDArray[Any]) -> Iterator[NDArray[Any]]:
-        """Small parts of the matrix, whose elements in turn are the words of its stretch of tape."""
+        """Small views of the matrix, whose elements are this section's words in tape order."""
         if not self.words:
             return
         matrix = matrix.T if self.transposed else matrix
@@ -55,7 +55,7 @@ class TapeSection:
 
 
 def _stretches(extent: int, size: int, blocks: int) -> Iterator[tuple[int, int]]:
-    """Starts and ends of so many whole blocks at a time, and of the ragged one alone."""
+    """The (start, end) of each run of up to `blocks` whole blocks, and then of the ragged block."""
     whole = extent - extent % size
     return pairwise(sorted({*range(0, whole, size * blocks), whole, extent}))
 

@@ -32,7 +32,7 @@ class Cost:
 
 
 class Account(NamedTuple):
-    """The finest division of the cost that anyone asks for."""
+    """The key under which costs are added up. Every breakdown is a sum of accounts."""
 
     region: str
     nest: int
@@ -41,7 +41,7 @@ class Account(NamedTuple):
 
 @dataclass(frozen=True)
 class Ledger:
-    """`tile_energy_fj` goes by the tile that holds the word. `inputs` and `outputs` go by nest."""
+    """`tile_energy_fj` is indexed by the tile that holds the word, and `inputs` and `outputs` by nest."""
 
     accounts: dict[Account, Cost]
     tile_energy_fj: list[int]

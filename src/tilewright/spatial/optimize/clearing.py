@@ -50,7 +50,7 @@ def _walked_iterations(loop: Loop) -> int:
 
 
 def _opening(body: Draft, allowed: int) -> Draft:
-    """What runs first, as far as it fits into so many visits. Of the last loop, that is one iteration."""
+    """The start of the body that fits into `allowed` visits. Its last loop is cut to one iteration."""
     for index, node in enumerate(body):
         if (visits := _visits(node)) > allowed:
             if isinstance(node, Instruction) or allowed < 1:

@@ -24,7 +24,7 @@ _SHORTEST_TABLE = 32
 
 @dataclass(frozen=True)
 class LiteralTable(Loop):
-    """A run of literals for consecutive words. It is most of a typical text, and passes see one loop."""
+    """A run of `set` instructions on consecutive words, rolled into one loop so that the passes stay fast."""
 
     literals: tuple[int, ...] = ()
 
@@ -42,7 +42,7 @@ class OperandUse(NamedTuple):
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """Its lowest word and the word after its highest, when the loops outside the search are at 0."""
+        """The half-open range of its words when the loops outside the search are at 0."""
         if not self.operand.coefficients:
             return self.operand.offset, self.operand.offset + 1
         low, high = reach(self.operand.coefficients, {loop.variable: loop.count for loop in self.loops})
@@ -104,7 +104,7 @@ def unroll_tables(body: Draft) -> Iterator[Node]:
 
 
 def looped(variable: str, times: int, body: Draft) -> Draft:
-    """A loop, or for a single pass over plain instructions, just those."""
+    """A loop, or only its instructions if it runs once and contains no loop."""
     if times == 1:
         body = substitute(body, variable, 0, {})
         if not any(isinstance(node, Loop) for node in body):
@@ -135,11 +135,6 @@ def uses(body: Sequence[Node], loops: tuple[Loop, ...] = ()) -> Iterator[Operand
                 yield OperandUse(source, loops, False)
             if node.dst:
                 yield OperandUse(node.dst, loops, True)
-
-
-def instructions(body: Sequence[Node]) -> Iterator[Instruction]:
-    for node in body:
-        yield from instructions(node.body) if isinstance(node, Loop) else (node,)
 
 
 def arrays_of(body: Draft) -> dict[str, Array]:
@@ -191,7 +186,7 @@ class FreshNames:
         return f"{next(self._numbers)}:{region}"
 
     def variable(self, wanted: str) -> str:
-        """The same answer for the same wish, so loops that nest must ask for different names."""
+        """Equal arguments give equal names, so nested loops must ask for different ones."""
         while wanted in self._variables:
             wanted += "_"
         return wanted

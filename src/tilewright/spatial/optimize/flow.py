@@ -1,4 +1,4 @@
-"""Which words a piece of a draft needs from before it, and which it is sure to overwrite."""
+"""Liveness: the words that part of a draft reads from earlier code, and those that it surely overwrites."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +9,7 @@ from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand
 
 
 class WordRange(NamedTuple):
-    """The words from `start` up to `end` of an array, moved by the loops around the place in question."""
+    """The words from `start` up to `end` of an array. The enclosing loops move them by `strides`."""
 
     array: str
     strides: Strides
@@ -21,7 +21,7 @@ class WordRange(NamedTuple):
         return WordRange(operand.region, operand.coefficients, operand.offset, operand.offset + 1)
 
     def across(self, loop: Loop) -> "WordRange":
-        """From the lowest word of any iteration to the highest."""
+        """The range from the lowest word of any iteration of the loop to the highest."""
         low, high = reach(self.strides, {loop.variable: loop.count})
         strides = tuple(term for term in self.strides if term[0] != loop.variable)
         return WordRange(self.array, strides, self.start + low, self.end + high)
@@ -31,7 +31,7 @@ class WordRange(NamedTuple):
 
 
 class WordSet:
-    """A set of runs. Only runs that move alike are joined or cut by each other."""
+    """A set of word ranges. Only ranges with equal strides are merged with or subtracted from each other."""
 
     def __init__(self, runs: Iterable[WordRange] = ()) -> None:
         self._edges: dict[str, dict[Strides, list[int]]] = {}
@@ -78,13 +78,13 @@ class WordSet:
 
 
 class Flow(NamedTuple):
-    """`needs` may have too many words and `overwrites` too few, never the reverse."""
+    """The analysis is conservative: `needs` may have too many words, and `overwrites` too few."""
 
     needs: list[WordRange]
     overwrites: list[WordRange]
 
     def across(self, loop: Loop) -> "Flow":
-        """From the flow of one iteration to that of the loop."""
+        """The flow of a whole loop, where this is the flow of one iteration."""
         return Flow(
             [run.across(loop) for run in self.needs],
             [run.across(loop) for run in self.overwrites if not run.leaves_gaps(loop)],

@@ -18,7 +18,7 @@ from tilewright.spatial.optimize.layout import ArrayLayout
 
 
 class StagingBuffer(NamedTuple):
-    """It has `accesses`, and its array has `relief` fewer than without it."""
+    """A buffer that is accessed `accesses` times, and saves its array `relief` accesses."""
 
     array: str
     words: int

@@ -60,7 +60,7 @@ class ArrayLayout:
 
 
 def stack(body: Draft) -> ArrayLayout:
-    """Every array has cells of its own."""
+    """Lays the arrays end to end, in order of accesses per word."""
     arrays = arrays_of(body)
     positions, end = {}, 0
     for name in sorted(arrays, key=lambda name: -arrays[name].accesses / arrays[name].words):
@@ -72,8 +72,8 @@ def stack(body: Draft) -> ArrayLayout:
 def share(body: Draft) -> ArrayLayout:
     """Arrays whose lifetimes are disjoint share cells.
 
-    Several lukewarm arrays that take turns in the same cells make those cells hot. So each attempt after the
-    first ranks an array by the heat of the cells that it had in the one before.
+    Arrays with few accesses each can together make their shared cells busy. So each attempt after the first
+    ranks an array by the accesses per word of the cells that it had in the previous attempt.
     """
     body, lifetimes = separate_lifetimes(body)
     arrays = arrays_of(body)
@@ -95,7 +95,7 @@ def share(body: Draft) -> ArrayLayout:
 
 
 def energy_between(starts: Integers, ends: Integers) -> Integers:
-    """Of one access to each word. A layout that is too large for the chip is refused later."""
+    """The energy of one access to each word in each range. A layout that is too large is refused later."""
     return energy_below(np.minimum(ends, CAPACITY_WORDS)) - energy_below(np.minimum(starts, CAPACITY_WORDS))
 
 

@@ -1,4 +1,4 @@
-"""Optimizing a serial program, and checking the result before anyone sees it."""
+"""Optimizes a serial program, and checks the result before it is returned."""
 
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
@@ -15,8 +15,7 @@ from tilewright.spatial.api import (
     without_garbage_collection,
 )
 from tilewright.spatial.cost.score import Score, score_serial
-from tilewright.spatial.optimize.equivalence.fault import fault
-from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, prove
+from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, fault, prove
 from tilewright.spatial.optimize.equivalence.trials import TapeTrials, run_trials
 from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_limit
 from tilewright.spatial.optimize.search import Saving, find_cheapest

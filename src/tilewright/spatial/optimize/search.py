@@ -37,9 +37,9 @@ class Saving:
 def find_cheapest(
     original: SerialProgram, *, within_limit: bool, pin_rounds: bool
 ) -> tuple[SerialProgram, list[Saving]]:
-    """`within_limit` says whether upstream's proof gets through the original.
+    """`within_limit` says whether upstream's proof of initialization accepts the original.
 
-    It gets through the result, unless it does not through the original and no such program is as cheap.
+    The proof accepts the result, unless it rejects the original and every accepted program costs more.
     """
     best = _BestProgram(original, within_limit)
     if within_limit:

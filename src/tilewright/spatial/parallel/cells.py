@@ -15,7 +15,7 @@ from tilewright.spatial.program.trace import Shape
 
 
 def assign_cells(regions: Sequence[DistributedRegion], held: Integers | None = None) -> Iterator[Integers]:
-    """Each region's first cell on each of its tiles. `held` gathers the words of every tile."""
+    """Each region's first cell on each of its tiles. The words of each tile are added to `held`."""
     held = np.zeros(TILES, np.int64) if held is None else held
     for index, region in enumerate(regions):
         (block, count), (turns, rest) = region.dealing, divmod(region.words, region.period)
@@ -32,7 +32,7 @@ def assign_cells(regions: Sequence[DistributedRegion], held: Integers | None = N
 
 
 def words_held(regions: Sequence[DistributedRegion]) -> Integers:
-    """By tile. Refuses regions that overfill one."""
+    """The number of words on each tile. Regions that overfill a tile are refused."""
     held = np.zeros(TILES, np.int64)
     for _ in assign_cells(regions, held):
         pass

@@ -34,7 +34,13 @@ from tilewright.spatial.program.parse import (
     parse_integer,
     parse_regions,
 )
-from tilewright.spatial.program.serialize import sorted_body, sorted_document, sorted_json, sorted_loop
+from tilewright.spatial.program.serialize import (
+    document_members,
+    sorted_body,
+    sorted_document,
+    sorted_json,
+    sorted_loop,
+)
 
 _FIXED_VALUES = {
     "format": (PARALLEL_FORMAT,),
@@ -125,16 +131,12 @@ def parallel_bytes(program: ParallelProgram) -> bytes:
     """The document with its keys sorted and no white space, which is also what its digest covers."""
     members = {
         "format": PARALLEL_FORMAT,
-        "model_spec_commit": MODEL_SPEC_COMMIT,
-        "arithmetic": program.arithmetic,
         "placement": BLOCK_CYCLIC,
         "contention": program.contention,
         "tape": {"input": program.input_words, "output": program.output_words},
         "regions": [region._asdict() | {"tiles": region.tiles._asdict()} for region in program.regions],
-        "metadata": program.metadata,
-        **program.extras,
     }
-    return sorted_document(members, _phases_text(program.body))
+    return sorted_document(document_members(program) | members, _phases_text(program.body))
 
 
 def _phases_text(body: Iterable[ParallelNode]) -> str:

@@ -41,7 +41,7 @@ class Journeys(NamedTuple):
 def follow(
     uses: Iterable[TaskUse], effort: WorkBudget, counters: Sequence[int] | None = None
 ) -> Iterator[Journeys]:
-    """The journeys in all rounds, or in the round with these counters."""
+    """The journeys of all rounds, or only of the round with these counters."""
     groups: dict[tuple[DistributedRegion, Shape], list[tuple[int, ...]]] = defaultdict(list)
     for number, kind, region, first, motion, _, _ in uses:
         shift, _, shape, repeats = motion.of_core if counters is None else motion.of_core_in_round
@@ -59,7 +59,7 @@ def follow(
 def _follow_sums(
     region: DistributedRegion, table: Integers, sums: Integers, weights: Integers, effort: WorkBudget
 ) -> Iterator[Journeys]:
-    """Takes each core's sums one by one, or a block at a time if that makes fewer steps."""
+    """Visits each core's words one by one, or a block at a time if that takes fewer steps."""
     block, _ = region.dealing
     edges = np.arange(sums[0] // block, sums[-1] // block + 3) * block
     below = np.append(0, np.cumsum(weights))

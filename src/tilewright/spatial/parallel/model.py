@@ -1,6 +1,6 @@
-"""A whole many-core program, known to keep every rule that does not depend on timing."""
+"""A many-core program, validated against every rule that does not depend on timing."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from tilewright.spatial.parallel.sums import WorkBudget, WorkLimitError
 from tilewright.spatial.parallel.traffic import Traffic, total_traffic
 from tilewright.spatial.program.initialization import EarlyReadError
 from tilewright.spatial.program.model import MAX_INSTRUCTIONS, Program, SerialProgram, prove_program
-from tilewright.spatial.program.nodes import Loop, Node, NodeError, Operand, Region, measure
+from tilewright.spatial.program.nodes import Loop, Node, NodeError, Region, executed, measure
 
 PARALLEL_FORMAT_FAMILY = "tilewright-parallel-spatial"
 PARALLEL_FORMAT = f"{PARALLEL_FORMAT_FAMILY}-affine-v4/1"
@@ -63,7 +63,7 @@ def make_parallel_program(
         _check_tasks(body)
         phases = find_sites(regions, body)
         uses = [use for phase in phases for use in phase.uses]
-        traffic = _total_traffic(uses)
+        traffic = total_traffic(uses, WorkBudget(MAX_PRICING_EFFORT))
         check_tape_operands(uses, traffic)
         _check_races(phases, traffic)
         for direction, words in zip(("input", "output"), tape, strict=True):
@@ -73,17 +73,12 @@ def make_parallel_program(
             serial = prove_program(arithmetic, sizes, in_turn, metadata, name, {})
         except NodeError as error:
             raise _in_its_task(error, in_turn, uses) from None
+    except WorkLimitError:
+        raise TilewrightError(f"{name}, {TOO_MANY_PATTERNS}") from None
     except RuleError as error:
         raise TilewrightError(f"{name}, {error}") from None
     common = arithmetic, regions, body, metadata, extras or {}, name, serial.work
     return ParallelProgram(*common, contention, serial, phases, uses, traffic)
-
-
-def _total_traffic(uses: Sequence[TaskUse]) -> Traffic:
-    try:
-        return total_traffic(uses, WorkBudget(MAX_PRICING_EFFORT))
-    except WorkLimitError:
-        raise RuleError(TOO_MANY_PATTERNS) from None
 
 
 def _check_tasks(body: Sequence[ParallelNode]) -> None:
@@ -113,23 +108,15 @@ def _check_races(phases: Sequence[PhaseSite], traffic: Traffic) -> None:
 
 
 def _in_its_task(error: NodeError, in_turn: Sequence[Node], uses: Sequence[TaskUse]) -> RuleError:
-    """A fault that the proof of initialization found, with its place in the many-core program."""
-    pairs = zip(_live_operands(in_turn), uses, strict=True)
+    """Restates an error of the serial form with its path and core in the many-core program."""
+    pairs = zip((operand for node in executed(in_turn) for operand in node.operands), uses, strict=True)
     use = next(use for operand, use in pairs if operand is error.operand)
     core = f"{use.describe(_counters_at(in_turn, error.time))} " if isinstance(error, EarlyReadError) else ""
     return RuleError(f"{use.path}: {core}{error}")
 
 
-def _live_operands(body: Sequence[Node]) -> Iterator[Operand]:
-    for node in body:
-        if not isinstance(node, Loop):
-            yield from node.operands
-        elif node.count:
-            yield from _live_operands(node.body)
-
-
 def _counters_at(body: Sequence[Node], time: int) -> list[int]:
-    """Of the loops around the instruction that executes after so many others."""
+    """The counters of the loops around the instruction that executes after `time` others."""
     for node in body:
         if time < (instructions := node.instructions if isinstance(node, Loop) else 1):
             break

@@ -51,7 +51,7 @@ def show_tile(tile: int) -> str:
 
 
 class DistributedRegion(NamedTuple):
-    """Its words are dealt to the members of `tiles` in turn, `block` at a time."""
+    """A region that is distributed block-cyclically: each member of `tiles` in turn takes `block` words."""
 
     name: str
     words: int
@@ -60,7 +60,7 @@ class DistributedRegion(NamedTuple):
 
     @property
     def dealing(self) -> tuple[int, int]:
-        """The block and the number of tiles, neither larger than the words can fill."""
+        """The block size and the number of tiles, each reduced to what the region's words can fill."""
         block = min(self.block, self.words)
         return block, min(self.tiles.size, -(-self.words // block))
 

@@ -14,7 +14,7 @@ from tilewright.spatial.placement import RegionOrder
 
 
 def hottest_first(program: ParallelProgram) -> ParallelProgram:
-    """With the regions in order of accesses per word. Tiles, and so all times, stay as they are."""
+    """Sorts the regions by accesses per word. No word changes its tile, so the times stay the same."""
     accesses: Counter[str] = Counter()
     for use, count in zip(program.uses, program.traffic.accesses.tolist(), strict=True):
         accesses[use.region.name] += count

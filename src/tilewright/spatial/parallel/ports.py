@@ -16,7 +16,7 @@ _VERBS = {"input": "receive", "output": "send"}
 
 
 def check_ports(phases: Sequence[PhaseSite], direction: str, declared: int) -> None:
-    """One core a column in each phase, and each port's share of the declared words."""
+    """Each port must have one user at most in a phase, and must move its share of the declared words."""
     moved, verb = np.zeros(PORTS, np.int64), _VERBS[direction]
     for phase in phases:
         users: dict[int, tuple[int, TaskSite]] = {}
@@ -53,7 +53,7 @@ def check_tape_operands(uses: Sequence[TaskUse], traffic: Traffic) -> None:
 
 
 def _remote_accesses(use: TaskUse) -> Iterator[list[int]]:
-    """Counters at which a use leaves its core's tile."""
+    """The loop counters at which an operand lies outside its core's tile."""
     motion, depth = use.motion, use.motion.depth
     cores, axes = motion.site.task.cores, motion.axes[:depth] + motion.axes[depth + 2 :]
     shift, _, shape, _ = footprint(axes)

@@ -118,7 +118,7 @@ def make_profile(program: ParallelProgram, cell_fj: NDArray[Any], timing: Timing
 
 
 def recorded_timing(profile: dict[str, Any]) -> Timing:
-    """From profile.json. It holds for every order of the regions."""
+    """The timing that a profile.json records. It holds for every order of the regions."""
     stalls = np.zeros(TILES, object)
     for core in profile["cores"]:
         stalls[core["row"] * COLUMNS + core["column"]] = core["stall_cycles"]
@@ -130,7 +130,7 @@ def known_sum(parts: Sequence[int | None]) -> int | None:
 
 
 def _label(phase: PhaseSite) -> str:
-    """Its loops, its opcode if it has only one, and the regions that it writes, the largest first."""
+    """A phase's loops, its opcode if it has only one, and the regions that it writes, largest first."""
     uses = phase.uses
     written = sorted({(-use.region.words, use.region.name) for use in uses if use.kind in WRITING})
     names, ops = [name for _, name in written], {use.op for use in uses}

@@ -39,7 +39,7 @@ class _Reach(NamedTuple):
     footprint: Footprint
 
     def bounds(self) -> tuple[int, int]:
-        """Of all the task's cores."""
+        """The range of words that all of the task's cores touch together."""
         motion = self.use.motion
         moves = [stride * (length - 1) for stride, length in motion.axes[motion.depth : motion.depth + 2]]
         low = self.start + self.footprint.shift
@@ -75,7 +75,7 @@ def check_races(phase: PhaseSite, traffic: Traffic, effort: WorkBudget) -> None:
 def _representative_rounds(
     phase: PhaseSite, uses: Sequence[TaskUse], effort: WorkBudget
 ) -> Iterator[list[int]]:
-    """The counters of rounds among which there is a race if there is one in any."""
+    """The counters of the rounds to check. If any round has a race, one of these has."""
     lengths = [loop.length for loop in phase.loops]
     yield [0] * len(lengths)
     together: dict[tuple[int, ...], list[_Reach]] = defaultdict(list)
@@ -98,12 +98,12 @@ def _representative_rounds(
 
 
 def _find_race(reaches: Sequence[_Reach], effort: WorkBudget) -> _Race | None:
-    """`reaches` has the writes first."""
+    """The writes must come first in `reaches`."""
     bounds = np.array([reach.bounds() for reach in reaches])
     written = bounds[[reach.use.kind in WRITING for reach in reaches]]
     near = (bounds[:, 0] < written.max()) & (written.min() < bounds[:, 1])
     low = bounds[near].min()
-    # A writer's tile plus one. Pages that no word falls on are never made.
+    # Each word's writer, as its tile plus one. Untouched pages of the array take no memory.
     writers = np.zeros(bounds[near].max() - low, np.uint16)
     # A table of literals is a long run of uses that differ only in their starts.
     for (writes, _), run in groupby(

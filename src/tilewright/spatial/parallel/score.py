@@ -64,7 +64,7 @@ def score_parallel(program: ParallelProgram) -> ParallelScore:
 
 
 def cell_energy(program: ParallelProgram) -> NDArray[Any]:
-    """By use. It is the only part of a score that depends on the order of the regions."""
+    """The cell energy of each use, which is the only part of a score that the order of regions changes."""
     dtype = program.traffic.travel_fj.dtype
     try:
         return price_cells(program.regions, program.uses, dtype, WorkBudget(MAX_PRICING_EFFORT))

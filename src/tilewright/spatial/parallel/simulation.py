@@ -19,7 +19,7 @@ _NO_SLOT = Slot(-1, 0, 0)
 
 
 class RoundTime(NamedTuple):
-    """How long a round lasts, and how long each of some cores stalls in it."""
+    """The cycles of one round, the cores that stall in it, and the stall cycles of each."""
 
     cycles: int
     cores: Integers
@@ -53,7 +53,7 @@ class Script:
         self.cores, self.tiles, self.tasks = self.cores[turns], self.tiles[turns], self.tasks[turns]
 
     def set_round(self, starts: Integers) -> object:
-        """Gives a key that two rounds, of any phases, share only if they take the same time."""
+        """Returns a cache key. Two rounds with the same key take the same time, even in different phases."""
         self.table[[self._starts_at[number] for number in self._remote]] = starts
         return self._grids, self.table.tobytes()
 
@@ -90,7 +90,7 @@ class Simulation:
         self._runs = 0
 
     def time(self, script: Script, counters: Sequence[int]) -> RoundTime:
-        """The round that the script is set to. `counters` name it, should it have a conflict."""
+        """Simulates the script's current round. `counters` name the round in the message of a conflict."""
         allowed = self._effort.left
         state, cores = self._run(script, self._effort)
         if state[native.FAILED]:
@@ -142,6 +142,5 @@ class Simulation:
         (path, one), (other_path, other) = describe(offset, access), describe(*rival)
         return RuleError(
             f"{path}: a conflict. Both {one} and, in {other_path}, {other} need {slot.describe()} of the "
-            "phase. "
-            'Change the schedule, or set "contention" to "stall".'
+            'phase. Change the schedule, or set "contention" to "stall".'
         )

@@ -40,7 +40,7 @@ NOW, ACTIVE, EFFORT, FAILED, CONFLICT = range(5)
 WATCHED = CONFLICT + 2 + len(Booking._fields)
 STATE_WORDS = WATCHED + len(Slot._fields)
 
-# Effort is in the time that it takes to see that a core sleeps.
+# The unit of effort is the time that it takes to skip one sleeping core.
 _STEP_EFFORT = 32
 _NEVER = (1 << 63) - 1
 
@@ -172,7 +172,7 @@ class _Simulator:
                 self._disturb(self._cores + offset, route[0])
 
     def _disturb(self, other: Pointer, memory: Booking) -> None:
-        """A local access that has lost its cycle takes the first free one after its run."""
+        """Delays a run of local accesses by one free cycle if a remote access has booked its memory."""
         code, wake = self.code, other + WAKE
         (other + LAST_BOOKED).store((other + LAST_BOOKED).load().max(memory.key))
         with code.when(((other + IN_RUN).load() >= 1) & (memory.key < wake.load())):

@@ -26,7 +26,7 @@ WRITING = (WRITE, RECEIVE)
 
 
 class RuleError(TilewrightError):
-    """A broken rule. The message starts with the node's path, and lacks only the program's name."""
+    """A broken rule. The message starts with the node's path, and the caller adds the program's name."""
 
 
 class LoopRange(NamedTuple):
@@ -69,7 +69,7 @@ class Repeat:
 
 @dataclass(eq=False)
 class TaskSite:
-    """A task that executes something. `steps` are one core's accesses in one round, and `uses` their text."""
+    """A task that executes something. `steps` nests one core's accesses in a round, and `uses` lists them."""
 
     phase: PhaseSite = field(repr=False)
     path: str
@@ -79,7 +79,7 @@ class TaskSite:
     uses: list["TaskUse"] = field(default_factory=list, repr=False)
 
     def find_access(self, index: int) -> tuple["TaskUse", list[int]]:
-        """A core's access with this index, and the counters of the task's loops then."""
+        """The operand of a core's access with this index, and the counters of the task's loops around it."""
         step: TaskUse | Repeat = self.steps
         counters = []
         while isinstance(step, Repeat):
@@ -135,7 +135,7 @@ class TaskUse(NamedTuple):
     path: str
 
     def describe(self, counters: Sequence[int]) -> str:
-        """The core and the loop values."""
+        """Names the core and the values of the loop variables, for a message."""
         cores, depth = self.motion.site.task.cores, self.motion.depth
         tile = member_tiles(counters[depth] * cores.shape[0] + counters[depth + 1], *cores.numbering)
         pairs = zip(self.motion.loops, counters, strict=True)

@@ -83,7 +83,7 @@ class SimulatorCode(Function):
 
 
 class Booking(NamedTuple):
-    """The places from `first` up to `end` of a line, under a key."""
+    """A reservation of the places from `first` up to `end` on one line, under one key."""
 
     line: IRValue
     key: IRValue
@@ -96,7 +96,7 @@ def memory_booking(column: IRValue, row: IRValue, cycle: IRValue, lines: int = M
 
 
 class BookingTable:
-    """`watched` is a slot that counts as taken from the start, which shows who books it first."""
+    """The reservation table. `watched` counts as taken from the start, to find which core books it first."""
 
     def __init__(
         self, code: SimulatorCode, entries: Pointer, places_below: Pointer, run: IRValue, watched: Pointer

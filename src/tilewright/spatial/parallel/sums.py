@@ -1,4 +1,4 @@
-"""The sums that loop counters and strides make: where they fall, how often, and which of them differ."""
+"""The offsets that loop counters and strides generate, and how often each is reached."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -17,11 +17,11 @@ _MOST_DENSE = 1 << 25
 
 
 class WorkLimitError(Exception):
-    """The work that is allowed does not suffice."""
+    """A `WorkBudget` has run out."""
 
 
 class WorkBudget:
-    """Work is counted, never timed, so the same program always gets the same answer."""
+    """Work is counted and never timed, so the same program always gets the same answer."""
 
     def __init__(self, allowed: int) -> None:
         self.left = allowed
@@ -46,7 +46,7 @@ class Footprint(NamedTuple):
 
 
 def footprint(axes: Iterable[tuple[int, int]]) -> Footprint:
-    """Of loops given as (stride, length)."""
+    """The footprint of loops that are given as (stride, length)."""
     shift, span, repeats, moving = 0, 1, 1, []
     for stride, length in axes:
         if stride:
@@ -80,7 +80,7 @@ def list_sums(shape: Shape) -> Iterator[tuple[Integers, Integers]]:
 
 
 def merge(sums: Integers, weights: Integers) -> tuple[Integers, Integers]:
-    """Sorted, with each sum once."""
+    """Sorts the sums, and adds up the weights of equal ones."""
     order = np.argsort(sums, kind="stable")
     sums = sums[order]
     firsts = np.flatnonzero(np.diff(sums, prepend=-1))
@@ -89,7 +89,7 @@ def merge(sums: Integers, weights: Integers) -> tuple[Integers, Integers]:
 
 @lru_cache(maxsize=4)
 def _merge_overlaps(shape: Shape) -> tuple[Integers, Integers, Shape]:
-    """The histogram of the progressions that pass over the same sums, and the other progressions."""
+    """The histogram of the progressions that overlap, and the remaining progressions."""
     span, overlapping = 1, 0
     for index, (stride, length) in enumerate(shape):
         overlapping = index + 1 if stride < span else overlapping
@@ -137,7 +137,7 @@ class RoundGroups(NamedTuple):
     firsts: Integers
 
     def merged(self) -> "RoundGroups":
-        """One group for equal sums, earliest first."""
+        """Joins the groups that have equal sums, and sorts them by their first round."""
         order = np.lexsort((self.firsts, *self.sums.T))
         sums = self.sums[order]
         starts = np.flatnonzero(np.append(True, (sums[1:] != sums[:-1]).any(axis=1)))

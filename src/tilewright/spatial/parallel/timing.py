@@ -1,4 +1,4 @@
-"""How long each phase lasts. Only cores that can meet are simulated, once for each distinct round."""
+"""How long each phase lasts. Only cores that can contend are simulated, once for each distinct round."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tilewright.spatial.parallel.simulation import RoundTime, Simulation
 
 MAX_TIMING_EFFORT = 1 << 34
-# Shorter rounds are simulated sooner than it is seen that their cores never meet.
+# Simulating a shorter round is quicker than proving that its cores never contend.
 LONG_ROUND_ACCESSES = 1 << 18
 # No access that needs links takes the simulator less effort.
 _LEAST_ACCESS_EFFORT = 32
@@ -39,7 +39,7 @@ _ROUND_EFFORT = 1 << 18
 
 
 class PhaseTime(NamedTuple):
-    """Of all its rounds. Both are None where the budget did not reach."""
+    """The totals over all of a phase's rounds. Both are None if the limit on work was reached."""
 
     cycles: int | None
     stall_cycles: int | None
@@ -52,7 +52,7 @@ class Timing:
 
 
 def time_program(program: ParallelProgram) -> Timing:
-    """Refuses a conflict under `reject`."""
+    """Raises for a conflict if the program's contention is `reject`."""
     timer = _Timer(program)
     times = []
     for phase in program.phases:
@@ -151,7 +151,7 @@ class _Timer:
 def _distinct_rounds(
     phase: PhaseSite, remote: Sequence[TaskUse], effort: WorkBudget
 ) -> Iterator[tuple[list[int], int, Integers]]:
-    """For each sequence of tiles: its first round's counters, its rounds, and uses' starts that give it."""
+    """For each distinct sequence of tiles: its first round's counters, its round count, and the starts."""
     lengths = [loop.length for loop in phase.loops]
     movers = [(use.motion.outer, use.region.period) if _changes_tile(use) else None for use in remote]
     moving = list(dict.fromkeys(filter(None, movers)))
@@ -171,7 +171,7 @@ def _distinct_rounds(
 
 
 def _changes_tile(use: TaskUse) -> bool:
-    """Whether the rounds move it, and some core leaves its block."""
+    """Whether the loops around the phase move the operand, and it leaves its block for some core."""
     motion, (block, members) = use.motion, use.region.dealing
     if members == 1 or not any(motion.outer):
         return False
@@ -181,7 +181,7 @@ def _changes_tile(use: TaskUse) -> bool:
 
 
 def _least_start(use: TaskUse, shifts: Integers) -> Integers:
-    """For each shift, the use's first word moved down for as long as none of its words changes its tile."""
+    """For each shift, the lowest start that keeps every word on its tile. Equal rounds then compare equal."""
     (block, _), (shift, _, shape, _) = use.region.dealing, use.motion.of_round
     lowest = (use.first + shift + shifts) % use.region.period
     marks, within = _block_crossings(shape, block), lowest % block
@@ -192,7 +192,7 @@ def _least_start(use: TaskUse, shifts: Integers) -> Integers:
 
 @lru_cache(maxsize=16)
 def _block_crossings(shape: Shape, block: int) -> Integers | None:
-    """The distances by which the lowest word lies past a block's start when some word is at one."""
+    """The offsets of the lowest word within its block at which some word enters the next block."""
     if block == 1 or count_listed(shape) > BATCH:
         return None
     return np.unique(np.concatenate([-sums % block for sums, _ in list_sums(shape)]))

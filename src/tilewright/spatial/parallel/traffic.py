@@ -32,7 +32,7 @@ class Traffic:
     link_words: NDArray[Any]
 
     def is_local(self, use: TaskUse) -> bool:
-        """Whether it never needs a link."""
+        """Whether the operand never needs a link."""
         return use.kind < RECEIVE and not self.leaves_tile[use.number]
 
 

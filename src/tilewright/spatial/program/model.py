@@ -23,7 +23,7 @@ MAX_INSTRUCTIONS = (1 << 60) - 1
 
 @dataclass(frozen=True)
 class Program:
-    """What serial and many-core programs have in common. `spatial.protocol` has the operations on them.
+    """What serial and many-core programs have in common. `spatial.api` has the operations on them.
 
     `name` is for messages, and `extras` holds a file's further top-level members. Nothing else depends on the
     order of the regions, so `dataclasses.replace` can change it.

@@ -47,7 +47,7 @@ class Instruction(NamedTuple):
 
     @property
     def operands(self) -> tuple[Operand, ...]:
-        """In the order of their accesses."""
+        """The operands in the order in which they are accessed."""
         return self.src if self.dst is None else (*self.src, self.dst)
 
     def mapped(self, change: Callable[[Operand], Operand]) -> "Instruction":
@@ -57,7 +57,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """What some nodes do each time they run, and `nodes`, the length of their text."""
+    """The instructions and tape words of one run of some nodes, and the number of `nodes` in their text."""
 
     instructions: int
     input_words: int
@@ -93,7 +93,7 @@ Node = Instruction | Loop
 
 
 class NodeError(TilewrightError):
-    """A fault in one instruction. Whoever holds the whole program can say where that is."""
+    """An error in one instruction. The caller, which has the whole program, adds its path."""
 
     def __init__(self, instruction: Instruction, operand: Operand, problem: str) -> None:
         super().__init__(problem)
@@ -118,6 +118,15 @@ def walk(body: Sequence[Node], path: str = "body") -> Iterator[tuple[str, Node]]
         yield f"{path}[{index}]", node
         if isinstance(node, Loop):
             yield from walk(node.body, f"{path}[{index}].body")
+
+
+def executed(body: Iterable[Node]) -> Iterator[Instruction]:
+    """The instructions that execute at least once, in the order of the text."""
+    for node in body:
+        if isinstance(node, Instruction):
+            yield node
+        elif node.count:
+            yield from executed(node.body)
 
 
 def map_operands(body: Iterable[Node], change: Callable[[Operand], Operand]) -> tuple[Node, ...]:

@@ -54,7 +54,7 @@ Item = TypeVar("Item")
 
 
 class MalformedError(Exception):
-    """The path grows as the error passes outwards, so that sound nodes never pay for one."""
+    """The path is built as the error propagates, so that parsing valid nodes builds no paths."""
 
     def __init__(self, path: str, problem: str) -> None:
         self.path = path
@@ -195,7 +195,7 @@ class BodyParser:
 
     @contextmanager
     def variable(self, value: Any, path: str) -> Iterator[str]:
-        """A variable that operands may use for the time being."""
+        """Brings a loop variable into scope for the duration of the block."""
         variable = parse_name(value, path)
         if variable in self._variables:
             raise MalformedError(path, f"an enclosing loop already uses {_show(variable)}. Rename one.")
@@ -241,7 +241,7 @@ class BodyParser:
         return Instruction(op, dst, tuple(src), None, predicate)
 
     def _fixed_word(self, entry: Any) -> Operand | None:
-        """A short cut for a sound operand without coefficients, as most in a long program are."""
+        """A fast path for a valid operand without coefficients, which most operands of a long program are."""
         if type(entry) is dict and len(entry) == 3 and entry.get("coefficients") == {}:
             region, offset = entry.get("region", ""), entry.get("offset")
             declared = type(region) is str and region in self._regions

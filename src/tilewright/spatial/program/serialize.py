@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from json.encoder import encode_basestring_ascii as quote
 from typing import Any
 
-from tilewright.spatial.program.model import FORMAT, MODEL_SPEC_COMMIT, PLACEMENT, SerialProgram
+from tilewright.spatial.program.model import FORMAT, MODEL_SPEC_COMMIT, PLACEMENT, Program, SerialProgram
 from tilewright.spatial.program.nodes import Loop, Node, Operand
 
 
 def serial_bytes(program: SerialProgram) -> bytes:
     """The uncompressed program file: two-space indent, upstream's order of keys, one final newline."""
     members = {
-        key: json.dumps(value, indent=2).replace("\n", "\n  ") for key, value in _members(program).items()
+        key: json.dumps(value, indent=2).replace("\n", "\n  ")
+        for key, value in document_members(program).items()
     }
     members["body"] = _indented_body(program.body, "\n  ")
     lines = ",\n  ".join(f"{quote(key)}: {text}" for key, text in members.items())
@@ -24,7 +25,7 @@ def serial_bytes(program: SerialProgram) -> bytes:
 
 def sorted_bytes(program: SerialProgram) -> bytes:
     """The same document with its keys sorted and no white space."""
-    return sorted_document(_members(program), sorted_body(program.body))
+    return sorted_document(document_members(program), sorted_body(program.body))
 
 
 def sorted_document(members: dict[str, Any], body: str) -> bytes:
@@ -40,7 +41,7 @@ def sorted_loop(variable: str, start: int, count: int, body: str) -> str:
     return f'{{"body":{body},"count":{count},"loop":{quote(variable)},"start":{start}}}'
 
 
-def _members(program: SerialProgram) -> dict[str, Any]:
+def document_members(program: Program) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "model_spec_commit": MODEL_SPEC_COMMIT,

@@ -41,7 +41,7 @@ class _Lattice(NamedTuple):
 
 @dataclass(frozen=True)
 class Touches:
-    """At each point of a box, a comb of further words and times. `words` is sorted and starts at 0."""
+    """Each point of `box` touches these `words` at these `times`. `words` is sorted and starts at 0."""
 
     box: _Lattice
     words: Integers
@@ -79,7 +79,7 @@ class Touches:
 
 
 def first_touches(access: Access) -> Iterator[Touches]:
-    """Touches that include the first of every word."""
+    """A subset of the access's touches that includes the first touch of every word."""
     axes = access.pattern.axes
     # Axes run towards higher words, so one that runs back in time starts late.
     time = access.time - sum(min(0, axis.delay) * (axis.length - 1) for axis in axes)
@@ -109,7 +109,7 @@ def _without_repeats(box: _Lattice, one: int, other: int) -> list[_Lattice]:
 
 
 def _fold(box: _Lattice) -> Touches:
-    """The short axes, if together they still pass over words again and again, become a comb."""
+    """Replaces the short axes by a list of words and their earliest times, if they revisit words."""
     folded = 0
     span = size = 1
     for index, axis in enumerate(box.axes):
@@ -123,7 +123,7 @@ def _fold(box: _Lattice) -> Touches:
 
 
 def _earliest_times(axes: Sequence[Axis]) -> Integers:
-    """For every word that the axes span. The steps covered on an axis double in each round."""
+    """The first time at which each word is touched. Each pass doubles the steps covered on an axis."""
     times = np.zeros(1, np.int64)
     for axis in axes:
         steps = 1

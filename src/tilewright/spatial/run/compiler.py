@@ -20,7 +20,7 @@ _OPTIMIZATION_LEVEL = 2
 
 
 class CompiledKernels:
-    """Addresses of `kernel(positions, state, memory, input, output, first, end)`, valid while it lives."""
+    """Owns the code at `addresses`. Each is `kernel(positions, state, memory, input, output, first, end)`."""
 
     def __init__(self, kernels: Sequence[HotLoop], arithmetic: str) -> None:
         functions = []

@@ -7,9 +7,9 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress, no_progress
+from tilewright.spatial.api import SerialForm, serial_form
 from tilewright.spatial.program.model import Program, SerialProgram
 from tilewright.spatial.program.parse import MAX_LOOP_DEPTH
-from tilewright.spatial.protocol import SerialForm, format_of
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.compiler import CompiledKernels
 from tilewright.spatial.run.interpreter import load_interpreter
@@ -116,4 +116,4 @@ def _runnable(program: Program, tape_words: int, name: str) -> SerialForm:
                 f"{program.name}: runs to {count:,} {what}, and the limit for execution is {limit:,}. "
                 "Score it instead, or shorten its loops."
             )
-    return format_of(program).serial_form(program)
+    return serial_form(program)

@@ -1,4 +1,4 @@
-"""A tape that comes in pieces, so that nobody has to hold it whole."""
+"""Reads a tape that comes in pieces, so that it need not be in memory at once."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ Words = NDArray[np.uint32]
 
 
 class WordReader:
-    """Hands out the words of some pieces in portions of any size."""
+    """Reads any number of words at a time from a sequence of arrays."""
 
     def __init__(self, pieces: Iterable[Words]) -> None:
         self._pieces = iter(pieces)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.errors import VerificationError
 from tilewright.spatial.optimize.equivalence import terms
-from tilewright.spatial.optimize.equivalence.fault import fault
 from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
 from tilewright.spatial.optimize.equivalence.stretch import Stretch, SymbolicLoop, Window
 from tilewright.spatial.program.model import SerialProgram
@@ -43,6 +43,12 @@ class _Side(NamedTuple):
 
     body: Sequence[Node]
     rounds: Mapping[str, SymbolicLoop]
+
+
+def fault(original: SerialProgram, how: str) -> VerificationError:
+    return VerificationError(
+        f"{original.name}: the optimized program {how}. This is a fault in Tilewright; please report it."
+    )
 
 
 def prove(original: SerialProgram, optimized: SerialProgram) -> str:
@@ -82,7 +88,7 @@ class _Prover:
         self._steps = 0
 
     def follow(self, first: _Side, second: _Side) -> None:
-        """A round of the first program goes with the next loop of its name and length in the second."""
+        """Pairs each round of the first program with the second's next loop of the same name and length."""
         done = other_done = 0
         for index, loop in enumerate(first.body):
             if isinstance(loop, Loop) and is_round(loop):
@@ -150,7 +156,7 @@ class _Prover:
             raise _MismatchError("the induction did not find both programs' words equal")
 
     def _look(self, window: Window, stretch: Stretch) -> Terms:
-        """A word that rounds move is named by the terms that it has in each of their iterations."""
+        """Gives each word of a window a term that stands for the terms that it has in all iterations."""
         size = window.words * prod(count for _, count, _ in window.motion)
         self._spend(size + _STEPS_PER_NODE * window.words)
         if size > _MOST_WORDS:

@@ -4,9 +4,7 @@ One round leaves the program in the same kind of state as many. That lets the pr
 iteration, and lets a trial run only the first few.
 """
 
-from collections.abc import Iterator, Sequence
-
-from tilewright.spatial.program.nodes import Instruction, Loop, Node
+from tilewright.spatial.program.nodes import Loop, executed
 
 _FEWEST_INSTRUCTIONS = 1 << 20
 
@@ -20,11 +18,3 @@ def writes_in_place(loop: Loop) -> bool:
     return loop.count == 1 or not any(
         dict(step.dst.coefficients).get(loop.variable) for step in executed(loop.body) if step.dst
     )
-
-
-def executed(body: Sequence[Node]) -> Iterator[Instruction]:
-    for node in body:
-        if isinstance(node, Instruction):
-            yield node
-        elif node.count:
-            yield from executed(node.body)

@@ -1,4 +1,4 @@
-"""A stretch of one program, in the rows that `execute_on_terms` executes."""
+"""Encodes part of a program as the rows that `execute_on_terms` executes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple

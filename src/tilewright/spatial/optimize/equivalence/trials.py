@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.progress import Progress
-from tilewright.spatial.optimize.equivalence.fault import fault
+from tilewright.spatial.optimize.equivalence.proof import fault
 from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
 from tilewright.spatial.program.model import BINARY32, SerialProgram, make_program
 from tilewright.spatial.program.nodes import Loop, Node, measure
@@ -40,7 +40,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class TapeTrial:
-    """A trial with few `distinct_words` among those sent says little."""
+    """A run of both programs on one tape. It is weak evidence if the output has few `distinct_words`."""
 
     tape: str
     output_words: int
@@ -94,7 +94,7 @@ def _count_distinct(words: NDArray[np.uint32]) -> int:
 
 
 def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
-    """Fractions keep a learner finite, small integers among them act as labels, and bits try the edges."""
+    """Fractions keep a learner finite, small integers serve as labels, and random bits test edge cases."""
     random = np.random.Generator(np.random.PCG64([_SEED, _TAPES.index(kind)]))
     if kind != "bits" and arithmetic == BINARY32:
         tape = random.random(words, np.float32).view(np.uint32)
@@ -108,7 +108,7 @@ def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
 
 
 def _choose_cuts(body: Sequence[Node], other: Sequence[Node], most_instructions: int) -> dict[LoopPath, int]:
-    """The rounds of a body share its allowance equally. An outer round gives way before an inner one."""
+    """The rounds of a body share its allowance equally. Outer rounds are shortened before inner ones."""
     # Loops in place that share a path are cut together, so each must be a round and the other have no more.
     found = list(_loops_in_place(body, ()))
     extra = Counter(path for path, _ in _loops_in_place(other, ())) - Counter(path for path, _ in found)

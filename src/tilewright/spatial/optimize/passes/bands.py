@@ -72,7 +72,7 @@ class Band:
 
     @cached_property
     def _carriers(self) -> list[str]:
-        """The loops whose iterations can meet in a word, such as that of a sum. They keep their order."""
+        """The loops that carry a dependence, such as the loop of a sum. They must keep their order."""
         work = measure(self.body)
         if work.input_words or work.output_words:
             return list(self.counts)
@@ -100,7 +100,7 @@ class Band:
 
 
 def never_overlap(axes: Sequence[tuple[int, int]], span: int = 1) -> bool:
-    """Whether loops of these (stride, count) are sure to take `span` words to new ones in each iteration."""
+    """Whether loops of these (stride, count) surely move `span` words to new ones in every iteration."""
     for stride, count in sorted((abs(stride), count) for stride, count in axes):
         if stride < span:
             return False

@@ -1,4 +1,4 @@
-"""Read a value where it already is, so that the copy becomes a dead store."""
+"""Copy propagation: read a value from the source of a copy, so that the copy becomes a dead store."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _MOST_READS = 3
 
 
 def forward_copies(body: Draft) -> Draft:
-    """Only copies into arrays that are seldom read in the text, and only within one body."""
+    """Applies only within one body, and to copies into arrays that few instructions read."""
     reads = Counter(use.operand.region for use in uses(body) if not use.writes)
     return tuple(_forward(body, reads))
 

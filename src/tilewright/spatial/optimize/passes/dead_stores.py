@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tilewright.spatial.optimize.draft import Draft, instructions, uses
+from tilewright.spatial.optimize.draft import Draft, uses
 from tilewright.spatial.optimize.flow import WordSet, flow_of_node
-from tilewright.spatial.program.nodes import Instruction, Node
+from tilewright.spatial.program.nodes import Instruction, Node, executed
 
 
 def drop_dead_stores(body: Draft) -> Draft:
@@ -17,7 +17,7 @@ def drop_dead_stores(body: Draft) -> Draft:
 def _arrays_that_matter(body: Draft) -> set[str]:
     """Liveness alone would keep a running sum that nothing else reads."""
     sources: dict[str | None, set[str]] = defaultdict(set)
-    for node in instructions(body):
+    for node in executed(body):
         sources[node.dst.region if node.dst else None].update(source.region for source in node.src)
     found: set[str] = set()
     reached = sources[None]

@@ -1,4 +1,4 @@
-"""Give each lifetime of an array a name of its own, and say when it is.
+"""Renames each lifetime of an array, and finds its interval.
 
 A lifetime is an interval of *moments*, which number the reads and writes in the order of the text. Values
 that pass into a loop, out of it or between its iterations live through all of it.
@@ -80,7 +80,7 @@ class _BackwardWalk:
 
 
 def _contract(variable: str, body: Draft, lasting: set[str]) -> Draft:
-    """An array that lives within one iteration need not move on to new words in the next."""
+    """Array contraction: an array that lives within one iteration can reuse its words in the next."""
     strides = defaultdict(set)
     for use in uses(body):
         if use.operand.region not in lasting:

@@ -7,10 +7,10 @@ write of `first`. The addition stays even when `first` is 0, since 0 + -0 is not
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.spatial.optimize.draft import Draft, FreshNames, instructions, looped, substitute, uses
-from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign
+from tilewright.spatial.optimize.draft import Draft, FreshNames, looped, substitute, uses
+from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, assign, executed
 
-# In a longer loop one write is nothing.
+# In a longer loop, saving one write is negligible.
 _MOST_INSTRUCTIONS = 4096
 
 
@@ -35,7 +35,7 @@ def peel_first_steps(body: Draft) -> Draft:
                 done.append(replace(node, body=peel(node.body)))
         return tuple(done)
 
-    # What runs once has nothing to gain.
+    # Loops at the top level run only once, so peeling them gains nothing.
     peeled = [replace(node, body=peel(node.body)) if isinstance(node, Loop) else node for node in body]
     return (*(assign(word, bits) for bits, word in constants.items()), *peeled)
 
@@ -47,7 +47,7 @@ def _first_step(start: Instruction, loop: Loop) -> int | None:
     if loop.instructions > _MOST_INSTRUCTIONS or loop.iteration.nodes > len(loop.body):
         return None
     sources = {source.region for source in start.src}
-    for index, node in enumerate(instructions(loop.body)):
+    for index, node in enumerate(executed(loop.body)):
         found = [use for use in uses([node]) if use.operand.region == start.dst.region]
         if found:
             return index if node.dst == start.dst and all(use.operand == start.dst for use in found) else None

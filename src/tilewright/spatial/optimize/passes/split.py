@@ -20,7 +20,7 @@ from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, m
 
 
 def split_arrays(body: Draft) -> Draft:
-    """A loop that only fills words in turn holds nothing together: it is cut where the pieces meet."""
+    """A loop that only fills consecutive words does not prevent a split, since it can be split too."""
     edges = _find_edges(body)
     names = FreshNames(body)
 

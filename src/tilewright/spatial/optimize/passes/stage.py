@@ -21,7 +21,7 @@ _MOST_BANDS = 32
 _MOST_STREAMS = 32
 _MOST_ESTIMATES = 1500
 _SWEEPS = 2
-# Of all instructions, for a band to be searched; and of the energy, for a change to be worth its text.
+# A band is searched if it has this share of all instructions. A change must save this share of the energy.
 _LEAST_SHARE = 1e-4
 _LEAST_GAIN = 1e-6
 
@@ -59,7 +59,7 @@ def _stage_bands(layout: ArrayLayout, bands: dict[NodePath, Band]) -> ArrayLayou
 
 
 def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[NodePath, Band]:
-    """By path, busiest first. A band with no loop in its body has height 1."""
+    """The bands of this height by path, busiest first. A band with no loop in its body has height 1."""
     least = _LEAST_SHARE * measure(body).instructions
     found = []
 

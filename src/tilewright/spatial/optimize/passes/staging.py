@@ -69,7 +69,7 @@ def _counts(use: OperandUse, extents: Mapping[str, int]) -> dict[str, int]:
 
 
 def find_streams(band: Band) -> list[Stream]:
-    """An array that the band writes is one stream or none, since each word must have one home."""
+    """An array that the band writes is one stream or none, since a written word must have only one copy."""
     written = {use.operand.region for use in band.uses if use.writes}
     groups: dict[str, dict[object, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, use in enumerate(band.uses):
