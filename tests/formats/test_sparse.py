@@ -46,7 +46,7 @@ def test_a_stray_banner_still_announces_matrix_market(read, banner):
     ("entry", "message"),
     [
         ("2 1 0.5", "row 1, column 0 .* not a whole number"),
-        ("2 1", "has 2 fields"),
+        ("2 1", "does not have 3 fields"),
         ("2 x 1", "'x' is not a size"),
         ("2 0 1", "the entry lies outside"),
         ("1 2 1", "a symmetric file lists one triangle"),

@@ -122,6 +122,7 @@ def test_the_labels_of_a_confusion_matrix_are_never_data(read, content):
         ("$,€,£", ",", 3),
         ("a1 b1", " ", 2),
         ("n,mass,length\n-,kg,m", ",", 3),
+        ("a,b,c\n-,-,-", ",", 3),
         ("mass,n\nkg,-", ",", 2),
     ],
 )
@@ -175,7 +176,11 @@ def test_text_with_one_reading_needs_no_warning(read, content, options, expected
 @pytest.mark.parametrize(
     ("content", "expected", "warning"),
     [
-        ("1,2\n4.10E+03,1E+09\n", [[1, 2], [4100, 10**9]], "line 2: 4.10E+03 may have been rounded"),
+        (
+            "1,2\n4.10E+03,1E+09\n",
+            [[1, 2], [4100, 10**9]],
+            "column 0 (counted from 0): 4.10E+03 may have been rounded",
+        ),
         ("1.234500e+07\n", [[12345000]], "may have been rounded"),
         ("08 02\n49 99\n", [[8, 2], [49, 99]], "read as decimal"),
         ("0001,0020\n", [[1, 20]], "read as decimal"),
@@ -278,7 +283,8 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         *((f"{cell},{cell}\n3,4\n", "line 1") for cell in ("$1", "€ 1", "R$1", "USD 1", "(1)", "'1", "=1")),
         *((f"{cell},{cell}\n3,4\n", "line 1") for cell in ("-", "?", "<NA>", "-Infinity", "WAHR", "Err:502")),
         ("missing,-\n3,4\n", "line 1"),
-        ("a,b\n-,-\n3,4\n", "line 2"),
+        ("a,b\n?,?\n3,4\n", "line 2"),
+        ("a,b\n1,2\n-,-\n", "line 3"),
         ("#YOK\n2\n", "line 1"),
         ("1\n#BRAK\n2\n", "line 2"),
         ("P1\n2 2\n0 1\n1 0\n", "Netpbm"),

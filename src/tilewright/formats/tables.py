@@ -3,14 +3,13 @@
 import csv
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 WHITESPACE = " "
 # In order of precedence: the earlier ones are less likely to stand inside a cell.
 DELIMITERS = "\t;,|"
 
-# A line's number, with its text or its cells.
 Line = tuple[int, str]
-Row = tuple[int, list[str]]
 
 _DECLARATION = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*\s*', re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
@@ -28,6 +27,14 @@ _VALUE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
+
+
+class Row(NamedTuple):
+    """`cells` leaves out the empty ones at the end. `quoted` has an entry for those too."""
+
+    line: int
+    cells: list[str]
+    quoted: list[bool]
 
 
 def declared_delimiter(lines: list[Line]) -> str | None:
@@ -57,7 +64,9 @@ def read_first_rows(
         ]
         usual = (mark for mark in DELIMITERS if 2 * sum(mark in each for each in splitters) >= len(splitters))
         delimiter = next(usual, WHITESPACE)
-    return delimiter, [(number, _trimmed(text, delimiter)) for number, text in lines]
+    return delimiter, [
+        Row(number, _trimmed(text, delimiter), _quoted(text, delimiter)) for number, text in lines
+    ]
 
 
 def _trimmed(line: str, delimiter: str) -> list[str]:
@@ -68,7 +77,6 @@ def _trimmed(line: str, delimiter: str) -> list[str]:
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:
-    """Raises csv.Error for a quoted cell that is too long."""
     if delimiter == WHITESPACE and not line.isascii():
         line = _SPACE_IN_NUMBER.sub("'", line)
     if '"' in line:
@@ -77,7 +85,7 @@ def split_cells(line: str, delimiter: str) -> list[str]:
     return line.split(None if delimiter == WHITESPACE else delimiter)
 
 
-def quoted_cells(line: str, delimiter: str) -> list[bool]:
+def _quoted(line: str, delimiter: str) -> list[bool]:
     return [cell.strip() == "\0" for cell in split_cells(_QUOTED.sub("\0", line), delimiter)]
 
 

@@ -83,13 +83,14 @@ def parse_buffer_csv(table: BufferTable, capacity: int | None, memories: tuple[M
     unread = frozenset(_unread(sheet))
     sheet = replace(sheet, columns={name: at for name, at in sheet.columns.items() if name not in unread})
     buffers = tuple(_Row(sheet, index).buffer() for index in range(len(table.rows)))
-    if len(buffers) > 2 and _TOTAL.search(buffers[-1].label) and _sums_the_rest(buffers):
+    total = sum(buffer.size for buffer in buffers)
+    if len(buffers) > 2 and _TOTAL.search(buffers[-1].label) and total == 2 * buffers[-1].size:
         raise TilewrightError(
             f"{table.name}, {table.unit} {table.places[-1]}: looks like a row of totals. "
             "Delete it, or rename it if it is a buffer."
         )
     highest_pin = max((buffer.pin or 0 for buffer in buffers), default=0)
-    if max(highest_pin, 0) + sum(buffer.size + buffer.alignment for buffer in buffers) >= ADDRESS_LIMIT:
+    if max(highest_pin, 0) + total + sum(buffer.alignment for buffer in buffers) >= ADDRESS_LIMIT:
         raise TilewrightError(f"{table.name}: sizes and offsets add up to 2^62 or more. Use larger units.")
     problem = replace(Problem(buffers).with_capacity(capacity), memories=memories)
     if len(problem.roots) < len(buffers):
@@ -114,25 +115,18 @@ def _unread(sheet: "_Sheet") -> Iterator[str]:
             yield "accesses"
 
 
-def _sums_the_rest(buffers: tuple[Buffer, ...]) -> bool:
-    return buffers[-1].size == sum(buffer.size for buffer in buffers[:-1])
-
-
 def _check_aliases(problem: Problem, sheet: "_Sheet") -> None:
     rooted = set(problem.with_aliases(problem.roots))
     for index, buffer in enumerate(problem.buffers):
+        row = _Row(sheet, index)
         if index not in rooted:
-            complaint = (
-                "leads round a circle of aliases. Leave alias_of blank for the buffer that holds the rest"
-            )
-            raise _Row(sheet, index).error("alias_of", complaint)
-        if buffer.alias and (end := buffer.alias.offset + buffer.size) > (
-            room := problem.buffers[buffer.alias.host].size
-        ):
-            complaint = (
-                f"has {room} bytes, but this alias would end at {end}. An alias must lie inside its host"
-            )
-            raise _Row(sheet, index).error("alias_of", complaint)
+            raise row.error("alias_of", "leads round a circle of aliases. Leave it blank for the outermost")
+        if buffer.alias:
+            end, room = buffer.alias.offset + buffer.size, problem.buffers[buffer.alias.host].size
+            if end > room:
+                raise row.error(
+                    "alias_of", f"has {room} bytes, but this alias would end at {end}. Keep it inside"
+                )
 
 
 def _columns(table: BufferTable) -> dict[str, int]:
@@ -230,14 +224,12 @@ class _Row:
         if not host or (_NONE.fullmatch(host) and not self.sheet.rows_named(host)):
             if not _NONE.fullmatch(self._text("alias_offset")) and self._number("alias_offset"):
                 raise self.error(
-                    "alias_offset", "has no alias_of beside it. Give the host's id, or leave it blank"
+                    "alias_offset", "has no alias_of beside it. Give the host's id, or remove it"
                 )
             return None
         if len(rows := self.sheet.rows_named(host)) != 1:
-            raise self.error(
-                "alias_of",
-                f"is the id of {len(rows) or 'no'} buffers. Correct it, or rename the column",
-            )
+            complaint = f"is the id of {len(rows) or 'no'} buffers. Correct it, or rename the column"
+            raise self.error("alias_of", complaint)
         return Alias(rows[0], self._amount("alias_offset", "the start of the host") or 0)
 
     def _memories(self) -> tuple[str, ...]:

@@ -53,13 +53,13 @@ def table_from_text(text: str, name: str) -> BufferTable:
     lines = io.StringIO(text, newline="").readlines()
     first = [line[:_MAX_HEADER_LENGTH].rstrip("\r\n") for line in lines[: _MAX_TITLE_LINES + 1]]
     delimiter, top = read_first_rows(list(enumerate(first, 1)), _count_required)
-    header_line, names = max(top, key=lambda row: _count_required(row[1]), default=(0, []))
+    header_line, names, _ = max(top, key=lambda row: _count_required(row.cells), default=(0, [], []))
     if _count_required(names) < 2:
         raise TilewrightError(
             f"{name}: is neither a tile dump (JSON) nor a buffer CSV, since no line names the columns. "
             "Begin a CSV with the header id,lower,upper,size."
         )
-    for number, cells in top:
+    for number, cells, _ in top:
         if number < header_line and _looks_like_a_buffer(cells):
             raise TilewrightError(
                 f"{name}, line {number}: looks like a buffer but stands above the header. "

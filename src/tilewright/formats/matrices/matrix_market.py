@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, TextIO
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.cells import CellError, CellParser
+from tilewright.formats.matrices.cells import CellParser
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream, check_empty_lines, checked_shape, element_place
 from tilewright.formats.matrices.sparse import Entries, sparse_stream
@@ -40,7 +41,7 @@ def read_matrix_market(reading: Reading) -> MatrixStream:
 
 class _Reader:
     def __init__(self, reading: Reading, text: TextIO) -> None:
-        self._text, self._name, self._line = text, reading.name, 0
+        self._text, self._reading, self._name, self._line = text, reading, reading.name, 0
         self.cells = CellParser(reading, ".")
         match self._banner():
             case ["matrix", "array" | "coordinate" as form, field, symmetry] if (
@@ -68,18 +69,16 @@ class _Reader:
                 rows, columns = self._sparse_places(lines, fields)
             else:
                 rows, columns = np.array(list(islice(dense_places, len(lines)))).T
-            try:
-                values = [1] * len(lines) if self._width == 2 else self.cells.parse(fields[-1], lines)
-            except CellError as error:
-                place = element_place(rows[error.index], columns[error.index])
-                raise self._error(f"{place}: {error}", lines[error.index]) from None
+            values = (
+                [1] * len(lines)
+                if self._width == 2
+                else self.cells.parse(fields[-1], partial(_place, lines, rows, columns))
+            )
             yield (rows, columns), self.cells.array(values)
             if sign := self._mirror_sign:
                 mirrored = rows != columns
-                yield (
-                    (columns[mirrored], rows[mirrored]),
-                    self.cells.array([sign * v for v in values])[mirrored],
-                )
+                signed = self.cells.array([sign * value for value in values])
+                yield (columns[mirrored], rows[mirrored]), signed[mirrored]
 
     def _banner(self) -> list[str]:
         while line := self._read_line():
@@ -106,18 +105,14 @@ class _Reader:
             entries = [line.split() for line in (block + self._read_line()).removesuffix("\n").split("\n")]
             lines = [line for line, fields in enumerate(entries, first) if _is_entry(fields)]
             entries = [entries[line - first] for line in lines]
-            if done + len(lines) > self._count:
-                raise self._error(
-                    "there are more entries than the size line states. Correct one or the other.",
-                    lines[self._count - done],
-                )
+            surplus = np.arange(done, done + len(lines)) >= self._count
+            self._refuse(
+                surplus, lines, "there are more entries than the size line states. Correct one or the other."
+            )
             done += len(lines)
             check_empty_lines(self._line - 2 * done, self._name)
-            for line, fields in zip(lines, entries, strict=True):
-                if len(fields) != self._width:
-                    raise self._error(
-                        f"has {len(fields)} fields in place of {self._width}. Correct it.", line
-                    )
+            is_ragged = np.array([len(fields) != self._width for fields in entries])
+            self._refuse(is_ragged, lines, f"does not have {self._width} fields. Correct it.")
             if lines:
                 yield lines, list(map(list, zip(*entries, strict=True)))
         if done < self._count:
@@ -158,7 +153,11 @@ class _Reader:
             raise self._error(problem, lines[int(is_wrong.argmax())])
 
     def _error(self, problem: str, line: int | None = None) -> TilewrightError:
-        return TilewrightError(f"{self._name}, line {line or self._line}: {problem}")
+        return self._reading.line_error(line or self._line, problem)
+
+
+def _place(lines: Sequence[int], rows: Indices, columns: Indices, index: int) -> str:
+    return f"line {lines[index]}: {element_place(rows[index], columns[index])}"
 
 
 def _is_entry(fields: list[str]) -> bool:

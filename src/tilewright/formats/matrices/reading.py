@@ -111,6 +111,9 @@ class Reading:
                     f"{self.name}: is not {sample.encoding} text. Correct `encoding`."
                 ) from None
 
+    def line_error(self, line: int, problem: str) -> TilewrightError:
+        return TilewrightError(f"{self.name}, line {line}: {problem}")
+
     def scratch(self) -> BinaryIO:
         return self.closing.enter_context(tempfile.TemporaryFile(dir=self.scratch_folder))
 

@@ -1,10 +1,6 @@
 """CSV, TSV and whitespace text."""
 
-import csv
 from math import prod
-from typing import Any
-
-import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import in_row_major_order
@@ -24,20 +20,19 @@ def read_table(reading: Reading) -> MatrixStream:
             f"{reading.name}: `dtype` is for hex and raw binary, not for a table. Remove it."
         )
     scratch, sample = reading.scratch(), reading.decode_sample(scan=True)
-    try:
-        with reading.open_text(sample) as text:
-            layout = detect_layout(line_starts(text, source), reading)
-        with reading.open_text(sample) as text:
-            parser = RowParser(text, reading, layout, scratch)
-            parser.parse()
-    except csv.Error:
-        raise TilewrightError(f"{reading.name}: is not a table that can be read. Save it as CSV.") from None
+    with reading.open_text(sample) as text:
+        layout = detect_layout(line_starts(text, source), reading)
+    parser = RowParser(reading, layout, scratch)
+    with reading.open_text(sample) as text:
+        parser.parse(text)
     notes = [*sample.warnings, *layout.notes, *parser.notes()]
     shape = _shape(reading, checked_shape((parser.rows, parser.columns), reading.name), notes)
     dtype = reading.validator.dtype
     pieces = read_run(scratch, 0, prod(shape), dtype)
-    if reading.expected and _is_unsigned(reading.expected.dtype, parser.least, parser.greatest):
-        word = reading.expected.dtype
+    # Of words as wide as its own, a number system takes unsigned ones itself.
+    word = reading.expected.dtype if reading.expected else dtype
+    is_narrow = reading.expected is not None and word.kind == "i" and word.itemsize < 4
+    if is_narrow and parser.least >= 0 and parser.greatest.bit_length() == 8 * word.itemsize:
         pieces = (piece.astype(word).astype(dtype) for piece in pieces)
         notes.append(f"its values were read as unsigned words of {8 * word.itemsize} bits")
     pieces = in_row_major_order(
@@ -60,11 +55,4 @@ def _shape(reading: Reading, found: Shape, notes: list[str]) -> Shape:
     raise TilewrightError(
         f"{reading.name}: has {shape_text(found)} values, but `shape` is {shape_text(stated)}. "
         "Correct or remove `shape`."
-    )
-
-
-def _is_unsigned(word: np.dtype[Any], least: int, greatest: int) -> bool:
-    """For narrow results. Of words as wide as its own, a number system takes unsigned ones itself."""
-    return (
-        word.kind == "i" and word.itemsize < 4 and least >= 0 and greatest.bit_length() == 8 * word.itemsize
     )

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.reading import Reading
@@ -17,9 +17,7 @@ from tilewright.formats.tables import (
     Row,
     declared_delimiter,
     may_be_value,
-    quoted_cells,
     read_first_rows,
-    split_cells,
 )
 
 _SAMPLE_LINES = 24
@@ -38,12 +36,11 @@ _PADDED_PART = re.compile(r",0\d| 0\d\d")
 _WITH_DECIMAL_COMMA = re.compile(r"[-+−–]?\d[\d.'\xa0\u202f]*(,\d+)?([eE][-+]?\d+)?")
 
 
-@dataclass(frozen=True)
-class MatrixLayout:
+class MatrixLayout(NamedTuple):
     delimiter: str
     first_row: Row
     has_index: bool
-    notes: tuple[str, ...]
+    notes: list[str]
 
 
 def is_empty(text: str) -> bool:
@@ -78,46 +75,37 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> MatrixLayout:
     if may_be_hex and announces_hex(reading):
         raise _radix_error(source)
     delimiter = source.delimiter or declared_delimiter(sample) or _delimiter_of_numbers(sample, lines, source)
-    delimiter, rows = read_first_rows(
-        sample, lambda cells: bool(cells[0]) and may_be_value(cells[0]), delimiter
-    )
+    delimiter, rows = read_first_rows(sample, lambda row: bool(row[0]) and may_be_value(row[0]), delimiter)
     if not rows:
         raise TilewrightError(f"{source.name}: holds no numbers. Check that it is the right file.")
-    sample = sample[-len(rows) :]
-    quoted = [quoted_cells(text, delimiter) for _, text in sample]
-
-    skipped = _count_headings(rows, quoted, reading, delimiter)
-    if skipped == len(rows):
+    skipped = 0 if source.header is False else _count_headings(rows, reading, delimiter)
+    headings, body = rows[:skipped], rows[skipped:]
+    if not body:
         raise TilewrightError(
-            f"{source.name}: has no row of numbers up to line {rows[-1][0]}. "
+            f"{source.name}: has no row of numbers up to line {rows[-1].line}. "
             "If a long title comes first, set `skip_rows`."
         )
-    if skipped:
-        (number, names), cells = rows[skipped - 1], split_cells(sample[skipped][1], delimiter)
-        if len(rows[skipped][1]) < len(names) <= len(cells):
-            raise TilewrightError(
-                f"{source.name}, line {number}: the column {names[-1][:40]!r} has no value in the first row. "
-                "Fill it in, or remove the column."
-            )
-    notes = [f"line {number} was skipped as a title or header" for number, _ in rows[:skipped]]
-    if may_be_hex and source.header is None and delimiter == WHITESPACE and skipped:
-        notes[-1] += _doubt_of_hex(rows[skipped - 1 :], source)
-    cells = [cell for _, row in rows[skipped:] for cell in row]
+    names, first = headings[-1].cells if headings else [], body[0]
+    if len(first.cells) < len(names) <= len(first.quoted):
+        problem = f"the column {names[-1][:40]!r} has no value in the first row. Fill it in, or remove it."
+        raise reading.line_error(headings[-1].line, problem)
+    notes = [f"line {row.line} was skipped as a title or header" for row in headings]
+    cells = [cell for row in body for cell in row.cells]
+    if may_be_hex and source.header is None and delimiter == WHITESPACE and _may_be_hex_words(names, cells):
+        if len(names) == 1 or not all(name[1:].isdigit() for name in names):  # a1 b1 are likelier names.
+            problem = "could be a header or hex words. Set `format` to hex or csv."
+            raise reading.line_error(headings[-1].line, problem)
+        notes[-1] += "; if it is hex words, set `format: hex`"
     # Between commas, short numbers with leading zeros are far likelier to be decimal.
     if may_be_hex and have_hex_form(cells) and (delimiter == WHITESPACE or len(cells[0]) >= 4):
         if not all(map(_PADDED_DECIMAL.fullmatch, cells)):
             raise _radix_error(source)
         notes.append("its numbers have one width, as hex words do, but were read as decimal; see `format`")
-    if source.header is None and not skipped and len(rows[0][1]) > 1 and _counts_from(rows[0][1], 0):
-        notes.append(f"line {rows[0][0]} was read as data; if it numbers the columns, set `header: true`")
-    has_index = source.index
-    if has_index is None:
-        has_index = _has_index(
-            rows[skipped - 1][1] if skipped else [], rows[skipped:], quoted[skipped:], source
-        )
-        if has_index:
-            notes.append("the first column was skipped as an index")
-    return MatrixLayout(delimiter, rows[skipped], has_index, tuple(notes))
+    if source.header is None and not headings and len(first.cells) > 1 and _counts_from(first.cells, 0):
+        notes.append(f"line {first.line} was read as data; if it numbers the columns, set `header: true`")
+    if has_index := source.index is None and _has_index(names, body, reading):
+        notes.append("the first column was skipped as an index")
+    return MatrixLayout(delimiter, first, source.index or has_index, notes)
 
 
 def _radix_error(source: MatrixSource) -> TilewrightError:
@@ -127,17 +115,10 @@ def _radix_error(source: MatrixSource) -> TilewrightError:
     )
 
 
-def _doubt_of_hex(rows: list[Row], source: MatrixSource) -> str:
-    """A heading such as c0 may be a word like those below it. Several such as a1 b1 are likelier names."""
-    number, names = rows[0]
-    looks_hex = names[0].lower().startswith("ff") or have_hex_form([cell for _, row in rows for cell in row])
-    if not looks_hex or not all(map(_HEX_WORD.fullmatch, names)):
-        return ""
-    if len(names) > 1 and all(name[1:].isdigit() for name in names):
-        return "; if it is hex words, set `format: hex`"
-    raise TilewrightError(
-        f"{source.name}, line {number}: could be a header or hex words. Set `format` to hex or csv."
-    )
+def _may_be_hex_words(names: list[str], below: list[str]) -> bool:
+    """A heading such as c0 may be a word like those below it."""
+    is_hex = bool(names) and all(map(_HEX_WORD.fullmatch, names))
+    return is_hex and (names[0].lower().startswith("ff") or have_hex_form(names + below))
 
 
 def _delimiter_of_numbers(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str | None:
@@ -178,80 +159,65 @@ def _is_title(cells: list[str], width: int, *, may_be_named: bool, has_index: bo
     """Whether a line cannot be a row of `width` values, with or without a name before them."""
     labels = [not may_be_value(cell) for cell in cells]
     if all(label or PLACEHOLDER.fullmatch(cell) for label, cell in zip(labels, cells, strict=True)):
-        is_gap = len(cells) == width and not any(labels[has_index and width > 1 :])
-        return not is_gap or cells in ([""], ["--"])
+        return len(cells) != width or any(labels[has_index and width > 1 :]) or cells in ([""], ["--"])
     is_named_row = may_be_named and len(cells) == width + 1 and not any(labels[1:])
     return labels[0] and not width - 1 <= len(cells) <= width and not is_named_row
 
 
-def _is_set_apart(rows: list[Row], quoted: list[list[bool]]) -> bool:
-    """Whether the first row is written unlike the numbers below it, as R and pandas write their names."""
-    top, *below = (
-        [
-            (is_quoted and "," not in cell) or cell.lower() in ("", "true", "false")
-            for cell, is_quoted in zip(cells, marks, strict=False)
-        ]
-        for (_, cells), marks in zip(rows, quoted, strict=True)
-    )
+def _written_as_names(row: Row) -> list[bool]:
+    """R quotes names, and pandas may write True or nothing. A comma is another reason for quotes."""
+    pairs = zip(row.cells, row.quoted, strict=False)
+    return [(quoted and "," not in cell) or cell.lower() in ("", "true", "false") for cell, quoted in pairs]
+
+
+def _is_set_apart(rows: list[Row]) -> bool:
+    """Whether the first row is written unlike the numbers below it."""
+    top, *below = map(_written_as_names, rows)
     if not below or any(any(row[1:]) for row in below):
         return False
-    return (any(top[:1]) and not any(map(any, below))) or (all(top) and len(below[0]) > 1)
+    return (top[0] and not any(map(any, below))) or (all(top) and len(below[0]) > 1)
 
 
-def _count_headings(rows: list[Row], quoted: list[list[bool]], reading: Reading, delimiter: str) -> int:
-    """How many of the first rows are titles and headers."""
-    source = reading.source
-    if source.header is False:
-        return 0
-    width = len(rows[-1][1])
-    for position, (number, cells) in enumerate(rows):
+def _count_headings(rows: list[Row], reading: Reading, delimiter: str) -> int:
+    """How many of the first rows are titles, headers and units."""
+    source, width = reading.source, len(rows[-1].cells)
+    for position, (line, cells, _) in enumerate(rows):
+        above = len(rows[position - 1].cells) if position else 0
         # Words and numbers such as Layer 3 are a title, unless they stand below a header.
-        is_below_header = position > 0 and len(rows[position - 1][1]) == width
-        may_be_named = delimiter != WHITESPACE or is_below_header
-        if _is_title(cells, width, may_be_named=may_be_named, has_index=bool(source.index)):
+        may_be_named = delimiter != WHITESPACE or above == width
+        is_units = above == width > 1 and set(cells) == {"-"}
+        if is_units or _is_title(cells, width, may_be_named=may_be_named, has_index=bool(source.index)):
             continue
         if not cells[0] and _counts_from(cells[1:], 0):
             return position + 1
-        if position and len(rows[position - 1][1]) >= width - 1 and width > 2:
+        if above >= width - 1 and width > 2:
             return position
         if source.header:
-            return position + (position == 0 or len(rows[position - 1][1]) < width)
+            return position + (above < width)
         # A matrix that simply counts up is far likelier than a header that its first row continues.
-        following = rows[position + 1][1] if position + 1 < len(rows) else []
+        following = rows[position + 1].cells if position + 1 < len(rows) else []
         numbered = len(cells) > 2 and _counts_from(cells, 0) and not _counts_from(following, len(cells))
-        if (
-            (numbered and reading.stated_shape() is None)
-            or not all(map(may_be_value, cells[bool(source.index) :]))
-            or _is_set_apart(rows[position:], quoted[position:])
-        ):
-            raise TilewrightError(
-                f"{source.name}, line {number}: {', '.join(cells[:4])[:60]!r} could be a header or data. "
-                "Set `header` to true or false, `skip_rows` to pass a title, or `index: true` for row names."
+        has_words = not all(map(may_be_value, cells[bool(source.index) :]))
+        if (numbered and reading.stated_shape() is None) or has_words or _is_set_apart(rows[position:]):
+            raise reading.line_error(
+                line,
+                f"{', '.join(cells[:4])[:60]!r} could be a header or data. "
+                "Set `header` to true or false, `skip_rows` to pass a title, or `index: true` for row names.",
             )
         return position
     return len(rows)
 
 
-def _has_index(names: list[str], rows: list[Row], quoted: list[list[bool]], source: MatrixSource) -> bool:
-    """`names` is the header, if there is one, and `rows` are those below it."""
-    number, cells = rows[0]
-    corner = names[0].lower() if len(names) == len(cells) else None
+def _has_index(names: list[str], body: list[Row], reading: Reading) -> bool:
+    """`names` is the header, if there is one."""
+    width, column = len(body[0].cells), [row.cells[0] for row in body]
+    corner = names[0].lower() if len(names) == width else None
     if corner in _INDEX_NAMES:
         return True
-    column = [row[0] for _, row in rows]
-    if (
-        len(cells) > 1
-        and (
-            corner in _POSSIBLE_INDEX_NAMES
-            or (len(names) == len(cells) - 1 > 1 and cells[0] in ("0", "1"))
-            or (
-                corner and names[1 : len(column) + 1] == column
-            )  # A confusion matrix has the same names both ways.
-            or (all(marks[:2] == [True, False] for marks in quoted) and "," not in "".join(column))
-        )
-    ):
-        raise TilewrightError(
-            f"{source.name}, line {number}: the first column could be an index or data. "
-            "Set `index` to true or false."
-        )
+    one_name_short = len(names) == width - 1 > 1 and column[0] in ("0", "1")
+    is_confusion_matrix = corner is not None and names[1 : len(column) + 1] == column
+    is_quoted = all(row.quoted[:2] == [True, False] and "," not in row.cells[0] for row in body)
+    if width > 1 and (corner in _POSSIBLE_INDEX_NAMES or one_name_short or is_confusion_matrix or is_quoted):
+        problem = "the first column could be an index or data. Set `index` to true or false."
+        raise reading.line_error(body[0].line, problem)
     return False
