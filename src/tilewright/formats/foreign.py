@@ -17,7 +17,6 @@ _SMS = rb"(?i)(\xef\xbb\xbf)?([%#].*\n|\s)*\d+[ \t]+\d+[ \t]+[MIRP]\s+\d+[ \t]+\
 
 
 class ForeignKind(NamedTuple):
-    start: bytes
     name: str
     remedy: str = ""
 
@@ -58,4 +57,4 @@ _KINDS: tuple[tuple[bytes, *tuple[str, ...]], ...] = (
 
 
 def foreign_kind(start: bytes) -> ForeignKind | None:
-    return next((ForeignKind(*kind) for kind in _KINDS if re.match(kind[0], start)), None)
+    return next((ForeignKind(*words) for pattern, *words in _KINDS if re.match(pattern, start)), None)

@@ -52,10 +52,14 @@ def read_first_rows(
     """
     if declared := declared_delimiter(lines):
         delimiter, lines = delimiter or declared, lines[1:]
+
+    def read(number: int, text: str, mark: str) -> Row:
+        quoted = [cell.strip() == "\0" for cell in split_cells(_QUOTED.sub("\0", text), mark)]
+        return Row(number, [cell.strip() for cell in split_row(text, mark)] or [""], quoted)
+
     if delimiter is None:
-        scores = [
-            {mark: score(_trimmed(text, mark)) for mark in DELIMITERS + WHITESPACE} for _, text in lines
-        ]
+        marks = DELIMITERS + WHITESPACE
+        scores = [{mark: score(read(*line, mark).cells) for mark in marks} for line in lines]
         best = max((max(each.values()) for each in scores), default=0)
         splitters = [
             [mark for mark in _QUOTED.sub("q", text).strip() if each.get(mark) == best]
@@ -64,16 +68,15 @@ def read_first_rows(
         ]
         usual = (mark for mark in DELIMITERS if 2 * sum(mark in each for each in splitters) >= len(splitters))
         delimiter = next(usual, WHITESPACE)
-    return delimiter, [
-        Row(number, _trimmed(text, delimiter), _quoted(text, delimiter)) for number, text in lines
-    ]
+    return delimiter, [read(*line, delimiter) for line in lines]
 
 
-def _trimmed(line: str, delimiter: str) -> list[str]:
-    cells = [cell.strip() for cell in split_cells(line, delimiter)]
-    while cells and not cells[-1]:
+def split_row(line: str, delimiter: str) -> list[str]:
+    """Without the empty cells at the end, with which spreadsheets pad a row."""
+    cells = split_cells(line, delimiter)
+    while cells and not cells[-1].strip():
         cells.pop()
-    return cells or [""]
+    return cells
 
 
 def split_cells(line: str, delimiter: str) -> list[str]:
@@ -83,10 +86,6 @@ def split_cells(line: str, delimiter: str) -> list[str]:
         line = " ".join(line.split()) if delimiter == WHITESPACE else line
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     return line.split(None if delimiter == WHITESPACE else delimiter)
-
-
-def _quoted(line: str, delimiter: str) -> list[bool]:
-    return [cell.strip() == "\0" for cell in split_cells(_QUOTED.sub("\0", line), delimiter)]
 
 
 def may_be_value(cell: str) -> bool:

@@ -39,9 +39,7 @@ def decode(data: bytes, name: str, *encodings: str | None) -> Decoded:
     try:
         stated = [codecs.lookup(encoding).name for encoding in encodings if encoding is not None]
     except (LookupError, TypeError, ValueError):
-        raise TilewrightError(
-            f"{name}: the `encoding` {encodings[-1]!r} is not known. Give one such as cp1251 or shift_jis."
-        ) from None
+        raise TilewrightError(f"{name}: `encoding` is {encodings[-1]!r}. Give one such as cp1251.") from None
     if not stated and data.isascii():  # Spares most processes the import.
         return Decoded(data.decode())
     from bs4.dammit import UnicodeDammit

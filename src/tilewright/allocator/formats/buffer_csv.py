@@ -124,9 +124,7 @@ def _check_aliases(problem: Problem, sheet: "_Sheet") -> None:
         if buffer.alias:
             end, room = buffer.alias.offset + buffer.size, problem.buffers[buffer.alias.host].size
             if end > room:
-                raise row.error(
-                    "alias_of", f"has {room} bytes, but this alias would end at {end}. Keep it inside"
-                )
+                raise row.error("alias_of", f"has {room} bytes, but this alias would end at {end}. Shrink it")
 
 
 def _columns(table: BufferTable) -> dict[str, int]:
@@ -206,9 +204,8 @@ class _Row:
         for word in self._text("gaps").split():
             if not (match := _GAP.fullmatch(word)):
                 raise self.error("gaps", "is not a list of gaps. Write each as 3-5 or as 3-5@0:16")
-            first, last, start, end = (
-                int(each, 16 if "x" in each.lower() else 10) for each in match.groups("0")
-            )
+            numbers = match.groups("0")
+            first, last, start, end = (int(each, 16 if "x" in each.lower() else 10) for each in numbers)
             last += inclusive
             if not (first if previous is None else previous) <= first <= last:
                 raise self.error("gaps", "is out of order. Keep gaps in time order")
@@ -223,9 +220,7 @@ class _Row:
         host = self._text("alias_of")
         if not host or (_NONE.fullmatch(host) and not self.sheet.rows_named(host)):
             if not _NONE.fullmatch(self._text("alias_offset")) and self._number("alias_offset"):
-                raise self.error(
-                    "alias_offset", "has no alias_of beside it. Give the host's id, or remove it"
-                )
+                raise self.error("alias_offset", "has no alias_of beside it. Give the host's id there")
             return None
         if len(rows := self.sheet.rows_named(host)) != 1:
             complaint = f"is the id of {len(rows) or 'no'} buffers. Correct it, or rename the column"

@@ -115,10 +115,8 @@ def _column_name(cell: str) -> str:
 def _header(cells: list[str]) -> list[str]:
     """Beside `memory`, a column `Memory` is the user's own."""
     names = [_column_name(cell) for cell in cells]
-    return [
-        cell if name in OWN_COLUMNS and names.count(name) > 1 else name
-        for cell, name in zip(cells, names, strict=True)
-    ]
+    repeated = {name for name in OWN_COLUMNS if names.count(name) > 1}
+    return [cell if name in repeated else name for cell, name in zip(cells, names, strict=True)]
 
 
 def _check_size(columns: int, rows: int, name: str) -> None:
@@ -156,10 +154,8 @@ def _records(lines: list[str], first: int, delimiter: str, name: str) -> Iterato
         for cells in reader:
             end = first + reader.line_num
             # Two stray quotes would make one cell of the rows between them.
-            if (
-                end - start > 1
-                and sum(_looks_like_a_buffer(line.split(delimiter)) for line in lines[start:end]) > 1
-            ):
+            inside = lines[start:end] if end - start > 1 else ()
+            if sum(_looks_like_a_buffer(line.split(delimiter)) for line in inside) > 1:
                 raise csv.Error("a quoted cell runs on over further buffers")
             if any(cell.strip() for cell in cells):
                 yield start + 1, cells

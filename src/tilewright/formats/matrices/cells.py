@@ -18,13 +18,14 @@ About = Callable[[int], str]
 
 
 class CellParser:
-    """Reads integers of any width, or floats if the validator takes those."""
+    """Reads integers of any width, or floats if the validator takes those. Adds warnings to `notes`."""
 
-    def __init__(self, reading: Reading, decimal: str | None, *, decimal_comma: bool = False) -> None:
+    def __init__(
+        self, reading: Reading, decimal: str | None, notes: list[str], decimal_comma: bool = False
+    ) -> None:
         self._name, self._floats = reading.name, reading.validator.dtype.kind == "f"
         self._decimal, self._decimal_comma = decimal, decimal_comma
-        self._has_warned = False
-        self.notes: list[str] = []
+        self.notes, self._has_warned = notes, False
 
     def parse(self, cells: list[str], place: About, hint: About = lambda _: "") -> list[Any]:
         if not self._floats and (integers := numerals.parse_plain_integers(cells, self._decimal)):
@@ -34,11 +35,8 @@ class CellParser:
             try:
                 values.append(self._value(text))
             except numerals.NotWholeError as error:
-                problem = (
-                    f"{numerals.show(text)} {error}"
-                    if text
-                    else "the cell is empty. Write 0 if that is meant"
-                )
+                empty = "the cell is empty. Write 0 if that is meant"
+                problem = f"{numerals.show(text)} {error}" if text else empty
                 if isinstance(error, numerals.GroupedError):
                     problem += ', or set `decimal` to "." or ","'
                 raise TilewrightError(f"{self._name}, {place(index)}: {problem}.{hint(index)}") from None

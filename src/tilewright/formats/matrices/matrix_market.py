@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,16 +33,15 @@ def is_matrix_market(reading: Reading) -> bool:
 
 
 def read_matrix_market(reading: Reading) -> MatrixStream:
-    sample = reading.decode_sample()
-    reader = _Reader(reading, reading.closing.enter_context(reading.open_text(sample)))
-    reader.cells.notes += sample.warnings
+    reader = _Reader(reading)
     return sparse_stream(reading, reading.name, reader.shape, reader.entries(), reader.cells.notes)
 
 
 class _Reader:
-    def __init__(self, reading: Reading, text: TextIO) -> None:
-        self._text, self._reading, self._name, self._line = text, reading, reading.name, 0
-        self.cells = CellParser(reading, ".")
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._name, self._line = reading, reading.name, 0
+        self._text = reading.closing.enter_context(reading.open_text())
+        self.cells = CellParser(reading, ".", list(reading.decode_sample().warnings))
         match self._banner():
             case ["matrix", "array" | "coordinate" as form, field, symmetry] if (
                 field in _FIELDS and symmetry in _MIRROR_SIGNS
@@ -69,11 +68,8 @@ class _Reader:
                 rows, columns = self._sparse_places(lines, fields)
             else:
                 rows, columns = np.array(list(islice(dense_places, len(lines)))).T
-            values = (
-                [1] * len(lines)
-                if self._width == 2
-                else self.cells.parse(fields[-1], partial(_place, lines, rows, columns))
-            )
+            cells = ["1"] * len(lines) if self._width == 2 else fields[-1]
+            values = self.cells.parse(cells, partial(_place, lines, rows, columns))
             yield (rows, columns), self.cells.array(values)
             if sign := self._mirror_sign:
                 mirrored = rows != columns
@@ -106,9 +102,7 @@ class _Reader:
             lines = [line for line, fields in enumerate(entries, first) if _is_entry(fields)]
             entries = [entries[line - first] for line in lines]
             surplus = np.arange(done, done + len(lines)) >= self._count
-            self._refuse(
-                surplus, lines, "there are more entries than the size line states. Correct one or the other."
-            )
+            self._refuse(surplus, lines, "there are more entries than the size line states. Correct one.")
             done += len(lines)
             check_empty_lines(self._line - 2 * done, self._name)
             is_ragged = np.array([len(fields) != self._width for fields in entries])

@@ -107,9 +107,7 @@ class Reading:
                 # Only labels can hold undecodable bytes: in a number, the replacement is refused.
                 yield io.TextIOWrapper(stream, sample.encoding, errors="replace")
             except UnicodeError:
-                raise TilewrightError(
-                    f"{self.name}: is not {sample.encoding} text. Correct `encoding`."
-                ) from None
+                raise TilewrightError(f"{self.name}: set `encoding` in full, as in utf-16le.") from None
 
     def line_error(self, line: int, problem: str) -> TilewrightError:
         return TilewrightError(f"{self.name}, line {line}: {problem}")

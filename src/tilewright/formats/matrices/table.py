@@ -16,9 +16,7 @@ def read_table(reading: Reading) -> MatrixStream:
     """The shape is known only at the end, so the values go through a scratch file."""
     source = reading.source
     if source.dtype is not None:
-        raise TilewrightError(
-            f"{reading.name}: `dtype` is for hex and raw binary, not for a table. Remove it."
-        )
+        raise TilewrightError(f"{reading.name}: `dtype` is for hex and raw, not for a table. Remove it.")
     scratch, sample = reading.scratch(), reading.decode_sample(scan=True)
     with reading.open_text(sample) as text:
         layout = detect_layout(line_starts(text, source), reading)
@@ -35,9 +33,8 @@ def read_table(reading: Reading) -> MatrixStream:
     if is_narrow and parser.least >= 0 and parser.greatest.bit_length() == 8 * word.itemsize:
         pieces = (piece.astype(word).astype(dtype) for piece in pieces)
         notes.append(f"its values were read as unsigned words of {8 * word.itemsize} bits")
-    pieces = in_row_major_order(
-        reading, ArrayHeader(shape, False, dtype), pieces, transposed=source.transpose
-    )
+    header = ArrayHeader(shape, False, dtype)
+    pieces = in_row_major_order(reading, header, pieces, transposed=source.transpose)
     return MatrixStream(reading.oriented(shape), pieces, tuple(notes))
 
 

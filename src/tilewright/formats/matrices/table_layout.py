@@ -1,7 +1,7 @@
 """Working out from its first lines how a text table of numbers is laid out."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _ONE_COLUMN = ";"  # A delimiter that no number holds.
 _DELIMITER = re.compile(f"[{DELIMITERS}]")
 # What a spreadsheet shows in place of a value, and what it may show in other languages or a narrow cell.
 _SHEET_ERROR = re.compile(r"#(NV|YOK|SAKNAS|HIÁNYZIK|\w/\w)(\s.*)?|#Error|#\S+[!?]")
-_POSSIBLE_SHEET_ERROR = re.compile(r"##+|#[^\W\d_a-z][^\sa-z]+")
+HIDDEN_VALUE = re.compile(r"##+|#[^\W\d_a-z][^\sa-z]+")
 _INDEX_NAMES = {"", "unnamed: 0"}
 _POSSIBLE_INDEX_NAMES = {"id", "index", "idx", "row"}
 _HEX_WORD = re.compile(r"[0-9a-f]{2,}|x{2,}|z{2,}", re.IGNORECASE)
@@ -53,18 +53,12 @@ def is_comment(text: str) -> bool:
     if not text.startswith("#"):
         return False
     is_delimited = _DELIMITER.search(text)
-    first, *others = (
-        cell.strip(' "\n') for cell in (_DELIMITER.split(text) if is_delimited else text.split())
-    )
+    cells = _DELIMITER.split(text) if is_delimited else text.split()
+    first, *others = (cell.strip(' "\n') for cell in cells)
     if _SHEET_ERROR.fullmatch(first):
         return not (is_delimited or first[1:].isupper() or all(map(may_be_value, others)))
-    may_be_row = any(others) and may_be_hidden_value(first) and (is_delimited or first.endswith("##"))
+    may_be_row = any(others) and HIDDEN_VALUE.fullmatch(first) and (is_delimited or first.endswith("##"))
     return not (may_be_row and all(map(may_be_value, others)))
-
-
-def may_be_hidden_value(text: str) -> bool:
-    """Such as ######## or #BRAK. Alone on a line it is a comment, unless the table has one column."""
-    return bool(_POSSIBLE_SHEET_ERROR.fullmatch(text.rstrip()))
 
 
 def detect_layout(lines: Iterator[Line], reading: Reading) -> MatrixLayout:
@@ -81,10 +75,8 @@ def detect_layout(lines: Iterator[Line], reading: Reading) -> MatrixLayout:
     skipped = 0 if source.header is False else _count_headings(rows, reading, delimiter)
     headings, body = rows[:skipped], rows[skipped:]
     if not body:
-        raise TilewrightError(
-            f"{source.name}: has no row of numbers up to line {rows[-1].line}. "
-            "If a long title comes first, set `skip_rows`."
-        )
+        problem = f"has no row of numbers up to line {rows[-1].line}"
+        raise TilewrightError(f"{source.name}: {problem}. If a long title comes first, set `skip_rows`.")
     names, first = headings[-1].cells if headings else [], body[0]
     if len(first.cells) < len(names) <= len(first.quoted):
         problem = f"the column {names[-1][:40]!r} has no value in the first row. Fill it in, or remove it."
@@ -122,33 +114,25 @@ def _may_be_hex_words(names: list[str], below: list[str]) -> bool:
 
 
 def _delimiter_of_numbers(sample: list[Line], rest: Iterator[Line], source: MatrixSource) -> str | None:
-    """The delimiter, if the commas or spaces in the lines belong to numbers."""
+    """The delimiter, if commas or spaces belong to the numbers. The 000 of 1,000 would be a strange cell."""
     numeric = [line for line in sample if may_be_value(line[1].lstrip(' "'))] or sample
-    text = "\n".join(text.strip() for _, text in numeric)
-    if ("," in text or " " in text) and _is_one_column(chain(numeric, rest), source):
-        return _ONE_COLUMN
-    if source.decimal == "," and all(map(_WITH_DECIMAL_COMMA.fullmatch, text.split())):
-        return "\t" if "\t" in text else WHITESPACE
-    return None
-
-
-def _is_one_column(lines: Iterable[Line], source: MatrixSource) -> bool:
-    """Whether each line is one number with marks in it. The 000 of 1,000 would be a strange cell."""
+    start = "\n".join(text.strip() for _, text in numeric)
+    otherwise = None
+    if source.decimal == "," and all(map(_WITH_DECIMAL_COMMA.fullmatch, start.split())):
+        otherwise = "\t" if "\t" in start else WHITESPACE
     padded, part_counts = None, set()
-    for number, text in lines:
+    for number, text in chain(numeric, rest) if "," in start or " " in start else ():
         text = text.strip()
         if not _ONE_NUMBER.fullmatch(text) or (source.decimal == "." and _NO_THOUSANDS.search(text)):
-            return False
+            return otherwise
         part_counts.add(text.count(",") + text.count(" "))
         padded = padded or (_PADDED_PART.search(text) and (number, text))
-    if source.decimal is not None:
-        return bool(padded) or len(part_counts) > 1
-    if padded:
+    if padded and source.decimal is None:
         raise TilewrightError(
             f"{source.name}, line {padded[0]}: {padded[1][:40]} may be one number with a thousands separator "
             'or a decimal mark. Set `decimal` to "." or "," if so, or `delimiter` if these are columns.'
         )
-    return False
+    return _ONE_COLUMN if source.decimal and (padded or len(part_counts) > 1) else otherwise
 
 
 def _counts_from(cells: list[str], start: int) -> bool:

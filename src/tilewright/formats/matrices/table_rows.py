@@ -12,9 +12,9 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.cells import CellParser
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixSource, check_empty_lines, element_place
-from tilewright.formats.matrices.table_layout import MatrixLayout, is_comment, is_empty, may_be_hidden_value
+from tilewright.formats.matrices.table_layout import HIDDEN_VALUE, MatrixLayout, is_comment, is_empty
 from tilewright.formats.npy import raw_pieces
-from tilewright.formats.tables import WHITESPACE, Line, may_be_value, split_cells
+from tilewright.formats.tables import WHITESPACE, Line, may_be_value, split_cells, split_row
 
 _FRAGMENT_CHARACTERS = 1 << 15
 _HEX_WORD = re.compile(r"@?[0-9a-fA-F]+")
@@ -51,7 +51,7 @@ class RowParser:
 
     def __init__(self, reading: Reading, layout: MatrixLayout, scratch: BinaryIO) -> None:
         self._reading, self._layout, self._scratch = reading, layout, scratch
-        self._cells = CellParser(reading, reading.source.decimal, decimal_comma=layout.delimiter in ";\t")
+        self._cells = CellParser(reading, reading.source.decimal, layout.notes, layout.delimiter in ";\t")
         self._batch: list[str] = []
         # Where each run of cells starts: its index in the batch, its line, row and column.
         self._runs: list[tuple[int, int, int, int]] = []
@@ -76,9 +76,7 @@ class RowParser:
                 self._parse_row(start, rest)
         self._flush()
         if self._lone_cell and self.columns == 1:
-            raise self._error(
-                "may be a number that is missing or hidden. Correct or remove it.", self._lone_cell
-            )
+            raise self._error("may be a number that is missing. Correct or remove it.", self._lone_cell)
 
     def notes(self) -> Iterator[str]:
         if self._comments:
@@ -92,14 +90,13 @@ class RowParser:
         is_shape = cells == [str(self.rows - 1), "2"][: self.columns] and self.columns <= 2 < self.rows
         if is_shape and self._reading.source.header is None and self._reading.stated_shape() is None:
             yield f"line {line} was read as data; if it is the shape of the rest, set `skip_rows: {line}`"
-        yield from self._cells.notes
 
     def _pass_comment(self, text: str) -> None:
         """Above a single column, #DATA is a comment, and rules of # may frame comments."""
         self._comments += 1
         self._first_comment = self._first_comment or text
         is_framed = not self.rows and self._comments > 1 and self._first_comment.startswith("##")
-        if not may_be_hidden_value(text) or not (self.rows or text.startswith("##")):
+        if not HIDDEN_VALUE.fullmatch(text.rstrip()) or not (self.rows or text.startswith("##")):
             self._lone_cell = 0 if is_framed else self._lone_cell
         elif not (is_framed and text == self._first_comment):
             self._lone_cell = self._lone_cell or self._line
@@ -147,17 +144,14 @@ class RowParser:
             self._characters += cut
             yield split_cells(text[:cut], delimiter)
             text = text[cut + 1 :] + fragment
-        cells = split_cells(text.rstrip("\n"), delimiter)
-        while cells and not cells[-1].strip():
-            cells.pop()
         self._characters += len(text)
-        yield cells
+        yield split_row(text.rstrip("\n"), delimiter)
 
     def _flush(self) -> None:
         if self._batch:
             values = self._cells.array(self._cells.parse(self._batch, self._place, self._hint))
-            name = self._reading.name
-            validated = self._reading.validator.validate(values, lambda at: f"{name}, {self._place(at)}")
+            name, validator = self._reading.name, self._reading.validator
+            validated = validator.validate(values, lambda at: f"{name}, {self._place(at)}")
             self._scratch.writelines(raw_pieces(validated.dtype, [validated]))
             if self._reading.expected is not None:
                 self.least = min(self.least, int(values.min()))
