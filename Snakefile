@@ -7,9 +7,6 @@ report: "workflow/report/workflow.rst"
 
 
 include: "workflow/rules/common.smk"
-include: "workflow/rules/hooks.smk"
-include: "workflow/rules/inputs.smk"
-include: "workflow/rules/commands.smk"
 include: "workflow/rules/manifest.smk"
 include: "workflow/rules/gemm.smk"
 include: "workflow/rules/replay.smk"
@@ -24,6 +21,6 @@ include: "workflow/rules/report.smk"
 
 
 rule all:
-    default_target: not HOST_HAS_A_TARGET
+    default_target: not this_run.snakemake.host_has_a_target
     input:
         "results/report.receipt.json",

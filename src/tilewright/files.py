@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,18 +11,39 @@ from typing import BinaryIO
 
 from tilewright.errors import TilewrightError
 
-TEMPORARY_SUFFIX = ".partial"
+_TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
+# A path has lost the second slash of a URL.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+
+
+def is_temporary(name: str) -> bool:
+    """Whether a file of this name is one that `atomic_write` has not finished."""
+    return bool(_TEMPORARY_NAME.fullmatch(name))
+
+
+def destination(path: Path) -> Path:
+    """The file that writing to `path` replaces, after any symbolic links."""
+    if _URL.match(str(path)):
+        url = str(path).replace(":/", "://", 1)
+        raise TilewrightError(f"{url}: is a URL. Give the path of a local file, and copy that afterwards.")
+    return Path(os.path.realpath(path))
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path` and rename on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{os.urandom(8).hex()}{TEMPORARY_SUFFIX}")
+def atomic_write(path: Path, follow_links: bool = True) -> Iterator[BinaryIO]:
+    """Write beside the destination and rename on success.
+
+    With `follow_links` the file keeps its mode and the links to it. Otherwise a link is replaced.
+    """
+    target = destination(path) if follow_links else path
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with temporary.open("xb") as file:
+            if follow_links and target.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
-        temporary.replace(path)
+        temporary.replace(target)
     except OSError as error:
         if error.filename == str(temporary):  # That name would mean nothing to the user.
             error.filename = str(path)
@@ -43,11 +66,16 @@ def check_output(output: Path | None, *inputs: Path | None, suffixes: tuple[str,
     """Refuse, before any work is done, an output that would fail or would destroy an input."""
     if output is None:
         return
-    if output.exists() and not output.is_file():
+    target = destination(output)
+    if target.exists() and not target.is_file():
         raise TilewrightError(f"{output}: is not a regular file. Give the name of a file to write.")
     if suffixes and output.suffix not in suffixes:
         raise TilewrightError(
             f"{output}: cannot be written in that format. End its name in {' or '.join(suffixes)}."
         )
-    if output.exists() and any(path and path.exists() and path.samefile(output) for path in inputs):
-        raise TilewrightError(f"{output}: is also an input. Write the result to another file.")
+    for path in filter(None, inputs):
+        if path.exists() and any(
+            place.exists() and path.samefile(place) for place in (target, *target.parents)
+        ):
+            relation = "lies inside" if path.is_dir() else "is also"
+            raise TilewrightError(f"{output}: {relation} an input. Write the result to another file.")

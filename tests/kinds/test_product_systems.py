@@ -106,6 +106,20 @@ def test_true_integers_go_to_csv_when_they_outgrow_int64_and_keep_their_shape_in
     assert not (RESULTS / "square/product.csv").exists()
 
 
+def test_restoring_an_input_from_another_jobs_csv_leaves_the_receipt_as_it_was():
+    np.save("wide.npy", np.full((2, 2), 2**62))
+    np.save("zero.npy", np.zeros((2, 2), int))
+    exact = {"arithmetic": "exact", "until": "replay"}
+    jobs = {"a": {"left": "wide.npy", "right": "wide.npy"} | exact}
+    jobs["b"] = {"left": {"job": "a"}, "right": "zero.npy"} | exact
+    run_all(**jobs)
+    before = Path("results/b/replay.receipt.json").read_bytes()
+    shutil.rmtree("results/store")
+    workspace, [_, task] = prepare(**jobs)
+    run_stage(workspace, task, "replay", threads=1)
+    assert Path("results/b/replay.receipt.json").read_bytes() == before
+
+
 def test_a_chain_is_outdated_when_only_the_shape_behind_a_csv_file_changes():
     np.save("start.npy", [2**60, 1])
     exact = {"right": "fibonacci.csv", "arithmetic": "exact", "until": "replay"}

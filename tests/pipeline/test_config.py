@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB
 from tilewright.kinds.table import KINDS
+from tilewright.pipeline.config.files import read_config
 from tilewright.pipeline.config.load import ConfigError, load_jobs
 from tilewright.pipeline.layout import bundle_root
 from tilewright.schemas import load_schema
@@ -64,6 +65,11 @@ def test_numbers_that_arrive_as_text():
 def test_configs_as_windows_saves_them(encoding):
     [job] = load("jobs:\r\n  größe: {mlp: {}}\r\n".encode(encoding))
     assert job.name == "größe"
+
+
+def test_a_config_that_is_not_unicode_gets_a_warning(caplog):
+    assert load("jobs: {größe: {buffers: a.npy}}".encode("cp1252"))[0].name == "größe"
+    assert "config/config.yaml: is not Unicode" in caplog.text
 
 
 def test_anchors_and_merges_are_not_repeats():
@@ -216,6 +222,16 @@ def test_the_demo_runs_only_without_jobs():
 def test_bundled_configs_meet_the_schema(name):
     config = yaml.safe_load((bundle_root() / "config" / name).read_text())
     assert Draft202012Validator(load_schema("config")).is_valid(config)
+
+
+@pytest.mark.parametrize("name", ["008", "1e3"])
+def test_a_name_that_looks_like_a_number(name):
+    text = f"jobs:\n  {name}: {{left: a.npy, right: a.npy, memory: 2e7}}\n"
+    text += f"  b: {{left: {{job: {name}}}, right: a.npy}}"
+    Path("numbers.yaml").write_text(text)
+    for config in (read_config(Path("numbers.yaml"))[0], yaml.safe_load(text)):
+        jobs = {job.name: job for job in load_jobs(config, KINDS, [Path("numbers.yaml")])}
+        assert (jobs[name].settings.memory, jobs["b"].edges["left"].job) == (20_000_000, name)
 
 
 def test_numbers_are_decimal():

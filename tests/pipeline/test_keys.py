@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 from blake3 import blake3
 from support.projects import EXAMPLES
-from support.stages import prepare
+from support.stages import prepare, run_job
 
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline import code, digests, meter
 from tilewright.pipeline.digests import Digests
+from tilewright.pipeline.graph import Graph, Survey
 from tilewright.pipeline.planner import Planner
 from tilewright.schemas import load_schema
 
@@ -40,6 +41,40 @@ def test_digests_are_remembered_until_the_content_changes(here, monkeypatch):
         path.write_bytes(content)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         assert remembering.of_input(path) == blake3(content).hexdigest()
+
+
+def test_an_edit_is_seen_through_a_filesystem_that_caches_attributes(here):
+    if not (shutil.which("bindfs") and os.geteuid() == 0):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs root and Debian's bindfs")
+    for folder in ("server", "client"):
+        Path(folder).mkdir()
+    subprocess.run(["bindfs", "-o", "attr_timeout=300,entry_timeout=300", "server", "client"], check=True)
+    try:
+        for content in (b"one" * LARGE, b"two" * LARGE):
+            Path("server/input").write_bytes(content)
+            time.sleep(0.1)
+            for _ in range(2):
+                assert Digests(Path("memory")).of_input(Path("client/input")) == blake3(content).hexdigest()
+                Path("client/input").stat()
+    finally:
+        subprocess.run(["umount", "client"], check=True)
+
+
+def test_a_files_suffix_is_in_the_key_and_the_rest_of_its_name_is_not(here):
+    def is_current(name):
+        Path(name).write_text("10,20\n30,40\n")
+        workspace, tasks = prepare(job=job | {"claimed": name})
+        return Survey(Graph.of_tasks(tasks), workspace).is_finished("job")
+
+    Path("dump.txt").write_text("10,20\n30,40\n")
+    job = {
+        "left": shutil.copy("dump.txt", "a.csv"),
+        "right": {"fill": "identity", "shape": [2, 2]},
+        "until": "replay",
+    }
+    run_job(job | {"claimed": "dump.txt"})
+    assert is_current("other.1.TXT")
+    assert not any(map(is_current, ["dump.hex", "dump.txt.gz", "dump"]))
 
 
 def test_progress_shows_a_rate_and_the_time_left(monkeypatch):

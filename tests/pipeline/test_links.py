@@ -20,13 +20,7 @@ A = "a: {left: a.npy, right: a.npy}"
 @pytest.fixture(autouse=True)
 def files(here):
     np.save("a.npy", np.eye(2, dtype=int))
-    for name in (
-        "model/placed.csv",
-        "model/mine.csv",
-        "model/logs/allocate.log",
-        "store/x.csv",
-        "summary.csv",
-    ):
+    for name in ("model/placed.csv", "model/mine.csv", "model/logs/allocate.log", "store/x.csv"):
         Path("results", name).parent.mkdir(parents=True, exist_ok=True)
         Path("results", name).write_bytes((EXAMPLES / "buffers.csv").read_bytes())
     Path("link.csv").symlink_to("results/model/placed.csv")
@@ -67,12 +61,15 @@ def test_any_path_into_a_jobs_folder_is_an_edge(path):
     ],
 )
 def test_what_would_lose_a_file_or_never_end_is_a_config_error(jobs, message):
+    Path("results/summary.csv").touch()
     with pytest.raises(ConfigError, match=message) as caught:
         parse(jobs)
     assert len(caught.value.mistakes) == 1
 
 
 def test_a_users_own_file_in_a_jobs_folder_is_read_and_kept():
+    for in_the_way in ("placed.csv", "logs/allocate.log"):
+        Path("results/model", in_the_way).unlink()
     assert run_all(model={"buffers": "results/model/mine.csv"})["model"]["status"] == "ok"
     assert Path("results/model/mine.csv").exists()
 

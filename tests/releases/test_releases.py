@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from support.projects import artifacts_under
+from support.projects import Project, artifacts_under
 from support.stages import read, run_all
 
 from tilewright.kinds.table import KINDS
@@ -15,7 +15,7 @@ from tilewright.pipeline.audit import audit
 from tilewright.pipeline.gc import collect_garbage
 
 RESULTS = Path("results")
-SAME_BYTES = ("grid/product.npy", "striped/product.npy", "striped/image.json", "program/output.npy")
+SAME_BYTES = (".npy", ".hex", ".raw", "product.csv", "image.json")
 
 
 @pytest.mark.parametrize(
@@ -25,16 +25,18 @@ def test_a_released_folder_audits_and_reruns_from_its_checkpoints(here, archive)
     with tarfile.open(archive) as packed:
         packed.extractall(filter="data")
     assert audit(RESULTS, KINDS).problems == []
-    assert collect_garbage(RESULTS, KINDS, dry_run=False).files == 0
+    # Whatever this frees, the rerun below must not miss it.
+    collect_garbage(RESULTS, KINDS, dry_run=False)
     released, released_rows = artifacts_under(RESULTS), read("summary.json")["jobs"]
     fields = {
         name: json.loads((RESULTS / name).read_bytes()).keys() for name in released if name.endswith(".json")
     }
-    roots = {job: read(f"{job}/gemm.json")["output_root"] for job in ("grid", "striped", "blocks")}
+    roots = {Path(name).parent: read(name)["output_root"] for name in released if name.endswith("/gemm.json")}
 
     rows = run_all(**yaml.safe_load(Path("config/config.yaml").read_text())["jobs"])
     now = artifacts_under(RESULTS)
-    assert [now[name] for name in SAME_BYTES] == [released[name] for name in SAME_BYTES]
+    assert now.keys() >= released.keys()
+    assert [name for name in released if name.endswith(SAME_BYTES) and now[name] != released[name]] == []
     assert np.array_equal(np.load("results/grid/product.npy"), np.load("a.npy") @ np.load("b.npy"))
     for job, root in roots.items():
         metrics = read(f"{job}/logs/gemm.metrics.json")
@@ -42,6 +44,16 @@ def test_a_released_folder_audits_and_reruns_from_its_checkpoints(here, archive)
     for name, keys in fields.items():
         assert keys <= read(name).keys(), name
     for old in released_rows:
-        figures = old.keys() - {"verdict", "warnings"}
+        figures = old.keys() - {"verdict", "warnings", "reason"}
         assert {key: rows[old["job"]][key] for key in figures} == {key: old[key] for key in figures}
+    assert audit(RESULTS, KINDS).problems == []
+
+
+def test_snakemake_takes_a_released_folders_files_for_its_own(here):
+    with tarfile.open(Path(__file__).with_name("1.tar.xz")) as packed:
+        packed.extractall(filter="data")
+    project = Project(here)
+    project.configure(placed={"buffers": "buffers.csv", "capacity": 1})
+    project.run()
+    assert not (RESULTS / "placed/placed.csv").exists()
     assert audit(RESULTS, KINDS).problems == []

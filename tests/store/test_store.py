@@ -131,7 +131,7 @@ def test_sweep_frees_only_what_no_kept_tensor_needs(store):
     kept = stored(store, MATRIX, 36)
     needed = files_in(store)
     stored(store, np.vstack([MATRIX, MATRIX[:1] + 1]), 36)
-    store.chunk_path(kept.chunk_digests[0]).with_name(".0123.partial").write_bytes(b"left over")
+    store.chunk_path(kept.chunk_digests[0]).with_name(f".{0:016x}.partial").write_bytes(b"left over")
     spare = files_in(store) - needed
     freed = 3, sum(path.stat().st_size for path in spare)
 

@@ -8,9 +8,9 @@ from tilewright.errors import TilewrightError
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.config.load import parse_jobs
 from tilewright.pipeline.graph import Graph, Survey
-from tilewright.pipeline.layout import Workspace
 from tilewright.pipeline.reporting import run_report
 from tilewright.pipeline.runner import run_stage
+from tilewright.pipeline.workspace import Workspace
 
 
 def prepare(**jobs):

@@ -52,6 +52,43 @@ def test_a_change_reruns_its_own_job_and_old_content_costs_no_block(project):
     assert list(project.summary()) == ["renamed"]
 
 
+def test_a_run_fails_if_snakemake_leaves_a_job_outdated(project, tmp_path):
+    project.configure(m=BUFFERS)
+    project.run()
+    internals = project.use_a_copy_of_the_checkout(tmp_path / "copy") / "pipeline/adapter/internals.py"
+    with internals.open("a") as source:
+        source.write("Snakemake.force = lambda self, file: None\n")
+    project.run()
+    assert "Nothing to be done" in project.output
+    (project / "buffers.csv").write_text("id,lower,upper,size\na,0,2,8\n")
+    for options in ([], ["--quiet", "all", "--no-hooks"], ["results/m/placed.csv"]):
+        project.run(*options, ok=False)
+        assert "Job m is not current" in project.output
+
+
+def test_a_users_file_in_the_way_stops_the_run_before_any_work(project):
+    names = ["summary.csv", "m/placed.csv", "m/logs/allocate.log", "p/product.csv"]
+    bystanders = [
+        "p/placed.csv",
+        "p/product.hex",
+        "p/logs/gemm.notes.txt",
+        "p/.draft.partial",
+        "logs/mine.log",
+    ]
+    for name in (*names, *bystanders):
+        (project / "results" / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / "results" / name).write_text("mine")
+    project.configure(p=PRODUCT | {"export": "csv"}, m=BUFFERS)
+    for options in ([], ["--delete-all-output"]):
+        assert project.run(*options, ok=False) == set()
+        assert all(f"results/{name}" in project.output for name in names)
+    for name in names:
+        assert (project / "results" / name).read_text() == "mine"
+        (project / "results" / name).unlink()
+    project.run()
+    assert {(project / "results" / name).read_text() for name in bystanders} == {"mine"}
+
+
 @pytest.mark.slow
 def test_exchanged_inputs_and_values_rerun_even_without_snakemakes_memory(project):
     def learner(width, epochs):

@@ -1,11 +1,19 @@
-"""`tilewright run` where it may not write."""
+"""`tilewright run` in awkward folders."""
 
 import os
 import shutil
 import sys
 
 import pytest
-from support.projects import Project
+from support.projects import CHECKOUT, Project
+
+
+def test_a_folder_called_default_is_no_profile(project):
+    (project / "default").mkdir()
+    project.configure(m={"buffers": "buffers.csv"})
+    project.command = [sys.executable, "-m", "tilewright", "run"]
+    project.run("--dry-run")
+    assert str(CHECKOUT / "profiles/default") in project.output
 
 
 def test_a_read_only_home_and_folder(project, tmp_path):

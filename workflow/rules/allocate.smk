@@ -1,16 +1,16 @@
 # Give each buffer, or each region of a program, an address.
 rule allocate:
     input:
-        awaited_and_forced("allocate"),
+        wiring.inputs("allocate"),
     output:
         "results/{job}/allocate.receipt.json",
     log:
         "results/{job}/logs/allocate.log",
-    threads: threads_for("allocate")
+    threads: wiring.threads("allocate")
     resources:
-        mem_mb=megabytes_for("allocate"),
-        runtime=minutes_for("allocate"),
+        mem_mb=wiring.megabytes("allocate"),
+        runtime=wiring.minutes("allocate"),
     params:
-        step=step("allocate"),
+        step=wiring.command("allocate"),
     shell:
         "{params.step} --threads {threads}"

@@ -1,16 +1,16 @@
 # Run every outdated stage of many small jobs in a few processes.
 rule batch:
     input:
-        batch_inputs,
+        wiring.batch_inputs,
     output:
         touch("results/logs/batch.{batch}.done"),
     log:
         "results/logs/batch.{batch}.log",
-    threads: any_threads
+    threads: wiring.any_threads
     resources:
-        mem_mb=batch_megabytes,
-        runtime=growing_minutes,
+        mem_mb=lambda wildcards, threads: 1536 + 512 * threads,
+        runtime=lambda wildcards, attempt: 60 * attempt,
     params:
-        step=batch_step,
+        step=wiring.batch_command,
     shell:
         "{params.step} --threads {threads} --log {log:q}"

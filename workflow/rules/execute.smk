@@ -1,16 +1,16 @@
 # Run the placed program, and compare what it sends with what it should.
 rule execute:
     input:
-        awaited_and_forced("execute"),
+        wiring.inputs("execute"),
     output:
         "results/{job}/execute.receipt.json",
     log:
         "results/{job}/logs/execute.log",
-    threads: threads_for("execute")
+    threads: wiring.threads("execute")
     resources:
-        mem_mb=megabytes_for("execute"),
-        runtime=minutes_for("execute"),
+        mem_mb=wiring.megabytes("execute"),
+        runtime=wiring.minutes("execute"),
     params:
-        step=step("execute"),
+        step=wiring.command("execute"),
     shell:
         "{params.step} --threads {threads}"

@@ -1,17 +1,17 @@
 # Compute one share of a product's blocks, as checkpoints in the store.
 rule gemm_shard:
     input:
-        awaited("gemm"),
+        wiring.inputs("gemm", is_shard=True),
     output:
         temp("results/{job}/logs/gemm.{shard}.done"),
     log:
         "results/{job}/logs/gemm.{shard}.log",
-    threads: threads_for("gemm")
+    threads: wiring.threads("gemm")
     resources:
-        mem_mb=megabytes_for("gemm"),
-        runtime=minutes_for("gemm"),
+        mem_mb=wiring.megabytes("gemm"),
+        runtime=wiring.minutes("gemm"),
     params:
-        step=step("gemm"),
+        step=wiring.command("gemm"),
     shell:
         "{params.step} --threads {threads} --shard {wildcards.shard}"
 
@@ -19,17 +19,16 @@ rule gemm_shard:
 # Compute the blocks that have no checkpoint, and assemble the product.
 rule gemm:
     input:
-        awaited_and_forced("gemm"),
-        shards_of("gemm"),
+        wiring.inputs("gemm"),
     output:
         "results/{job}/gemm.receipt.json",
     log:
         "results/{job}/logs/gemm.log",
-    threads: threads_for("gemm")
+    threads: wiring.threads("gemm")
     resources:
-        mem_mb=megabytes_for("gemm"),
-        runtime=minutes_for("gemm"),
+        mem_mb=wiring.megabytes("gemm"),
+        runtime=wiring.minutes("gemm"),
     params:
-        step=step("gemm"),
+        step=wiring.command("gemm"),
     shell:
         "{params.step} --threads {threads}"

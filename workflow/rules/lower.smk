@@ -1,17 +1,17 @@
 # Turn a verified product into a blocked spatial program.
 rule lower:
     input:
-        awaited_and_forced("lower"),
+        wiring.inputs("lower"),
     output:
         "results/{job}/lower.receipt.json",
     log:
         "results/{job}/logs/lower.log",
     localrule: True
-    threads: threads_for("lower")
+    threads: wiring.threads("lower")
     resources:
-        mem_mb=megabytes_for("lower"),
-        runtime=minutes_for("lower"),
+        mem_mb=wiring.megabytes("lower"),
+        runtime=wiring.minutes("lower"),
     params:
-        step=step("lower"),
+        step=wiring.command("lower"),
     shell:
         "{params.step} --threads {threads}"

@@ -1,17 +1,17 @@
 # Hash a job's inputs, and put its matrices in the chunk store.
 rule manifest:
     input:
-        awaited_and_forced("manifest"),
+        wiring.inputs("manifest"),
     output:
         "results/{job}/manifest.receipt.json",
     log:
         "results/{job}/logs/manifest.log",
     localrule: True
-    threads: threads_for("manifest")
+    threads: wiring.threads("manifest")
     resources:
-        mem_mb=megabytes_for("manifest"),
-        runtime=minutes_for("manifest"),
+        mem_mb=wiring.megabytes("manifest"),
+        runtime=wiring.minutes("manifest"),
     params:
-        step=step("manifest"),
+        step=wiring.command("manifest"),
     shell:
         "{params.step} --threads {threads}"

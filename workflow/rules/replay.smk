@@ -1,17 +1,17 @@
 # Recompute one share of a product's elements.
 rule replay_shard:
     input:
-        awaited("replay"),
+        wiring.inputs("replay", is_shard=True),
     output:
         temp("results/{job}/logs/replay.{shard}.done"),
     log:
         "results/{job}/logs/replay.{shard}.log",
-    threads: threads_for("replay")
+    threads: wiring.threads("replay")
     resources:
-        mem_mb=megabytes_for("replay"),
-        runtime=minutes_for("replay"),
+        mem_mb=wiring.megabytes("replay"),
+        runtime=wiring.minutes("replay"),
     params:
-        step=step("replay"),
+        step=wiring.command("replay"),
     shell:
         "{params.step} --threads {threads} --shard {wildcards.shard}"
 
@@ -19,17 +19,16 @@ rule replay_shard:
 # Recompute every element that no shard has, and only then publish the product.
 rule replay:
     input:
-        awaited_and_forced("replay"),
-        shards_of("replay"),
+        wiring.inputs("replay"),
     output:
         "results/{job}/replay.receipt.json",
     log:
         "results/{job}/logs/replay.log",
-    threads: threads_for("replay")
+    threads: wiring.threads("replay")
     resources:
-        mem_mb=megabytes_for("replay"),
-        runtime=minutes_for("replay"),
+        mem_mb=wiring.megabytes("replay"),
+        runtime=wiring.minutes("replay"),
     params:
-        step=step("replay"),
+        step=wiring.command("replay"),
     shell:
         "{params.step} --threads {threads}"

@@ -1,7 +1,7 @@
 # Show all jobs at a glance.
 rule report:
     input:
-        all_jobs,
+        wiring.report_inputs,
     output:
         "results/report.receipt.json",
         "results/summary.json",
@@ -13,8 +13,8 @@ rule report:
     threads: 1
     resources:
         mem_mb=2048,
-        runtime=growing_minutes,
+        runtime=lambda wildcards, attempt: 60 * attempt,
     params:
-        step=report_step,
+        step=wiring.report_command,
     shell:
         "{params.step}"

@@ -2,11 +2,11 @@
 # The stage has written them, so there is nothing to do.
 rule result:
     input:
-        proof_of_result,
+        wiring.result_inputs,
     output:
         "results/{job}/{file}",
     wildcard_constraints:
-        file="|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, sorted(artifact_names(KINDS)))]),
+        file=wiring.result_pattern,
     localrule: True
 
 

@@ -1,17 +1,17 @@
 # Price a program in energy and cycles.
 rule score:
     input:
-        awaited_and_forced("score"),
+        wiring.inputs("score"),
     output:
         "results/{job}/score.receipt.json",
     log:
         "results/{job}/logs/score.log",
     localrule: True
-    threads: threads_for("score")
+    threads: wiring.threads("score")
     resources:
-        mem_mb=megabytes_for("score"),
-        runtime=minutes_for("score"),
+        mem_mb=wiring.megabytes("score"),
+        runtime=wiring.minutes("score"),
     params:
-        step=step("score"),
+        step=wiring.command("score"),
     shell:
         "{params.step} --threads {threads}"

@@ -11,15 +11,16 @@ from typing import Any
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import printable
 from tilewright.kinds.table import KINDS
-from tilewright.pipeline.inputs import job_changed_meanwhile
+from tilewright.pipeline.inputs import job_not_current
 from tilewright.pipeline.kind import load_function
-from tilewright.pipeline.layout import LOGS, REPORT_STAGE, Workspace
+from tilewright.pipeline.layout import LOGS, REPORT_STAGE
 from tilewright.pipeline.locks import watch_for_later_runs
 from tilewright.pipeline.outcome import Outcome
 from tilewright.pipeline.receipts import Receipt, load_receipt
 from tilewright.pipeline.runner import run_stage
 from tilewright.pipeline.step import JobStep
 from tilewright.pipeline.tasks import Task, read_tasks
+from tilewright.pipeline.workspace import Workspace
 
 
 def work(options: argparse.Namespace) -> bool:
@@ -62,7 +63,7 @@ def _run_stage(
 def _print_new_warnings(step: JobStep[Any]) -> None:
     def warnings(receipts: dict[str, Receipt]) -> list[str]:
         verdict = load_function(step.settings.summarize)(Outcome(step.job, step.workspace, receipts))
-        return [*verdict.warnings, *["; ".join(verdict.findings)] * verdict.attention]
+        return [*verdict.warnings, "; ".join(verdict.findings)] if verdict.attention else verdict.warnings
 
     if receipt := load_receipt(step.folder, step.stage):
         known = warnings(step.earlier)
@@ -107,5 +108,5 @@ def _run_report(workspace: Workspace, tasks: list[Task]) -> bool:
         return False
     for row in rows:
         if row["status"] == "pending" and not row["reason"]:
-            print(f"Error: {job_changed_meanwhile(row['job'])}", file=sys.stderr)
+            print(f"Error: {job_not_current(row['job'])}", file=sys.stderr)
     return all(row["status"] == "ok" for row in rows)

@@ -18,6 +18,8 @@ from tilewright.formats.text import read_text
 from tilewright.formats.units import format_bytes
 from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root, snakefile
 
+_DEFAULT_PROFILE = Path("profiles/default")
+
 Results = Annotated[Path, typer.Argument(help="The results folder of a run.")]
 
 
@@ -47,7 +49,9 @@ def run(context: typer.Context) -> None:
     folder = _working_directory(context.args)
     if {"-h", "--help"}.isdisjoint(context.args):
         _check_writable(folder)
-    arguments = []
+    # Left to itself, Snakemake takes any file or folder called `default` for the profile.
+    profile = _DEFAULT_PROFILE if _DEFAULT_PROFILE.exists() else bundle_root() / _DEFAULT_PROFILE
+    arguments = [f"--workflow-profile={profile}"]
     in_config_files = False
     for argument in context.args:
         option, equals, value = argument.partition("=")

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import logging
 import re
 from collections import Counter
 from pathlib import Path
@@ -17,6 +18,7 @@ MAX_NESTING = 256
 
 # Latin-1 decodes any bytes, so the library never goes on to a declared encoding or a statistical guess.
 _LAST_RESORT = "latin-1"
+_LOG = logging.getLogger(__name__)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -72,6 +74,8 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
     decoded = read_decoded(path, limit=limit)
     if decoded.encoding == _LAST_RESORT:
         raise TilewrightError(f"{path}: is not text that can be read. Save it as UTF-8.")
+    if decoded.warnings:
+        _LOG.warning("Warning: %s: is not Unicode, and was read as Windows-1252. Save it as UTF-8.", path)
     return decoded.text
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
-from tilewright.pipeline.clearing import own_files
 from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.kind import Kind, Kinds, load_function
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_FILES, REPORT_STAGE, STORE, receipt_name
 from tilewright.pipeline.outcome import read_metrics
 from tilewright.pipeline.receipts import Receipt, load_receipt
+from tilewright.pipeline.workspace import Workspace
 from tilewright.schemas import validate
 
 
@@ -30,29 +30,39 @@ class Audit:
 def audit(results: Path, kinds: Kinds) -> Audit:
     if not results.is_dir():
         raise TilewrightError(f"{results}: is not a folder. Give the `results` folder of a run.")
+    workspace = Workspace(results, results, kinds)
     folders = sorted(
-        folder for folder in results.iterdir() if folder.name != STORE and own_files(folder, kinds)
+        folder
+        for folder in results.iterdir()
+        if folder.name != STORE and (workspace.own_files(folder.name).names() or _kind_of(folder, kinds))
     )
     if not folders and not (results / receipt_name(REPORT_STAGE)).exists():
         if not (results / STORE).is_dir():
             raise TilewrightError(f"{results}: holds no results. Give the folder that has summary.json.")
         return Audit(0, 0, [], ["There are no results."])
-    auditor = _Auditor(kinds)
+    auditor = _Auditor(workspace)
     problems = [problem for folder in folders for problem in auditor.check_job(folder)]
     problems += auditor.check_report(results, folders)
     return Audit(len(folders), auditor.files, list(dict.fromkeys(problems)), auditor.notes)
 
 
+def _kind_of(folder: Path, kinds: Kinds) -> type[Kind] | None:
+    with suppress(TilewrightError, LookupError, TypeError):
+        name = read_json(folder / "manifest.json")["kind"]
+        return next((kind for kind in kinds if kind.name == name), None)
+    return None
+
+
 class _Auditor:
-    def __init__(self, kinds: Kinds) -> None:
-        self._kinds = kinds
-        self._stages = list(dict.fromkeys(stage.name for kind in kinds for stage in kind.chain))
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._stages = list(dict.fromkeys(stage.name for kind in workspace.kinds for stage in kind.chain))
         self._digests = Digests()
         self.files = 0
         self.notes: list[str] = []
 
     def check_job(self, folder: Path) -> Iterator[str]:
-        kind = self._kind_of(folder)
+        kind = _kind_of(folder, self._workspace.kinds)
         schemas = {stage.name: stage.artifacts for stage in kind.chain} if kind else {}
         receipts: dict[str, Receipt] = {}
         documents: dict[str, Any] = {}
@@ -64,7 +74,12 @@ class _Auditor:
                 if receipt and stage != FIRST_STAGE and not (earlier and earlier <= receipt.read.keys()):
                     yield f"{folder / receipt_name(stage)}: does not follow from the receipts before it."
         vouched = {name for receipt in receipts.values() for name in receipt.wrote}
-        for name in sorted(own_files(folder, self._kinds) - vouched - set(map(receipt_name, self._stages))):
+        # A file that could be taken for one of the job's results needs a receipt, whoever put it there.
+        usual = (name for stage in (kind.chain if kind else ()) for name in stage.writes)
+        found = self._workspace.own_files(folder.name).names() | {
+            name for name in usual if (folder / name).exists()
+        }
+        for name in sorted(found - vouched - set(map(receipt_name, self._stages))):
             if self._is_evidence(folder, name):
                 self.notes.append(f"{folder / name} holds the findings of a check that failed.")
             else:
@@ -92,12 +107,6 @@ class _Auditor:
                 for name, row in rows.items()
                 if row["status"] != "ok"
             ]
-
-    def _kind_of(self, folder: Path) -> type[Kind] | None:
-        with suppress(TilewrightError, LookupError, TypeError):
-            name = read_json(folder / "manifest.json")["kind"]
-            return next((kind for kind in self._kinds if kind.name == name), None)
-        return None
 
     def _is_evidence(self, folder: Path, name: str) -> bool:
         digest = self._digests.of_artifact(folder / name)

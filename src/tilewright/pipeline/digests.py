@@ -47,7 +47,7 @@ def digest_file(path: Path, *, decompress: bool = False, limit: int | None = Non
 def signature(path: Path) -> list[list[int]]:
     """What changes with every write to a file, or to the files of a folder. No program can set ctime."""
     try:
-        return [_stamp(file.stat()) for file in (_files_under(path) if path.is_dir() else [path])]
+        return [_stamp(_fresh_status(file)) for file in (_files_under(path) if path.is_dir() else [path])]
     except OSError:
         return []
 
@@ -78,7 +78,7 @@ class Digests:
 
     def _digest(self, path: Path, decompress: bool) -> str:
         started = time.time_ns()
-        status = path.stat()
+        status = _fresh_status(path)
         if self._folder is None or status.st_size < _LEAST_REMEMBERED_BYTES:
             return digest_file(path, decompress=decompress)
         entry = self._folder / digest_value([str(path), decompress])[:32]
@@ -93,6 +93,13 @@ class Digests:
             with suppress(OSError):
                 write_bytes(entry, json.dumps([_stamp(status), digest]).encode())
         return digest
+
+
+def _fresh_status(path: Path) -> os.stat_result:
+    """A network filesystem caches `stat`. NFS asks again on opening, and FUSE on reading."""
+    with path.open("rb", buffering=0) as file:
+        file.read(1)
+        return os.fstat(file.fileno())
 
 
 def _stamp(status: os.stat_result) -> list[int]:

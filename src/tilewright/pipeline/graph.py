@@ -11,9 +11,10 @@ from tilewright.pipeline.code import code_digest
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.inputs import hash_inputs
 from tilewright.pipeline.jobs import Job
-from tilewright.pipeline.layout import FIRST_STAGE, Workspace, receipt_name
+from tilewright.pipeline.layout import FIRST_STAGE, receipt_name
 from tilewright.pipeline.receipts import Receipt, current_receipts
 from tilewright.pipeline.tasks import Task
+from tilewright.pipeline.workspace import Workspace
 
 
 class Graph:

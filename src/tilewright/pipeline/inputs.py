@@ -6,8 +6,9 @@ from typing import Any
 
 from tilewright.errors import TilewrightError
 from tilewright.pipeline.jobs import Edge, Job
-from tilewright.pipeline.layout import Workspace, receipt_name
+from tilewright.pipeline.layout import receipt_name
 from tilewright.pipeline.receipts import Receipt, load_receipt
+from tilewright.pipeline.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,10 @@ def changed_meanwhile(path: Path) -> TilewrightError:
     return TilewrightError(f"{path}: changed while the run was under way. Run the same command again.")
 
 
-def job_changed_meanwhile(job: str) -> str:
+def job_not_current(job: str) -> str:
     return (
-        f"An input or a result of job {job} changed while the run was under way. Run the same command again."
+        f"Job {job} is not current: one of its files changed while the run was under way, or Snakemake "
+        "did not rerun it. Run the same command again, and if this stays, add --forceall."
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from tilewright.pipeline.kind import Kind, Needs, Stage
+from tilewright.pipeline.layout import receipt_name
 
 Settings = TypeVar("Settings", bound=Kind, covariant=True)
 
@@ -50,6 +51,15 @@ class Job(Generic[Settings]):
 
     def writer_of(self, file: str) -> str | None:
         return next((name for name, stage in self.stages.items() if file in stage.artifacts), None)
+
+    def planned_files(self) -> list[str]:
+        """The receipts and artifacts that a run of the job is expected to write."""
+        extras = self.settings.extras_wanted(self.paths)
+        return [
+            name
+            for stage in self.stages.values()
+            for name in (receipt_name(stage.name), *stage.writes, *(stage.extras.keys() & extras))
+        ]
 
     def has_input(self, key: str) -> bool:
         return key in self.paths or key in self.edges

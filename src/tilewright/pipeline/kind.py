@@ -1,7 +1,7 @@
 """What the pipeline asks of a kind of job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -18,8 +18,7 @@ class Stage:
     """`step` names the function, as `module:function`, that is called with a `JobStep` to run the stage.
 
     Naming it keeps its imports out of the other steps, and its code out of their keys. `writes` maps each
-    file that it may write to its schema, if any. `extras` does so for files that only some settings ask for,
-    which are never removed unless a step wrote them: a user may have a file of that name.
+    file that it may write to its schema, if any. `extras` does so for files that only some settings ask for.
     """
 
     name: str
@@ -83,6 +82,10 @@ class Kind(ABC):
     def settings_for(self, stage: str) -> Any:
         """As JSON, all that shapes a stage's artifacts but inputs' bytes and earlier stages. Never a path."""
         return None
+
+    def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
+        """The `extras` that this job asks for. A user's file of such a name stops the run at once."""
+        return ()
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         """`paths` are those of the inputs that are not other jobs' results. They may not exist yet."""

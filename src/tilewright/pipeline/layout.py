@@ -1,10 +1,7 @@
-"""Where things are: the bundled workflow, a results folder, and the state kept between runs."""
+"""Where things are in the bundled workflow and in a results folder."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.kind import Kinds
 
 CONFIG_FILE = Path("config/config.yaml")
@@ -16,19 +13,6 @@ REPORT_STAGE = "report"
 REPORT_FILES = ("summary.json", "summary.csv", "report.html")
 RESERVED_NAMES = {STORE, LOGS, "readme.md", "report.receipt.json", *REPORT_FILES}
 RECEIPT_SUFFIX = ".receipt.json"
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """`state` holds what is worth keeping between runs but safe to lose."""
-
-    results: Path
-    state: Path
-    kinds: Kinds
-
-    @cached_property
-    def digests(self) -> Digests:
-        return Digests(self.state / "digests")
 
 
 def receipt_name(stage: str) -> str:

@@ -10,8 +10,9 @@ from typing import Any, Generic, TypeVar
 from tilewright.errors import TilewrightError
 from tilewright.pipeline.inputs import Inputs
 from tilewright.pipeline.jobs import Job, Settings
-from tilewright.pipeline.layout import FIRST_STAGE, LOGS, Workspace
+from tilewright.pipeline.layout import FIRST_STAGE, LOGS
 from tilewright.pipeline.receipts import Receipt
+from tilewright.pipeline.workspace import Workspace
 
 Content = TypeVar("Content")
 

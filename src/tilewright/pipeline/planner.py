@@ -7,25 +7,26 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from blake3 import blake3
 
+from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
-from tilewright.pipeline.clearing import clear_job, own_files
 from tilewright.pipeline.config.links import absence_of
 from tilewright.pipeline.graph import Graph, Survey
-from tilewright.pipeline.inputs import job_changed_meanwhile, not_written
+from tilewright.pipeline.inputs import job_not_current, not_written
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.kind import Kinds
-from tilewright.pipeline.layout import FIRST_STAGE, LOGS, RESULTS, Workspace, receipt_name
+from tilewright.pipeline.layout import FIRST_STAGE, REPORT_FILES, REPORT_STAGE, RESULTS, receipt_name
 from tilewright.pipeline.locks import claim_folder, share_store, variable_for
+from tilewright.pipeline.ownership import refuse_if_any
 from tilewright.pipeline.reporting import report_is_current, run_report, summary_rows
 from tilewright.pipeline.tasks import tasks_bytes
+from tilewright.pipeline.workspace import Workspace
 from tilewright.report.summary import Row
 
 _STATE = Path(".snakemake/tilewright")
@@ -52,65 +53,52 @@ class Batching:
 
 
 class Planner:
-    """Files are named by their paths from the results folder.
-
-    `choose_batching` is called as late as can be, when all rules and options are known. A planner that
-    `leads` is the run's own, and not that of a job on a cluster.
-    """
-
-    def __init__(
-        self,
-        jobs: list[Job[Any]],
-        workspace: Workspace,
-        choose_batching: Callable[[], Batching] = lambda: Batching([], []),
-        leads: bool = True,
-    ) -> None:
+    def __init__(self, jobs: list[Job[Any]], workspace: Workspace) -> None:
         self.workspace = workspace
         self.graph = Graph(jobs)
         self.jobs = self.graph.jobs
         self.survey = Survey(self.graph, workspace)
-        # The job, stage and file of each result that a target or a host's rule names.
+        # What the run is to bring up to date: each file, with its job and stage, and perhaps the report.
         self.requests: set[tuple[str, str, str]] = set()
-        self._choose_batching = choose_batching
-        self._leads = leads
+        self.wants_report = False
+        self._protected: set[str] = set()
         self._handed_over: dict[Path, bytes] = {}
         self._task_files: dict[tuple[str, ...], Path] = {}
         self._locks: list[IO[bytes]] = []
+        self._is_finished = False
 
-    @cached_property
-    def batching(self) -> Batching:
-        """A job on a cluster plans again, with other options and files, so it follows the run's choice."""
-        variable = variable_for("BATCHES", self.workspace.state)
-        if not self._leads and variable in os.environ:
-            return Batching(**json.loads(Path(os.environ[variable]).read_bytes()))
-        batching = self._choose_batching()
-        os.environ[variable] = str(self._hand_over(json.dumps(asdict(batching)).encode()))
+    def bequeath(self, batching: Batching) -> Batching:
+        """Make the run's choice known to its jobs."""
+        path = self._hand_over(json.dumps(asdict(batching)).encode())
+        os.environ[variable_for("BATCHES", self.workspace.state)] = str(path)
         return batching
 
-    @cached_property
-    def batch_of(self) -> dict[str, int]:
-        return {name: number for number, names in enumerate(self.batching.batches) for name in names}
+    def inherited_batching(self) -> Batching | None:
+        path = os.environ.get(variable_for("BATCHES", self.workspace.state))
+        return Batching(**json.loads(Path(path).read_bytes())) if path else None
 
-    def proof_of(self, job: str, stage: str) -> str:
-        """The file whose rule runs a stage."""
-        if job in self.batch_of:
-            return f"{LOGS}/batch.{self.batch_of[job]}.done"
-        return f"{job}/{receipt_name(stage)}"
-
-    def awaited_by(self, job: str, stage: str) -> list[str]:
+    def awaited_by(self, job: str, stage: str) -> list[tuple[str, str]]:
+        """The jobs and stages that come directly before this one."""
         if earlier := self.jobs[job].stages_before(stage):
-            return [self.proof_of(job, earlier[-1])]
-        return [self.proof_of(edge.job, edge.stage) for edge in self.jobs[job].edges.values()]
+            return [(job, earlier[-1])]
+        return [(edge.job, edge.stage) for edge in self.jobs[job].edges.values()]
 
-    def last_proofs(self) -> list[str]:
-        return list(dict.fromkeys(self.proof_of(name, job.last_stage) for name, job in self.jobs.items()))
+    def require_input(self, job: str, key: str) -> None:
+        if absence := absence_of(self.jobs[job].paths[key]):
+            raise TilewrightError(f"job {job}, key {key}: {absence}")
 
-    def absence_of(self, job: str, key: str) -> str | None:
-        absence = absence_of(self.jobs[job].paths[key])
-        return absence and f"job {job}, key {key}: {absence}"
-
-    def own_files(self, job: str) -> set[str]:
-        return own_files(self.workspace.results / job, self.workspace.kinds)
+    def protect(self, names: Iterable[str], with_report: bool, will_run: bool) -> None:
+        """Refuse to plan over a user's files. Then note which are ours, before Snakemake removes receipts."""
+        jobs = [self.jobs[name] for name in names if name not in self._protected]
+        folders = [(self.workspace.own_files(job.name), job.planned_files(), [*job.stages]) for job in jobs]
+        self._protected.update(job.name for job in jobs)
+        if with_report and REPORT_FILES[0] not in self._protected:
+            self._protected.add(REPORT_FILES[0])  # No job may have this name.
+            files = [receipt_name(REPORT_STAGE), *REPORT_FILES]
+            folders.insert(0, (self.workspace.report_files, files, [REPORT_STAGE, "batch"]))
+        refuse_if_any([path for own, files, stages in folders for path in own.in_the_way(files, stages)])
+        for own, _, _ in folders if will_run else ():
+            own.record()
 
     def command(self, step: str, jobs: Iterable[str], *options: str) -> str:
         """The shell command for a stage, a batch or the report. Its task file tells it what to do."""
@@ -134,7 +122,7 @@ class Planner:
         # One import may read another, so clearing a job can take away the input of one more.
         while failed and any(planner._clear_jobs_without_input() for planner in _STARTED | {self}):
             pass
-        self.survey = Survey(self.graph, self.workspace)
+        self.survey, self._is_finished = Survey(self.graph, self.workspace), True
         return self._written_rows() or run_report(self.survey)
 
     def rows(self) -> list[Row]:
@@ -142,20 +130,29 @@ class Planner:
         return self._written_rows() or summary_rows(self.survey)
 
     def unmet_requests(self, failed: bool) -> Iterator[str]:
-        """After `finish`, what is wrong with the named results that no job's failure explains."""
+        """At the end of a run, what is wrong with its results that no job's failure explains."""
+        survey = self.survey if self._is_finished else Survey(self.graph, self.workspace)
         for job, stage, file in sorted(self.requests):
-            path, receipt = self.workspace.results / job / file, self.survey.receipts(job).get(stage)
+            path, receipt = self.workspace.results / job / file, survey.receipts(job).get(stage)
             if receipt and not path.exists():
                 yield str(not_written(path, receipt))
             elif not (receipt or failed) and _has_its_inputs(self.jobs[job]):
-                yield job_changed_meanwhile(job)
+                yield job_not_current(job)
+        if self.wants_report and not failed and not report_is_current(survey):
+            if outdated := [job for job in self.jobs if not survey.is_finished(job)]:
+                yield from (job_not_current(job) for job in outdated if _has_its_inputs(self.jobs[job]))
+            else:
+                yield "The report is not current. Run the same command again with --forceall."
 
     def _clear_jobs_without_input(self) -> bool:
         """Such a job's input was to come from a rule that has failed. Returns whether any had results."""
-        starved = [job for job in self.jobs.values() if not _has_its_inputs(job) and self.own_files(job.name)]
+        own_files = self.workspace.own_files
+        starved = [
+            job for job in self.jobs.values() if not _has_its_inputs(job) and own_files(job.name).names()
+        ]
         for job in starved:
             for name in (job.name, *self.graph.task(job.name).readers[FIRST_STAGE]):
-                clear_job(self.workspace.results / name, self.workspace.kinds, (), ())
+                own_files(name).clear()
         return bool(starved)
 
     def _written_rows(self) -> list[Row]:

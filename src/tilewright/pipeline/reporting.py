@@ -6,12 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilewright.pipeline.clearing import clear_job
 from tilewright.pipeline.code import code_digest
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.graph import Survey
 from tilewright.pipeline.kind import load_function
-from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_STAGE, receipt_name
+from tilewright.pipeline.layout import FIRST_STAGE, REPORT_STAGE, receipt_name
 from tilewright.pipeline.outcome import Outcome, read_metrics
 from tilewright.pipeline.receipts import current_receipts, files_of
 from tilewright.pipeline.runner import run_step
@@ -50,12 +49,10 @@ def run_report(survey: Survey) -> list[Row]:
         entries = _entries(survey)
         for name, job in survey.graph.jobs.items():
             if _obstacle(survey, name, entries):
-                clear_job(workspace.results / name, workspace.kinds, (), ())
+                workspace.own_files(name).clear()
             elif "until" in job.config and survey.is_finished(name):
                 # Nothing keeps the files of the stages after `until` up to date.
-                clear_job(
-                    workspace.results / name, workspace.kinds, files_of(survey.receipts(name)), job.stages
-                )
+                workspace.own_files(name).clear(files_of(survey.receipts(name)), job.stages)
             for stage, receipt in survey.receipts(name).items():
                 step.read[f"{name}/{receipt_name(stage)}"] = receipt.digest()
         rows.extend(map(summary_row, entries.values()))
@@ -138,7 +135,7 @@ def _failure(survey: Survey, name: str, stages: list[str]) -> _Failure | None:
     """A step that ends leaves metrics, with any error. One that is killed leaves only its log."""
     folder, keys = survey.workspace.results / name, survey.keys(name)
     for stage in stages:
-        for log in sorted((folder / LOGS).glob(f"{stage}.*log")):
+        for log in (path for path in survey.workspace.own_files(name).logs([stage]) if path.suffix == ".log"):
             metrics = read_metrics(log.with_suffix(".metrics.json"))
             if metrics is None:
                 if stage in keys and keys[stage] in log.read_text(errors="replace"):

@@ -13,13 +13,13 @@ from typing import Any
 
 from tilewright.errors import TilewrightError, VerificationError, describe_os_error
 from tilewright.files import write_bytes
-from tilewright.pipeline.clearing import clear_job
 from tilewright.pipeline.kind import load_function
-from tilewright.pipeline.layout import Workspace
 from tilewright.pipeline.locks import exit_if_disowned, share_store
+from tilewright.pipeline.ownership import STARTED
 from tilewright.pipeline.receipts import json_bytes
 from tilewright.pipeline.step import JobStep, Step
 from tilewright.pipeline.tasks import Task
+from tilewright.pipeline.workspace import Workspace
 from tilewright.schemas import validate
 
 
@@ -48,7 +48,7 @@ def run_stage(
     except TilewrightError:
         for reader in task.readers[stage]:
             with suppress(OSError):
-                clear_job(workspace.results / reader, workspace.kinds, (), ())
+                workspace.own_files(reader).clear()
         raise
     return step
 
@@ -60,7 +60,7 @@ def run_step(step: Step, work: Callable[[], object]) -> None:
         with share_store(step.workspace.results):
             step.log_path("log").parent.mkdir(parents=True, exist_ok=True)
             step.begin()
-            step.log(f"{step.label}: started with key {step.key}")
+            step.log(f"{step.label}: {STARTED} {step.key}")
             work()
             if step.shard is None:
                 step.write_receipt()

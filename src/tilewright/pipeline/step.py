@@ -12,15 +12,16 @@ from typing import Any, Generic, TypeVar
 from blake3 import blake3
 
 from tilewright.files import atomic_write, write_bytes
-from tilewright.pipeline.clearing import clear_job, clear_leftovers, clear_report, note_extra
 from tilewright.pipeline.digests import digest_content, signature
 from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_inputs
 from tilewright.pipeline.jobs import Job, Settings
-from tilewright.pipeline.layout import FIRST_STAGE, LOGS, Workspace, receipt_name
+from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_STAGE, receipt_name
 from tilewright.pipeline.locks import exit_if_disowned
 from tilewright.pipeline.meter import LINE_SECONDS, Unit, meter
+from tilewright.pipeline.ownership import OwnFiles
 from tilewright.pipeline.receipts import Receipt, files_of, json_bytes, load_receipt
 from tilewright.pipeline.tasks import Task
+from tilewright.pipeline.workspace import Workspace
 from tilewright.progress import Progress
 from tilewright.schemas import validate
 
@@ -53,6 +54,10 @@ class Step:
     @property
     def label(self) -> str:
         return self.stage
+
+    @property
+    def own_files(self) -> OwnFiles:
+        return self.workspace.report_files
 
     def log_path(self, suffix: str) -> Path:
         name = self.stage if self.shard is None else f"{self.stage}.{self.shard}"
@@ -96,8 +101,9 @@ class Step:
     def begin(self) -> None:
         """Remove what this step outdates, so that none of it outlives a failure."""
         exit_if_disowned(self.workspace.state)
-        clear_report(self.workspace.results)
-        clear_leftovers(self.folder)
+        self.own_files.record()
+        self.own_files.clear_temporaries()
+        self.workspace.report_files.clear(kept_logs=(REPORT_STAGE, "batch"))
         self.log_path("metrics.json").unlink(missing_ok=True)
 
     def write_receipt(self) -> None:
@@ -107,6 +113,7 @@ class Step:
         )
         validate("receipt", document := receipt.document(), receipt_name(self.stage))
         exit_if_disowned(self.workspace.state)
+        self.own_files.record(receipt_name(self.stage))
         write_bytes(self.folder / receipt_name(self.stage), json_bytes(document))
 
     def _write(self, name: str, data: bytes) -> None:
@@ -118,6 +125,7 @@ class Step:
         if name not in self.schemas:
             raise LookupError(f"{self.stage} does not declare {name}")
         exit_if_disowned(self.workspace.state)
+        self.own_files.record(name)
 
 
 @dataclass(kw_only=True)
@@ -138,6 +146,10 @@ class JobStep(Step, Generic[Settings]):
     @property
     def label(self) -> str:
         return f"job {self.job.name}, {self.stage}" + ("" if self.shard is None else f" shard {self.shard}")
+
+    @property
+    def own_files(self) -> OwnFiles:
+        return self.workspace.own_files(self.job.name)
 
     @cached_property
     def shards(self) -> int:
@@ -190,7 +202,7 @@ class JobStep(Step, Generic[Settings]):
         self.earlier = {stage: found for stage in before if (found := load_receipt(self.folder, stage))}
         self.read = {receipt_name(stage): receipt.digest() for stage, receipt in self.earlier.items()}
         self.skipped = next((receipt.skipped for receipt in self.earlier.values() if receipt.skipped), None)
-        clear_job(self.folder, self.workspace.kinds, files_of(self.earlier), [*before, self.stage])
+        self.own_files.clear(files_of(self.earlier), [*before, self.stage])
 
         if self.stage == FIRST_STAGE:
             self.inputs = hash_inputs(self.job, self.workspace)
@@ -201,8 +213,3 @@ class JobStep(Step, Generic[Settings]):
             if stage not in self.earlier or self.earlier[stage].key != keys[stage]:
                 raise changed_meanwhile(self.folder / receipt_name(stage))
         self.key = keys[self.stage]
-
-    def _before_writing(self, name: str) -> None:
-        super()._before_writing(name)
-        if name in self.job.stages[self.stage].extras:
-            note_extra(self.folder, name)

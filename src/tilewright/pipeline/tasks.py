@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from tilewright.formats.compression import COMPRESSED_SUFFIXES
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.inputs import Inputs
 from tilewright.pipeline.jobs import Edge, Job
@@ -25,10 +26,17 @@ class Task:
     def keys(self, inputs: Inputs) -> dict[str, str]:
         """Each key names every part that it covers, so exchanging two inputs or two values changes it."""
         keys = {}
-        key = digest_value(vars(inputs))
+        # A suffix can decide how bytes are read. The rest of a file's name never does.
+        suffixes = {name: _suffixes(path) for name, path in self.job.paths.items()}
+        key = digest_value(vars(inputs) | {"suffixes": suffixes})
         for stage, recipe in self.recipes.items():
             key = keys[stage] = digest_value({"after": key, "recipe": recipe})
         return keys
+
+
+def _suffixes(path: Path) -> list[str]:
+    suffixes = [suffix.lower() for suffix in (Path(path.stem).suffix, path.suffix)]
+    return suffixes if suffixes[1] in COMPRESSED_SUFFIXES else suffixes[1:]
 
 
 def tasks_bytes(tasks: list[Task]) -> bytes:

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tilewright.errors import TilewrightError, remedy_for
-from tilewright.files import atomic_write
+from tilewright.files import atomic_write, is_temporary
 from tilewright.formats.units import KIB, format_bytes
 
 _COMPARED_BYTES = 64 * KIB
+_STORED_NAME = re.compile(r"[0-9a-f]{64}\.[a-z]+")
 
 
 def open_regular(path: Path) -> io.BufferedReader:
@@ -40,7 +42,7 @@ def holds_exactly(file: BinaryIO, parts: Iterable[bytes | memoryview]) -> bool:
 @contextmanager
 def publish(path: Path) -> Iterator[BinaryIO]:
     """`atomic_write`, with a message for the user when the disk refuses."""
-    with _explained(path), atomic_write(path) as file:
+    with _explained(path), atomic_write(path, follow_links=False) as file:
         yield file
 
 
@@ -93,7 +95,8 @@ def sweep_files(folders: Iterable[Path], is_needed: Callable[[Path], bool], dry_
         for path in folder.glob("??/*"):
             with suppress(FileNotFoundError):
                 status = path.lstat()
-                if stat.S_ISDIR(status.st_mode) or is_needed(path):
+                is_ours = _STORED_NAME.fullmatch(path.name) or is_temporary(path.name)
+                if stat.S_ISDIR(status.st_mode) or not is_ours or is_needed(path):
                     continue
                 if not dry_run:
                     path.unlink()

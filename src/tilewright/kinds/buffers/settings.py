@@ -1,7 +1,7 @@
 """The settings and stages of a buffers job."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -67,6 +67,9 @@ class BuffersJob(Kind):
 
     def settings_for(self, stage: str) -> Any:
         return asdict(self) if stage == "allocate" else None
+
+    def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
+        return ["placed.tflite"] if any(".tflite" in path.suffixes for path in paths.values()) else []
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return Needs(minutes=10 + math.ceil(self.time_limit / 60))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
-from tilewright.files import atomic_write, check_output
+from tilewright.files import atomic_write, check_output, destination
 from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
 from tilewright.gemm.matmul_inputs import thread_count
 from tilewright.kinds.product.ingest import ProductStep
@@ -22,9 +22,9 @@ from tilewright.kinds.product.settings import ProductJob
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
 from tilewright.pipeline.graph import Graph
 from tilewright.pipeline.jobs import Job
-from tilewright.pipeline.layout import Workspace
 from tilewright.pipeline.locks import claim_folder
 from tilewright.pipeline.runner import run_stage, run_step
+from tilewright.pipeline.workspace import Workspace
 from tilewright.schemas import load_schema
 
 Delivered = TypeVar("Delivered")
@@ -208,4 +208,5 @@ def _resumable_folder(output: Path) -> Iterator[Path]:
 
 
 def _folder_for(output: Path) -> Path:
-    return output.with_name(f".{output.name}.tilewright")
+    target = destination(output)
+    return target.with_name(f".{target.name}.tilewright")

@@ -1,6 +1,7 @@
 """A job's inputs as the later stages find them in the store, put back when they are damaged."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -100,10 +101,12 @@ def with_repairs(
         if recompute and root not in keys:
             with_repairs(step, recompute)
             continue
+        # A receipt must be the same whether or not anything had to be restored.
+        repair = replace(step, read=dict(step.read))
         try:
             if isinstance(step.settings, ImageJob):
-                copy_foreign(step, root)
+                copy_foreign(repair, root)
             else:
-                ingest(step, keys[root], record.stacking)
+                ingest(repair, keys[root], record.stacking)
         except TilewrightError as error:
             raise TilewrightError(f"{path}: is damaged and cannot be restored. {error}") from None

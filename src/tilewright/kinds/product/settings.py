@@ -1,7 +1,7 @@
 """The settings and stages of product and image jobs."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -91,6 +91,11 @@ class Multiplying(Kind):
         # A requantized claim does not hold the sums, so they are still computed.
         has_gemm = "claimed" not in self.sources or self.requantize
         return [stage for stage in self.chain if stage.name != "gemm" or has_gemm]
+
+    def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
+        results = {"product": True, "requantized": self.requantize, "diff": self.diff}
+        names = [f"{name}.{suffix}" for name in results if results[name] for suffix in ("npy", *self.export)]
+        return [*names, *self.spatial.extras_wanted()]
 
     def settings_for(self, stage: str) -> Any:
         return {

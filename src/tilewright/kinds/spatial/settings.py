@@ -1,6 +1,6 @@
 """The settings and stages of program and `mlp` jobs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,9 @@ class _SpatialJob(Kind):
 
     def settings_for(self, stage: str) -> Any:
         return self.spatial.settings_for(stage)
+
+    def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
+        return self.spatial.extras_wanted()
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return spatial_needs(stage)

@@ -48,6 +48,9 @@ class SpatialSettings:
         if config["optimize"] is True and config["chip_cores"] != 1:
             yield ("optimize",), "applies to serial programs only. Remove it, or set `chip_cores: 1`."
 
+    def extras_wanted(self) -> list[str]:
+        return list(_PLACE.extras) if self.optimize else []
+
     def settings_for(self, stage: str) -> Any:
         """The cores key both lower, which writes a product's program, and score, which writes a learner's."""
         return {"lower": self.cores, "score": self.cores, "allocate": self.optimize}.get(stage)

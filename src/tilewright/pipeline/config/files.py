@@ -23,6 +23,7 @@ _FLOAT = re.compile(
 )
 _MISREAD_NUMBER = re.compile(r"(?<![\w.])(?:0[0-9_o]|[0-9][0-9_]*(?::[0-9]|(?:\.[0-9]*)?[eE]))")
 _NUMBER_TAGS = {"tag:yaml.org,2002:int": _INTEGER, "tag:yaml.org,2002:float": _FLOAT}
+_YAML_1_1: Any = yaml.resolver.Resolver()
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -32,6 +33,14 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         first: [resolver for resolver in resolvers if resolver[0] not in _NUMBER_TAGS]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """A name such as 008 or 1e3 stays text, as a key and after `job`."""
+        for key, value in node.value:
+            for name in (key, value) if key.value == "job" else (key,):
+                if name.tag in _NUMBER_TAGS:
+                    name.tag = _YAML_1_1.resolve(yaml.ScalarNode, name.value, (True, False))
+        return super().construct_mapping(node, deep)
 
 
 def _construct_number(loader: _Loader, node: yaml.ScalarNode) -> int | float:

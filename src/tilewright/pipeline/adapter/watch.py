@@ -1,4 +1,4 @@
-"""Turning Snakemake's log records into one calm display. Its own log file still gets them all."""
+"""Turning Snakemake's log records into one progress display. Its own log file still gets them all."""
 
 import atexit
 import logging

@@ -1,0 +1,221 @@
+"""What the rules ask: what each waits for, whether it must run, its command and its resources."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from tilewright.pipeline.adapter.run import Run, plain_errors
+from tilewright.pipeline.batches import choose_batches
+from tilewright.pipeline.kind import Needs
+from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_STAGE, artifact_names, receipt_name
+from tilewright.pipeline.planner import Batching
+from tilewright.pipeline.reporting import report_is_current
+
+_MAX_THREADS = 64
+_CLUSTER_THREADS = 8
+
+
+class Wildcards(Protocol):
+    """Each rule has some of these."""
+
+    job: str
+    stage: str
+    batch: str
+    file: str
+
+
+InputFunction = Callable[[Wildcards], list[str]]
+
+
+class Wiring:
+    """Where a method takes a `stage`, None means the wildcard of that name. `local` is Snakemake's."""
+
+    def __init__(self, run: Run, local: Callable[[str], str]) -> None:
+        self._run, self._snakemake, self._planner = run, run.snakemake, run.planner
+        self._local = local
+        self._host_jobs: dict[str, dict[str, Hashable]] = {}
+
+    @property
+    def result_pattern(self) -> str:
+        names = sorted(artifact_names(self._planner.workspace.kinds))
+        return "|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, names)])
+
+    def inputs(self, stage: str | None = None, *, is_shard: bool = False) -> InputFunction:
+        def inputs(wildcards: Wildcards) -> list[str]:
+            job, name = self._planner.jobs.get(wildcards.job), stage or wildcards.stage
+            if not job or name not in job.stages:
+                return _impossible(wildcards.job, receipt_name(name))
+            self._protect([job.name])
+            files = [self._marker(*awaited) for awaited in self._planner.awaited_by(job.name, name)]
+            if not is_shard:
+                self._planner.requests.add((job.name, name, receipt_name(name)))
+                if self._is_outdated(job.name, name):
+                    self._force(self._marker(job.name, name))
+                if (shards := job.needs(name).shards) > 1:
+                    files += [f"{job.name}/{LOGS}/{name}.{shard}.done" for shard in range(shards)]
+            return _in_results(files) + self._made_by_host(job.name)
+
+        return inputs
+
+    def batch_inputs(self, wildcards: Wildcards) -> list[str]:
+        batches = self._batching.batches
+        if int(wildcards.batch) >= len(batches):
+            return _impossible(LOGS, f"batch.{wildcards.batch}.done")
+        names = batches[int(wildcards.batch)]
+        self._protect(names)
+        if any(self._batch_must_run(name, self._planner.jobs[name].last_stage) for name in names):
+            self._force(f"{LOGS}/batch.{wildcards.batch}.done")
+        return [path for name in names for path in self._made_by_host(name)]
+
+    def result_inputs(self, wildcards: Wildcards) -> list[str]:
+        name, file, snakemake = wildcards.job, wildcards.file, self._snakemake
+        job, path = self._planner.jobs.get(name), f"{snakemake.results_prefix}{name}/{file}"
+        is_receipt, is_batched = file.endswith(RECEIPT_SUFFIX), name in self._batch_of
+        if not job or (is_receipt and not is_batched and not snakemake.is_deleting):
+            return _impossible(name, file)
+        if snakemake.is_deleting and os.path.lexists(path):
+            return [] if file in self._planner.workspace.own_files(name).names() else _impossible(name, file)
+        stage = job.writer_of(file) or file.removesuffix(RECEIPT_SUFFIX)
+        if stage not in job.stages:
+            return _impossible(name, file)
+        self._planner.requests.add((name, stage, file))
+        if path in snakemake.forced_files:
+            self._force(self._marker(name, stage))
+        if is_batched and not (self._batch_must_run(name, stage) or self._made_by_host(name)):
+            # Its batch may run for other jobs' sake, which is no reason to rerun this file's readers.
+            is_plain_input = os.path.exists(path) and not snakemake.is_target(path)  # noqa: PTH110
+            return _impossible(name, file) if is_plain_input and not is_receipt else []
+        return _in_results([self._marker(name, stage)])
+
+    @plain_errors()
+    def report_inputs(self, wildcards: Wildcards) -> list[str]:
+        planner = self._planner
+        self._protect(planner.jobs, with_report=True)
+        planner.wants_report = True
+        if self._snakemake.is_main_process and not report_is_current(planner.survey):
+            self._force(receipt_name(REPORT_STAGE))
+        files = [self._marker(name, job.last_stage) for name, job in planner.jobs.items()]
+        # --delete-all-output removes only the files that the rules name.
+        for name in planner.jobs if self._snakemake.is_deleting else ():
+            files += [f"{name}/{file}" for file in planner.workspace.own_files(name).names()]
+        return _in_results(dict.fromkeys(files))
+
+    # The commands take `input`, which keeps their paths out of Snakemake's rerun triggers.
+    def command(self, stage: str | None = None) -> Callable[[Wildcards, Any], str]:
+        return lambda wildcards, input: self._command(stage or wildcards.stage, [wildcards.job])
+
+    def batch_command(self, wildcards: Wildcards, input: Any) -> str:
+        options = [f"--force={stage}" for stage in self._batching.forced]
+        return self._command("batch", self._batching.batches[int(wildcards.batch)], options)
+
+    def report_command(self, wildcards: Wildcards, input: Any) -> str:
+        return self._command(REPORT_STAGE, self._planner.jobs)
+
+    def threads(self, stage: str | None = None) -> Callable[[Wildcards], int]:
+        return lambda wildcards: self._needs(wildcards, stage).threads or self.any_threads(wildcards)
+
+    def any_threads(self, wildcards: Wildcards) -> int:
+        snakemake = self._snakemake
+        return _CLUSTER_THREADS if snakemake.is_on_cluster and not snakemake.limits_threads else _MAX_THREADS
+
+    def megabytes(self, stage: str | None = None) -> Callable[[Wildcards], int]:
+        return lambda wildcards: math.ceil(self._needs(wildcards, stage).memory_bytes / 2**20)
+
+    def minutes(self, stage: str | None = None) -> Callable[[Wildcards, int], int]:
+        return lambda wildcards, attempt: self._needs(wildcards, stage).minutes * attempt
+
+    def _needs(self, wildcards: Wildcards, stage: str | None) -> Needs:
+        return self._planner.jobs[wildcards.job].needs(stage or wildcards.stage)
+
+    @plain_errors()
+    def _command(self, step: str, jobs: Iterable[str], options: Iterable[str] = ()) -> str:
+        if self._snakemake.is_module:
+            options = [*options, "--warn"]
+        if self._run.watch:
+            options = [*options, "--quiet"]
+        return self._planner.command(step, jobs, *options)
+
+    def _marker(self, job: str, stage: str) -> str:
+        """The receipt or marker that Snakemake must build to run this stage."""
+        if job in self._batch_of:
+            return f"{LOGS}/batch.{self._batch_of[job]}.done"
+        return f"{job}/{receipt_name(stage)}"
+
+    def _force(self, file: str) -> None:
+        """Content decides what reruns. Snakemake's triggers miss an edited output, or an old timestamp."""
+        self._snakemake.force(self._snakemake.results_prefix + file)
+
+    @plain_errors()
+    def _is_outdated(self, job: str, stage: str) -> bool:
+        return self._snakemake.is_main_process and stage not in self._planner.survey.receipts(job)
+
+    @plain_errors()
+    def _protect(self, jobs: Iterable[str], with_report: bool = False) -> None:
+        snakemake = self._snakemake
+        if snakemake.is_main_process:
+            # Outside a module, the hooks write the report even if no target asks for it.
+            self._planner.protect(jobs, with_report or not snakemake.is_module, snakemake.runs_jobs)
+
+    @cached_property
+    def _batching(self) -> Batching:
+        """A job on a cluster plans again, with other options and files, so it follows the run's choice."""
+        inherited = None if self._snakemake.is_main_process else self._planner.inherited_batching()
+        return inherited or self._planner.bequeath(self._choose_batching())
+
+    @cached_property
+    def _batch_of(self) -> dict[str, int]:
+        return {name: number for number, names in enumerate(self._batching.batches) for name in names}
+
+    def _choose_batching(self) -> Batching:
+        """Options that single out a stage or a file need the rules of single jobs."""
+        snakemake = self._snakemake
+        ours = (file for file in snakemake.forced_files if file.startswith(snakemake.results_prefix))
+        named = {Path(file).parent.name for file in ours}
+
+        def group_of(job: str) -> Hashable:
+            if snakemake.stops_early or job in named:
+                return job
+            # A batch waits for all that its jobs wait for. With mixed jobs, that could close a cycle.
+            return frozenset(self._host_jobs_of(job).values())
+
+        stages = sorted({stage.name for kind in self._planner.workspace.kinds for stage in kind.chain})
+        forced = stages if snakemake.is_forced_rule("batch") else [*filter(snakemake.is_forced_rule, stages)]
+        return Batching(choose_batches(self._planner.graph, group_of), forced)
+
+    def _batch_must_run(self, job: str, stage: str) -> bool:
+        is_forced = not self._planner.jobs[job].stages.keys().isdisjoint(self._batching.forced)
+        return is_forced or self._is_outdated(job, stage)
+
+    def _made_by_host(self, job: str) -> list[str]:
+        return [self._local(name) for name in self._host_jobs_of(job)]  # The module's prefix stays off these.
+
+    @plain_errors()
+    def _host_jobs_of(self, job: str) -> dict[str, Hashable]:
+        """The host's jobs that make this job's inputs, or their folders, by the name of each."""
+        if self._snakemake.is_module and job not in self._host_jobs:
+            found = self._host_jobs[job] = {}
+            for key, path in self._planner.jobs[job].paths.items():
+                made = (
+                    (name, maker)
+                    for place in (path, *path.parents)
+                    for name in (str(place), os.path.relpath(place), os.path.abspath(place))  # noqa: PTH100
+                    if (maker := self._snakemake.job_that_writes(name, folders_only=place != path))
+                )
+                if first := next(made, None):
+                    found.update([first])
+                else:
+                    self._planner.require_input(job, key)
+        return self._host_jobs.get(job, {})
+
+
+def _in_results(files: Iterable[str]) -> list[str]:
+    return [f"results/{file}" for file in files]
+
+
+def _impossible(job: str, file: str) -> list[str]:
+    """An input that cannot exist. The rule steps aside for another, or for a file that is there already."""
+    return [f"results/{job}/no job writes {file}"]

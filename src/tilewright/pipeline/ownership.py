@@ -1,0 +1,124 @@
+"""Which files in a results folder are ours to replace or remove. All others are the user's."""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tilewright.errors import TilewrightError
+from tilewright.files import is_temporary, write_bytes
+from tilewright.pipeline.kind import Stage
+from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, STORE, receipt_name
+from tilewright.pipeline.receipts import load_receipt
+
+STARTED = "started with key"
+
+_LEDGER = f"{LOGS}/files.written"
+_EARLIER_LEDGER = f"{LOGS}/extras.written"
+_LOG_NAME = re.compile(r"([a-z_]+)(?:\.\d+)?\.(?:log|metrics\.json|done|progress|checkpoints)")
+_MOST_NAMED = 5
+
+
+class OwnFiles:
+    """Our files in one folder, in which any of `stages` may have run.
+
+    A file is ours if a receipt names it, or if a step put it in the folder's ledger before writing it.
+    """
+
+    def __init__(self, folder: Path, stages: Iterable[Stage]) -> None:
+        self._folder = folder
+        self._stages = list(stages)
+
+    def names(self) -> set[str]:
+        """The receipts and artifacts that are there now."""
+        known = {name for stage in self._stages for name in (receipt_name(stage.name), *stage.artifacts)}
+        present = _listing(self._folder) & known
+        ledger = self._read(_LEDGER)
+        own = self._of_earlier_release(present) if ledger is None else ledger & present
+        for name in present if own != present else ():
+            if receipt := load_receipt(self._folder, name.removesuffix(RECEIPT_SUFFIX)):
+                own |= {name, *receipt.wrote}
+        return own & present
+
+    def logs(self, stages: Collection[str]) -> list[Path]:
+        """The files in logs/ that have the names which these stages use."""
+        names = sorted(_listing(self._folder / LOGS))
+        matches = (match for name in names if (match := _LOG_NAME.fullmatch(name)))
+        return [self._folder / LOGS / match[0] for match in matches if match[1] in stages]
+
+    def in_the_way(self, names: Iterable[str], stages: Collection[str] = ()) -> list[Path]:
+        """The user's files among `names`, and among the logs of `stages`."""
+        taken = _listing(self._folder).intersection(names)
+        found = [self._folder / name for name in sorted(taken and taken - self.names())]
+        if stages and not self._has_been_used():
+            found += [log for log in self.logs(stages) if not log.is_file() or log.stat().st_size]
+        return found
+
+    def record(self, *names: str) -> None:
+        """Call before writing these files, and before Snakemake removes a receipt that names others."""
+        refuse_if_any(self.in_the_way(names))
+        self._write_ledger(self.names().union(names))
+
+    def clear(self, kept_files: Collection[str] = (), kept_logs: Collection[str] = ()) -> None:
+        """Remove all our files but `kept_files`, and the logs of all stages but `kept_logs`."""
+        if not self._has_been_used():
+            return
+        self._write_ledger(own := self.names())
+        # Receipts go first, so that none vouches for a file that is gone.
+        for name in sorted(own.difference(kept_files), key=lambda name: not name.endswith(RECEIPT_SUFFIX)):
+            (self._folder / name).unlink(missing_ok=True)
+        self._write_ledger(own.intersection(kept_files))
+        for log in self.logs({stage.name for stage in self._stages}.difference(kept_logs)):
+            log.unlink(missing_ok=True)
+
+    def clear_temporaries(self) -> None:
+        for name in filter(is_temporary, _listing(self._folder)):
+            (self._folder / name).unlink(missing_ok=True)
+
+    def _has_been_used(self) -> bool:
+        """Whether a run has been here, so that logs with our names are ours."""
+        return (
+            (self._folder / _LEDGER).exists()
+            or (self._folder / STORE / ".lock").exists()
+            or any(self._has_begun(stage) or load_receipt(self._folder, stage.name) for stage in self._stages)
+        )
+
+    def _of_earlier_release(self, present: set[str]) -> set[str]:
+        """Those kept no ledger. What a stage left without a receipt is known by that stage's log."""
+        own = self._read(_EARLIER_LEDGER) or set()
+        for stage in self._stages if present else ():
+            if self._has_begun(stage) and not load_receipt(self._folder, stage.name):
+                own |= {receipt_name(stage.name), *stage.writes}
+        return own & present
+
+    def _has_begun(self, stage: Stage) -> bool:
+        with suppress(OSError):
+            return STARTED.encode() in (self._folder / LOGS / f"{stage.name}.log").read_bytes()
+        return False
+
+    def _read(self, ledger: str) -> set[str] | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return set((self._folder / ledger).read_text(errors="replace").split())
+        return None
+
+    def _write_ledger(self, names: set[str]) -> None:
+        if names != self._read(_LEDGER):
+            write_bytes(self._folder / _LEDGER, "".join(f"{name}\n" for name in sorted(names)).encode())
+
+
+def refuse_if_any(users_files: list[Path]) -> None:
+    if users_files:
+        listed = ", ".join(map(str, users_files[:_MOST_NAMED]))
+        if len(users_files) > _MOST_NAMED:
+            listed += f" and {len(users_files) - _MOST_NAMED:,} more"
+        raise TilewrightError(
+            f"{listed}: would be replaced by this run, but no run is known to have written that. "
+            "Move or delete it, or run in another folder."
+        )
+
+
+def _listing(folder: Path) -> set[str]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return set(os.listdir(folder))  # noqa: PTH208 (only names are needed)
+    return set()
