@@ -60,6 +60,10 @@ class FlatBufferTable:
         position = self._position(field)
         return 0 if position is None else self.file.number(code, position)
 
+    def real(self, field: int) -> float:
+        position = self._position(field)
+        return 0.0 if position is None else float(self.file.unpack("f", position)[0])
+
     def target(self, field: int) -> int | None:
         """Where a table, vector or string starts."""
         if (position := self._position(field)) is None:
@@ -77,7 +81,10 @@ class FlatBufferTable:
         return [FlatBufferTable(self.file, start + 4 * index + each) for index, each in enumerate(distances)]
 
     def integers(self, field: int) -> tuple[int, ...]:
-        return self.file.unpack("i", *self.vector(field, 4))
+        return self.numbers(field, "i")
+
+    def numbers(self, field: int, code: str) -> tuple[Any, ...]:
+        return self.file.unpack(code, *self.vector(field, struct.calcsize(code)))
 
     def text(self, field: int) -> str:
         return str(self.file.unpack("s", *self.vector(field, 1))[0], errors="replace")

@@ -1,4 +1,4 @@
-"""A .tflite file: the parts that decide its memory, and the same bytes with a plan added."""
+"""A .tflite file: its tensors and operators, and the same bytes with a plan added."""
 
 import math
 import struct
@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tilewright.formats.models.flatbuffer import DamagedError, FlatBuffer, FlatBufferTable
 from tilewright.formats.models.tflite_operators import BUILTINS
+from tilewright.formats.models.tflite_options import Options, read_options
 
 Item = TypeVar("Item")
 
@@ -27,6 +28,10 @@ _ELEMENT_BYTES = {
     **dict.fromkeys((4, 8, 10, 12), 8),
     11: 16,
 }
+_TYPE_NAMES = """
+    float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource
+    variant uint32 uint16 int4 bfloat16 int2 uint4
+""".split()  # noqa: SIM905
 # How many subgraphs an operator's options name.
 _CALLEES = {"IF": 2, "WHILE": 2, "CALL_ONCE": 1}
 # The weights move by a multiple of this, and so keep whatever alignment they have.
@@ -35,14 +40,30 @@ _SHIFT_UNIT = 256
 
 @dataclass(frozen=True)
 class Tensor:
-    """`signature` is the shape with -1 for each dynamic side, or is empty."""
+    """`signature` is the shape with -1 for each dynamic side, or is empty.
+
+    `content` is where a constant's bytes start in the file, and how many there are. A quantized tensor has
+    one scale and zero point, or one for each index along `quantized_dimension`.
+    """
 
     name: str
     shape: tuple[int, ...]
     signature: tuple[int, ...]
     type: int
-    is_constant: bool
+    content: tuple[int, int]
     is_variable: bool
+    is_sparse: bool
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    quantized_dimension: int
+
+    @property
+    def is_constant(self) -> bool:
+        return self.content[1] > 0
+
+    @property
+    def type_name(self) -> str:
+        return _TYPE_NAMES[self.type] if 0 <= self.type < len(_TYPE_NAMES) else f"type {self.type}"
 
     @property
     def elements(self) -> int:
@@ -63,6 +84,7 @@ class Operator:
     inputs: tuple[int | None, ...]
     outputs: tuple[int, ...]
     callees: tuple[int, ...]
+    options: Options
 
 
 @dataclass(frozen=True)
@@ -174,7 +196,7 @@ def parse_tflite(data: bytes) -> TfliteFile:
             root.vector(field, 1)
     kinds = [_kind(code) for code in root.tables(1)]
     buffers = root.tables(_BUFFERS)
-    contents = [buffer.vector(0, 1) for buffer in buffers]
+    contents = [_content(buffer) for buffer in buffers]
     if not (graphs := root.tables(2)) or not buffers:
         raise DamagedError("it has no subgraph, or no buffers")
     tensor_tables, operator_tables = ([graph.tables(field) for graph in graphs] for field in (0, 3))
@@ -229,15 +251,29 @@ def _kind(code: FlatBufferTable) -> str:
     return f"CUSTOM_{name}" if (name := code.text(1)) in BUILTINS.values() or not name else name
 
 
+def _content(buffer: FlatBufferTable) -> tuple[int, int]:
+    """Converters may put the bytes after the FlatBuffer, and always do for a large model."""
+    if (start := buffer.number(1, "Q")) <= 1:
+        return buffer.vector(0, 1)
+    buffer.file.require(start, size := buffer.number(2, "Q"))
+    return start, size
+
+
 def _tensor(table: FlatBufferTable, contents: list[tuple[int, int]]) -> Tensor:
     if len(shape := table.integers(0)) > _MOST_DIMENSIONS:
         raise DamagedError(f"the tensor at byte {table.position:,} has {len(shape):,} dimensions")
-    if quantization := table.table(4):
-        quantization.vector(2, 4)
-        quantization.vector(3, 8)
-    _, size = _item(contents, table.number(2, "I"), "buffer")
+    quantization = table.table(4)
     return Tensor(
-        table.text(3), shape, table.integers(7), table.number(1, "b"), size > 0, bool(table.number(5, "B"))
+        name=table.text(3),
+        shape=shape,
+        signature=table.integers(7),
+        type=table.number(1, "b"),
+        content=_item(contents, table.number(2, "I"), "buffer"),
+        is_variable=bool(table.number(5, "B")),
+        is_sparse=6 in table.fields,
+        scales=quantization.numbers(2, "f") if quantization else (),
+        zero_points=quantization.numbers(3, "q") if quantization else (),
+        quantized_dimension=quantization.number(6, "i") if quantization else 0,
     )
 
 
@@ -257,6 +293,7 @@ def _operator(table: FlatBufferTable, number: int, own: range, kinds: list[str],
         tuple(None if index == -1 else _item(own, index, "tensor") for index in table.integers(1)),
         _tensors(table, 2, own),
         tuple(_item(range(subgraphs), callee, "subgraph") for callee in callees),
+        read_options(kind, table),
     )
 
 

@@ -337,7 +337,7 @@ def test_stated_scratch_gets_a_gap():
 
 
 def outside_data(net, output):
-    net.model.buffers.append(make("Buffer", offset=4096, size=8))
+    net.model.buffers.append(make("Buffer", offset=64, size=8))
 
 
 def compressed(net, output):
