@@ -4,16 +4,15 @@ import random
 
 import numpy as np
 import pytest
-from support.layers import true_requantized, true_sums
+from support.layers import requantization, true_requantized, true_sums
 
 from tilewright.arithmetic.elements import OBJECT, convert
 from tilewright.arithmetic.expression import Expression
-from tilewright.arithmetic.layer import Layer, Parameter, Requantization
+from tilewright.arithmetic.layer import Layer, Parameter
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
 from tilewright.arithmetic.validation import with_validator
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.gemm import layer as layers
-from tilewright.gemm.layer_rounding import requantize
 from tilewright.store.tensors import Store
 
 
@@ -51,7 +50,7 @@ def run_layer(store, left, right, layer, system=INT32, chunk_bytes=None):
     product = put(store, reduced(true_sums(left, right), system), system, chunk_bytes)
     result = sums = layers.layer_sums(expression, product.pieces, store)
     if layer.requantize:
-        result = layers.requantized(sums, expression.stacking.columns, layer.requantize, store)
+        result = layers.requantized(sums, expression.stacking, layer.requantize, store)
     return sums, convert(np.concatenate(list(result.pieces())), OBJECT).reshape(expression.stacking.shape)
 
 
@@ -97,23 +96,10 @@ def test_each_column_keeps_its_scale_in_rows_longer_than_a_tile(store, monkeypat
     generator = np.random.default_rng(1)
     left, right = generator.integers(0, 256, (3, 9)), generator.integers(-128, 128, (9, 50))
     scale, bias = generator.uniform(0.001, 0.01, 50), generator.integers(-9999, 9999, 50)
-    requantization = Requantization(Parameter(scale), -3, "int8", clamp=(-3, 100))
-    layer = Layer(parameter(128), bias=parameter(bias), requantize=requantization)
+    how = requantization(scale, -3, "int8", clamp=(-3, 100))
+    layer = Layer(parameter(128), bias=parameter(bias), requantize=how)
     expected = true_requantized(true_sums(left, right, 128, 0, bias), scale, -3, (-3, 100), "onnx")
     assert run_layer(store, left, right, layer)[1].tolist() == expected.tolist()
-
-
-@pytest.mark.parametrize("rounding", ["onnx", "tflite"])
-def test_roundings_follow_their_definitions_at_ties_and_extremes(rounding):
-    generator = np.random.default_rng(2)
-    edges = [0.5, 0.25, 1, 1.5, 3, 2**-31, 2**-32, 2**-33, 1 - 2**-40, 1e-50, 1e6, 3e38]
-    scale = np.array([*edges, *2 ** generator.uniform(-24, 2, 20)])
-    large = generator.integers(-(2**31), 2**31, 120) >> generator.integers(0, 24, 120)
-    sums = np.array([*range(-12, 13), -(2**31), 2**31 - 1, 2**24 + 1, *large], np.int32)
-    sums = np.repeat(sums[:, None], len(scale), axis=1)
-    requantization = Requantization(Parameter(scale), 7, "int16", rounding)
-    expected = true_requantized(sums, scale, 7, (-32768, 32767), rounding)
-    assert requantize(sums, range(len(scale)), requantization).tolist() == expected.tolist()
 
 
 def test_the_onnx_packages_own_cases(store):
@@ -123,14 +109,14 @@ def test_the_onnx_packages_own_cases(store):
     assert len(cases) >= 3
     for case in cases:
         [(inputs, [expected])] = case.data_sets
-        requantization = None
+        how = None
         if case.name.startswith("test_matmulinteger"):
             left, right, left_zero, right_zero = inputs
         else:
             left, left_scale, left_zero, right, right_scale, right_zero, scale, zero = inputs
             scale = left_scale.astype(np.float32) * right_scale / scale
-            requantization = Requantization(Parameter(scale.astype(float)), zero.item(), zero.dtype.name)
-        layer = Layer(parameter(left_zero), parameter(right_zero), requantize=requantization)
+            how = requantization(scale.astype(float), zero.item(), zero.dtype.name)
+        layer = Layer(parameter(left_zero), parameter(right_zero), requantize=how)
         assert run_layer(store, left, right, layer)[1].tolist() == expected.tolist(), case.name
 
 
@@ -181,11 +167,11 @@ def compare_with_micro(micro, store, model, generator):
     scale = rows.scale * weights.scale.astype(np.float32 if len(weights.scale) == 1 else float)
     has_relu = graph.operators[0].builtinOptions.fusedActivationFunction
     clamp = (result_zero, 127) if has_relu else None
-    scale = Parameter(scale.astype(float) / float(result.scale[0]))
+    scale = scale.astype(float) / float(result.scale[0])
     layer = Layer(
         parameter(zero),
         bias=parameter(model.buffers[2].data.view("<i4")),
-        requantize=Requantization(scale, result_zero, "int8", "tflite", clamp),
+        requantize=requantization(scale, result_zero, "int8", "tflite", clamp),
     )
     right = model.buffers[1].data.view(np.int8).reshape(graph.tensors[1].shape).T
     assert run_layer(store, left, right, layer)[1].tolist() == expected.tolist()

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.checks import checked, integers, integers_of, reduced, subject_of, truth
-from support.layers import true_requantized
+from support.layers import requantization, true_requantized
 
-from tilewright.arithmetic.layer import Parameter, Requantization
+from tilewright.arithmetic.layer import Parameter
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.errors import TilewrightError
 from tilewright.replay.diagnosis import missing_terms, outputs
@@ -14,7 +14,7 @@ from tilewright.replay.tiles import Budget
 A, B = integers((20, 48), 7).astype(np.int64), integers((48, 24), 7).astype(np.int64)
 C = A @ B
 UNSIGNED = A + 128
-HOW = Requantization(Parameter(np.linspace(0.001, 0.002, 24)), -3, "int8")
+HOW = requantization(np.linspace(0.001, 0.002, 24), -3, "int8")
 OFFSETS = {"left_zero": 120, "right_zero": np.arange(24) % 5, "bias": 100 * np.arange(24)}
 LAYER = {"how": HOW, "offsets": OFFSETS}
 SYSTEMS = [INT32, INT64, EXACT, NumberSystem(2), NumberSystem(65521), NumberSystem(2**64 - 59)]
@@ -41,7 +41,7 @@ def changed(values, place, change):
 
 
 def requantized(sums):
-    return true_requantized(sums, HOW.scale.values, HOW.zero_point, HOW.limits, HOW.rounding)
+    return true_requantized(sums, HOW.scale.values, -3, HOW.limits, HOW.rounding)
 
 
 def test_the_box_the_lines_the_bits_and_the_map(diagnosis):
@@ -252,7 +252,9 @@ def test_other_mistaken_settings(diagnosis):
     assert diagnosis(C, system=NumberSystem(251), offsets={"left_zero": 9})["zero_points"] == {"left": 0}
     zeros = np.arange(20)[:, None]
     assert diagnosis((A + zeros) @ B, offsets={"left_zero": zeros})["zero_points"] == {"left": "negated"}
-    assert diagnosis(truth(A, B, how=replace(HOW, zero_point=0)), how=HOW)["zero_points"] == {"result": 0}
+    assert diagnosis(truth(A, B, how=replace(HOW, zero_point=Parameter(np.array([0])))), how=HOW)[
+        "zero_points"
+    ] == {"result": 0}
     how = replace(HOW, scale=Parameter(np.array([2.0**-4])), dtype="int16")
     found = diagnosis(truth(A, B, how=replace(how, rounding="tflite")), how=how)
     assert picked(found, "rounding") == ["rounding", "tflite"]

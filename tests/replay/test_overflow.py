@@ -3,10 +3,9 @@ import random
 import numpy as np
 import pytest
 from support.checks import checked, integers, subject_of
-from support.layers import true_sums
+from support.layers import requantization, true_sums
 from support.products import operands
 
-from tilewright.arithmetic.layer import Parameter, Requantization
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.replay import overflow
 from tilewright.replay.wording import wrap_warning
@@ -84,7 +83,7 @@ def test_reduced_inputs_count_as_they_were_given(store, system, given):
 
 
 def test_the_sums_under_requantized_values_count(store):
-    how = Requantization(Parameter(np.array([0.5])), 0, "int8")
+    how = requantization([0.5], 0, "int8")
     document = checked(subject_of(store, [[HIGH]], [[2]], how=how)).document()
     assert document["first_wrapped"] == {"row": 0, "column": 0, "true_value": 2 * HIGH, "value": -2}
     assert "Without `requantize`" in wrap_warning(document)

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.checks import checked, integers, reduced, subject_of, truth
+from support.layers import requantization
 from support.products import operands, true_product
 
-from tilewright.arithmetic.layer import Parameter, Requantization
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.replay import probabilistic, shares
 from tilewright.replay.areas import Rectangle
@@ -94,7 +94,7 @@ def test_a_large_product_is_not_computed_and_no_message_speaks_of_replay(store):
 @pytest.mark.usefixtures("at_any_size")
 def test_every_requantized_value_is_held_against_the_sums(store):
     a, b = integers((9, 8), 7), integers((8, 7), 7)
-    how = Requantization(Parameter(np.array([0.004])), 3, "int8")
+    how = requantization([0.004], 3, "int8")
     claim = truth(a, b, how=how)
     assert checked(subject_of(store, a, b, claim, how=how, method="probabilistic")).verified
     claim[5, 6] ^= 1

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.checks import checked, integers, put, reduced, resources, subject_of, truth
+from support.layers import requantization
 from support.products import flip_bit, operands, true_product
 
 import tilewright.replay
-from tilewright.arithmetic.layer import Parameter, Requantization
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.errors import TilewrightError
 from tilewright.replay import shares, sweep
@@ -118,13 +118,13 @@ def test_requantization_against_fractions(store, rounding):
     sums = [*range(-70, 70), *integers(60, 16), *integers(60, 31), -(2**31), 2**31 - 1, 2**24 + 1]
     a, b = np.array(sums, object)[:, None], np.ones((1, len(scales)), object)
     for dtype, zero_point, clamp in (("int16", -3, None), ("uint8", 128, (128, 250))):
-        how = Requantization(Parameter(np.array(scales)), zero_point, dtype, rounding, clamp)
+        how = requantization(scales, zero_point, dtype, rounding, clamp)
         assert checked(subject_of(store, a, b, how=how)).verified
 
 
 def test_wrong_sums_under_a_requantized_claim_are_blamed_on_the_engine(store):
     a, b = integers((4, 5), 7), integers((5, 6), 7)
-    how = Requantization(Parameter(np.array([0.004])), 0, "int8")
+    how = requantization([0.004], 0, "int8")
     subject = subject_of(store, a, b, truth(a, b, how=how) + np.eye(4, 6, dtype=int), how=how)
     assert (checked(subject).blames_claim, checked(subject).verdict.errors.total) == (True, 4)
     outcome = checked(replace(subject, sums=put(store, a @ b + 1)))

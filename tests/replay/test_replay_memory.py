@@ -7,10 +7,11 @@ import tracemalloc
 import numpy as np
 import pytest
 from support.checks import checked, resources, subject_of
+from support.layers import requantization
 from support.products import operands, true_product
 
 from tilewright.arithmetic.expression import Expression
-from tilewright.arithmetic.layer import Layer, Parameter, Requantization
+from tilewright.arithmetic.layer import Layer, Parameter
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
@@ -38,7 +39,7 @@ for each in (roots[:3], roots[3:]):
 print(base, peak() - base)
 """
 OFFSETS = Layer(*(Parameter(np.array([value], np.int32)) for value in (3, 5, 7)))
-REQUANTIZED = Layer(requantize=Requantization(Parameter(np.array([1e-9])), 0, "int8", "tflite"))
+REQUANTIZED = Layer(requantize=requantization([1e-9], 0, "int8", "tflite"))
 
 
 def traced_peak(work):

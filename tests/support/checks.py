@@ -46,7 +46,20 @@ def integers_of(tensor):
 def truth(left, right, system=INT32, how=None, **offsets):
     """What a claim should be."""
     sums = reduced(true_sums(left, right, **offsets), system)
-    return true_requantized(sums, how.scale.values, how.zero_point, how.limits, how.rounding) if how else sums
+    return requantized(sums, how) if how else sums
+
+
+def requantized(sums, how):
+    scale, zero_point = (
+        each.values[:, None] if each.values.ndim > 1 else each.values for each in (how.scale, how.zero_point)
+    )
+    return true_requantized(sums, scale, zero_point, how.limits, how.rounding)
+
+
+def parameter(name, values, system):
+    """In a stack, values of the shape [matrices, 1, columns] are each matrix's own."""
+    shape = (len(values), -1) if np.ndim(values) > 2 and name != "left_zero" else -1
+    return Parameter(elements(np.reshape(values, shape), system))
 
 
 def subject_of(
@@ -54,7 +67,7 @@ def subject_of(
 ):
     """`offsets` are zero points and bias, as `true_sums` takes them. `how` is a requantization."""
     offsets = offsets or {}
-    parameters = {name: Parameter(elements(np.ravel(values), system)) for name, values in offsets.items()}
+    parameters = {name: parameter(name, values, system) for name, values in offsets.items()}
     expression = Expression.of(
         *(put(store, operand, system, chunk_bytes) for operand in (left, right)),
         system,

@@ -3,28 +3,34 @@
 This only describes one. gemm and replay each do its arithmetic with their own code.
 """
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-Rounding = Literal["onnx", "tflite"]
+Rounding = Literal["onnx", "tflite", "ties-up", "single", "float64", "16x8"]
+
+ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
+SHIFTS = range(-31, 31)
 
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """One number for the whole layer, or one for each row or column. `values` has one dimension."""
+    """One number for the whole layer, or one for each row or column.
+
+    `values` has one dimension, or two if each matrix of a stack has a row of its own.
+    """
 
     values: NDArray[Any]
 
-    def at(self, positions: range) -> NDArray[Any]:
-        """A value for each position, not to be written to. They repeat, so a stack's matrices may share."""
-        if len(self.values) == 1:
-            return np.broadcast_to(self.values, len(positions))
-        if positions.stop <= len(self.values):
-            return self.values[positions.start : positions.stop]
-        return self.values[np.arange(positions.start, positions.stop) % len(self.values)]
+    def at(self, positions: ArrayLike, matrices: ArrayLike = 0) -> NDArray[Any]:
+        """Values that broadcast as the indices do. Positions repeat, so a stack's matrices may share."""
+        table = np.atleast_2d(self.values)
+        if isinstance(positions, range):
+            positions = np.arange(positions.start, positions.stop)
+        rows = np.asarray(matrices if len(table) > 1 else 0)
+        return np.asarray(table[rows, np.mod(positions if table.shape[1] > 1 else [0], table.shape[1])])
 
     @property
     def is_zero(self) -> bool:
@@ -36,33 +42,37 @@ ZERO = Parameter(np.zeros(1, "<i4"))
 
 @dataclass(frozen=True)
 class Requantization:
-    """Each int32 sum is multiplied by its column's scale, rounded, moved by `zero_point` and clamped.
+    """Each sum is multiplied by its column's scale, rounded, moved by `zero_point` and clamped.
 
-    `onnx` rounds the sum and the scale to float32, multiplies in float32 and rounds ties to even.
-
-    `tflite` writes the scale as m·2^(e − 31), with m from 2^30 to 2^31 − 1 rounded half up, or as 0 when
-    e < −31. It rounds sum·2^max(e, 0)·m / 2^31 with ties upward, and then that / 2^max(−e, 0) with ties
-    away from zero. No step overflows.
+    Where a device's own multipliers are given, `shift` has their shifts, in the shape of `scale`, and each
+    scale is exactly multiplier·2^(shift − 31).
     """
 
-    scale: Parameter  # Positive float64 values that are finite as float32.
-    zero_point: int
+    scale: Parameter  # float64 values from 0 that are finite as float32.
+    zero_point: Parameter
     dtype: str  # int8, uint8, int16 or uint16.
     rounding: Rounding = "onnx"
     clamp: tuple[int, int] | None = None  # Within the dtype's range, and applied after the zero point.
+    shift: Parameter | None = None
 
     @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest result."""
         return self.clamp or (int(np.iinfo(self.dtype).min), int(np.iinfo(self.dtype).max))
 
+    def at(self, columns: ArrayLike, matrices: ArrayLike = 0) -> Self:
+        """With values that broadcast against the sums in those columns and matrices."""
+        scale, zero_point = (Parameter(each.at(columns, matrices)) for each in (self.scale, self.zero_point))
+        shift = self.shift and Parameter(self.shift.at(columns, matrices))
+        return replace(self, scale=scale, zero_point=zero_point, shift=shift)
+
 
 @dataclass(frozen=True)
 class Layer:
     """Zero points and bias are int32, int64 or uint64 values that the product's number system has validated.
 
-    `left_zero` goes by the rows of the left tensor, in which a stack's matrices lie one below another. The
-    others go by columns. Only int32 sums are requantized.
+    `left_zero` goes by the rows of the left tensor, in which a stack's matrices lie one below another.
+    `right_zero` goes by the columns and matrices of the right operand, and the others by those of the result.
     """
 
     left_zero: Parameter = ZERO
@@ -78,5 +88,8 @@ class Layer:
     @property
     def memory_bytes(self) -> int:
         """What the description itself takes of a budget."""
-        scale = [self.requantize.scale] if self.requantize else []
-        return sum(each.values.nbytes for each in (self.left_zero, self.right_zero, self.bias, *scale))
+        how = self.requantize
+        scaling = (how.scale, how.zero_point, how.shift) if how else ()
+        return sum(
+            each.values.nbytes for each in (self.left_zero, self.right_zero, self.bias, *scaling) if each
+        )

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import starmap
 from typing import BinaryIO, Self
 
 import numpy as np
@@ -26,9 +27,10 @@ from tilewright.arithmetic.elements import (
 )
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
+from tilewright.arithmetic.rounding import requantize
+from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.formats.matrices.source import Pieces
-from tilewright.gemm.layer_rounding import requantize
 from tilewright.store.tensors import Store, Tensor
 
 _TILE_ELEMENTS = 1 << 16
@@ -56,10 +58,13 @@ def layer_sums(expression: Expression, product: Callable[[], Pieces], store: Sto
         return with_validator(expression.system, put, claim=expression.system.modulus is None)[0]
 
 
-def requantized(sums: Tensor, columns: int, requantization: Requantization, store: Store) -> Tensor:
-    """The scaled, rounded and clamped values of int32 sums that lie in rows of `columns`."""
-    tiles = _tiles(sums.pieces(), columns, I32)
-    return store.put(sums.shape, (requantize(values, span, requantization) for _, span, values in tiles))
+def requantized(sums: Tensor, stacking: Stacking, how: Requantization, store: Store) -> Tensor:
+    """The scaled, rounded and clamped values of the sums."""
+
+    def scaled(rows: range, columns: range, values: Elements) -> Elements:
+        return requantize(values, how.at(columns, np.arange(rows.start, rows.stop)[:, None] // stacking.rows))
+
+    return store.put(sums.shape, starmap(scaled, _tiles(sums.pieces(), stacking.columns, sums.dtype)))
 
 
 @dataclass(frozen=True)
@@ -84,8 +89,8 @@ class _Ring:
     def reduced(self, values: Elements) -> Elements:
         return values % self.modulus if self.modulus else values
 
-    def at(self, parameter: Parameter, positions: range) -> Elements:
-        return convert(parameter.at(positions), self.work)
+    def at(self, parameter: Parameter, columns: range, matrices: NDArray[np.int64]) -> Elements:
+        return convert(parameter.at(columns, matrices[:, None]), self.work)
 
 
 def _bound(expression: Expression, layer: Layer) -> int:
@@ -138,17 +143,16 @@ class _Offsets:
         stacking, layer, ring = self._stacking, self._layer, self._ring
         matrices, own_rows = np.divmod(np.arange(rows.start, rows.stop), stacking.rows)
         left_rows = stacking.left_index(matrices) * stacking.rows + own_rows
-        right_zero = ring.at(layer.right_zero, columns)
-        values = values + ring.at(layer.bias, columns)
+        right_matrices = stacking.right_index(matrices)
+        if right_matrices.min() == right_matrices.max():
+            right_matrices = right_matrices[:1]
+        right_zero = ring.at(layer.right_zero, columns, right_matrices)
+        values = values + ring.at(layer.bias, columns, matrices)
         if self._row_sums:
             values -= self._row_sums.take(left_rows, range(1)) * right_zero
         if self._column_sums:
-            right_matrices = stacking.right_index(matrices)
-            if right_matrices.min() == right_matrices.max():
-                right_matrices = right_matrices[:1]
             centred = ring.reduced(self._column_sums.take(right_matrices, columns) - self._depth * right_zero)
-            left_zero = layer.left_zero.values[left_rows % len(layer.left_zero.values)]
-            values -= convert(left_zero, ring.work)[:, None] * centred
+            values -= convert(layer.left_zero.at(left_rows), ring.work)[:, None] * centred
         return values
 
 

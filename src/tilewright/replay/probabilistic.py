@@ -106,10 +106,14 @@ def _times_vectors(
     """A thin product that equals this one times the vectors, within the band."""
     count, bias, thin_bias = vectors.shape[1], product.layer.bias, ZERO
     if not bias.is_zero:
-        row = Derived((1, product.shape[1]), bias.values.dtype, lambda area: bias.at(area.columns)[None])
-        whole = Rectangle.whole((1, count))
-        with computed(Product.plain(row, vectors, product.system), whole, budget) as sheet:
-            thin_bias = Parameter(sheet.read(whole)[0])
+        whole = Rectangle.whole((len(np.atleast_2d(bias.values)), count))
+        rows = Derived(
+            (whole.row_stop, product.shape[1]),
+            bias.values.dtype,
+            lambda area: bias.at(area.columns, np.array(area.rows)[:, None]),
+        )
+        with computed(Product.plain(rows, vectors, product.system), whole, budget) as sheet:
+            thin_bias = Parameter(sheet.read(whole).reshape(*bias.values.shape[:-1], count))
     needed = _right_part(product, band)._replace(column_stop=count)
     with computed(
         Product.plain(product.right_factor, vectors, product.system), needed, budget, advance

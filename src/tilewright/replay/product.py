@@ -12,8 +12,9 @@ from tilewright.arithmetic.layer import ZERO, Layer, Parameter
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.replay.areas import Rectangle
+from tilewright.replay.rounding import requantize
 from tilewright.replay.sources import Source
-from tilewright.replay.values import difference_type, requantize, subtract
+from tilewright.replay.values import difference_type, subtract
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,9 @@ class Product:
 
     @cached_property
     def paired(self) -> Stacking:
-        """A stack that shares one right matrix is one tall product."""
+        """A stack that shares one right matrix and one bias is one tall product."""
         stacking = self.stacking
-        is_shared = prod(stacking.right_stack) == 1
+        is_shared = prod(stacking.right_stack) == 1 and self.layer.bias.values.ndim == 1
         return Stacking.of(self.left.shape, self.right.shape) if is_shared else stacking
 
     @cached_property
@@ -85,7 +86,11 @@ class Product:
 
     def finish(self, sums: Elements, area: Rectangle) -> Elements:
         how = self.layer.requantize
-        return requantize(sums, values_at(how.scale, area.columns), how) if how else sums
+        return requantize(sums, how.at(area.columns, self.matrices(area))) if how else sums
+
+    def matrices(self, area: Rectangle) -> Elements:
+        """A column that says in which matrix of the stack each row lies."""
+        return np.arange(area.row_start, area.row_stop)[:, None] // self.stacking.rows
 
     def without_terms(self, terms: range, *, as_stored: bool) -> Self:
         """`as_stored` leaves the left zero point's share in, as a device does that folds it into the bias."""
@@ -100,14 +105,10 @@ class Product:
 
     def _less_zero(self, operand: Source, zero: Parameter, by_rows: bool) -> Source:
         def shifted(values: Elements, area: Rectangle) -> Elements:
-            zeros = values_at(zero, area.rows)[:, None] if by_rows else values_at(zero, area.columns)
+            rows = np.arange(area.row_start, area.row_stop)[:, None]
+            zeros = zero.at(rows) if by_rows else zero.at(area.columns, rows // self.stacking.depth)
             return subtract(values, zeros, self.system)
 
         if zero.is_zero:
             return operand
         return operand.mapped(shifted, difference_type(operand.dtype, zero.values.dtype, self.system))
-
-
-def values_at(parameter: Parameter, positions: range) -> Elements:
-    """One value for each position, or one for all."""
-    return parameter.values if len(parameter.values) == 1 else parameter.at(positions)

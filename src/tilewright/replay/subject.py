@@ -71,13 +71,15 @@ class Subject:
     def digest(self) -> bytes:
         """A digest of the results and of every input that decides whether the sums are right."""
         layer, stacking = self.layer, self.expression.stacking
-        parameters = [each.values for each in (layer.left_zero, layer.right_zero, layer.bias)]
+        parameters = [
+            np.ascontiguousarray(each.values) for each in (layer.left_zero, layer.right_zero, layer.bias)
+        ]
         facts = [
             self.expression.system.name,
             [tensor.root for tensor in self.tensors],
             [stacking.left_stack, stacking.right_stack],
             [
-                [each.dtype.str, blake3(np.ascontiguousarray(each).data.cast("B")).hexdigest()]
+                [each.dtype.str, *each.shape[1:], blake3(each.data.cast("B")).hexdigest()]
                 for each in parameters
             ],
         ]

@@ -91,10 +91,18 @@ class _Lane:
                 self._sums.add(left, right)
                 self._advance(tile.size * left.shape[2])
             if self._has_bias:
-                bias = np.ascontiguousarray(product.layer.bias.at(tile.columns))
-                self._sums.add(np.ones((1, len(tile.rows), 1), I32), bias[None, None])
+                self._add_bias(tile)
             for piece in tile.pieces(np.dtype(f"V{8 * max(1, product.limbs)}")):
                 yield piece, product.finish(self._sums.values(piece.within(tile)), piece)
+
+    def _add_bias(self, tile: Rectangle) -> None:
+        """As one more term of each matrix in the tile."""
+        bias, height = self._product.layer.bias, min(len(tile.rows), self._product.paired.rows)
+        matrices = (
+            np.arange(tile.row_start, tile.row_stop, height)[:, None, None] // self._product.paired.rows
+        )
+        values = np.broadcast_to(bias.at(tile.columns, matrices), (len(matrices), 1, len(tile.columns)))
+        self._sums.add(np.ones((len(matrices), height, 1), I32), values.copy())
 
     def _panels(self, tile: Rectangle) -> Iterator[tuple[Elements, Elements]]:
         product = self._product

@@ -88,7 +88,7 @@ def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
     digit_bytes = 4 if product.limbs else 0
     sum_bytes, row_bytes = 4 + 8 * product.limbs, product.dtype.itemsize * stacking.columns
     left_bytes, right_bytes = left.dtype.itemsize + digit_bytes, right.dtype.itemsize + digit_bytes
-    bias_bytes = 0 if product.layer.bias.is_zero else 12 + product.layer.bias.values.itemsize
+    bias_bytes = 0 if product.layer.bias.is_zero else 16 + 2 * product.layer.bias.values.itemsize
 
     # A batch's matrices are read once, and then copied to each place that takes them.
     matrix_bytes = height * width * sum_bytes + 2 * depth * (height * left_bytes + width * right_bytes)

@@ -1,4 +1,4 @@
-"""Replay's own arithmetic on single elements: differences and requantization."""
+"""Replay's own arithmetic on single elements: comparisons and differences."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from tilewright.arithmetic.elements import (
     narrowest_type,
     words_of,
 )
-from tilewright.arithmetic.layer import Requantization
 from tilewright.arithmetic.systems import NumberSystem
 
 
@@ -62,34 +61,3 @@ def read_as(values: Elements, bits: int, is_signed: bool) -> Elements:
     """Reinterprets the lowest `bits` bits of each value, up to 64, as a signed or unsigned integer."""
     raised = convert(values, I64) << 64 - bits
     return (raised if is_signed else raised.view(U64)) >> 64 - bits
-
-
-def requantize(sums: Elements, scales: NDArray[np.float64], how: Requantization) -> NDArray[np.int32]:
-    """Requantizes int32 sums, with `scales` broadcast along their last axis."""
-    return requantize_unclamped(sums, scales, how).clip(*how.limits)
-
-
-def requantize_unclamped(
-    sums: Elements, scales: NDArray[np.float64], how: Requantization
-) -> NDArray[np.int32]:
-    rounded = _round_as_onnx(sums, scales) if how.rounding == "onnx" else _round_as_tflite(sums, scales)
-    return rounded.clip(-(1 << 30), 1 << 30).astype(np.int32) + np.int32(how.zero_point)
-
-
-def _round_as_onnx(sums: Elements, scales: NDArray[np.float64]) -> Elements:
-    with np.errstate(over="ignore", under="ignore"):
-        rounded: Elements = np.rint(sums.astype(np.float32) * scales.astype(np.float32))
-    return rounded
-
-
-def _round_as_tflite(sums: Elements, scales: NDArray[np.float64]) -> Elements:
-    fractions, exponents = np.frexp(scales)
-    multipliers = np.floor(fractions * 2**31 + 0.5).astype(I64)
-    carried = multipliers >> 31
-    exponents = exponents + carried
-    multipliers = np.where(exponents < -31, 0, multipliers >> carried)
-    # From 2^29 on, a scale takes every sum but zero far past any limit.
-    first_shift, second_shift = 31 - exponents.clip(0, 30), (-exponents).clip(0, 31)
-    scaled = (sums.astype(I64) * multipliers + (1 << first_shift - 1)) >> first_shift
-    rounded: Elements = np.sign(scaled) * ((np.abs(scaled) + (1 << second_shift >> 1)) >> second_shift)
-    return rounded

@@ -68,8 +68,9 @@ def compute(step: ProductStep, plan: Plan) -> dict[str, Any]:
         step.metrics |= asdict(product.metrics)
     document = product.document()
     if "claimed" not in record.inputs and (layer := layer_of(step)) and layer.requantize:
-        columns = record.stacking.columns
-        document["requantized_root"] = requantized(product.tensor, columns, layer.requantize, store).root
+        document["requantized_root"] = requantized(
+            product.tensor, record.stacking, layer.requantize, store
+        ).root
     return document
 
 

@@ -53,7 +53,9 @@ def layer_of(step: ProductStep) -> Layer | None:
     if settings := step.settings.requantize:
         clamp = (settings.clamp[0], settings.clamp[1]) if settings.clamp else None
         scale = Parameter(values[SCALE].view("<f8"))
-        requantization = Requantization(scale, settings.zero_point, settings.dtype, settings.rounding, clamp)
+        requantization = Requantization(
+            scale, Parameter(np.array([settings.zero_point])), settings.dtype, settings.rounding, clamp
+        )
     left_zero, right_zero, bias = (Parameter(values[key]) if key in values else ZERO for key in OFFSET_KEYS)
     return Layer(left_zero, right_zero, bias, requantization)
 

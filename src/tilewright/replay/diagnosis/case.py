@@ -11,11 +11,12 @@ from tilewright.arithmetic.elements import I32, OBJECT, U64, Elements, convert
 from tilewright.replay.areas import Rectangle, piece_length, spans
 from tilewright.replay.diagnosis.pattern import Pattern, side_by_side
 from tilewright.replay.product import Product
+from tilewright.replay.rounding import requantize
 from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import Pieces, sweep
 from tilewright.replay.tiles import Budget
-from tilewright.replay.values import differ, requantize
+from tilewright.replay.values import differ
 from tilewright.replay.verdict import Errors, Mismatch
 
 
@@ -105,8 +106,8 @@ class Samples:
         """Which rows of sums would give the claimed values. They may be those of the first few only."""
         count = sums.shape[-1]
         if how := self._product.layer.requantize:
-            scales = how.scale.values[np.array(self.columns[:count]) % len(how.scale.values)]
-            sums = requantize(sums.astype(I32), scales, how).astype(U64)
+            matrices = np.array(self.rows[:count]) // self._product.stacking.rows
+            sums = requantize(sums.astype(I32), how.at(self.columns[:count], matrices)).astype(U64)
         return np.asarray((self.reduced(sums) == self.found[:count]).all(axis=-1))
 
 

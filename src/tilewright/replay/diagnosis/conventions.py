@@ -157,9 +157,9 @@ def result_zero_point(case: Case) -> Cause | None:
     # A clamped element moves less than the others, so the commonest moves and the largest are tried.
     moves = Counter(sample.found - sample.expected for sample in case.pattern.samples)
     for move in dict.fromkeys([moves.most_common(1)[0][0], max(moves, key=abs)]):
-        zero = how.zero_point + move
+        zero = int(how.zero_point.values.flat[0]) + move
         if abs(zero) < 1 << 17 and case.is_explained_by(
-            case.product.with_layer(requantize=replace(how, zero_point=zero))
+            case.product.with_layer(requantize=replace(how, zero_point=Parameter(np.array([zero]))))
         ):
             return _zero_point_cause({"result": zero})
     return None

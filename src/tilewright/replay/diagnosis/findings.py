@@ -6,8 +6,8 @@ from tilewright.arithmetic.elements import I64, OBJECT, Elements, convert
 from tilewright.arithmetic.layer import ZERO
 from tilewright.arithmetic.systems import shown_number
 from tilewright.replay.diagnosis.case import Case, Cause
-from tilewright.replay.product import values_at
-from tilewright.replay.values import read_as, requantize_unclamped
+from tilewright.replay.rounding import unclamped
+from tilewright.replay.values import read_as
 
 _LEAST_ERRORS = 8  # Fewer are alike too often by chance.
 
@@ -38,7 +38,7 @@ def _left_out_step(case: Case) -> str | None:
         return "The claim holds the sums before they are requantized. Check it without `requantize`."
     if case.is_explained_by(
         sums,
-        lambda values, area: requantize_unclamped(values, values_at(how.scale, area.columns), how).astype(
+        lambda values, area: unclamped(values, how.at(area.columns, product.matrices(area))).astype(
             how.dtype
         ),
     ):

@@ -12,7 +12,7 @@ from tilewright.replay.areas import Rectangle, piece_length, spans
 from tilewright.replay.diagnosis.case import Case, Cause
 from tilewright.replay.diagnosis.pattern import side_by_side
 from tilewright.replay.overflow import in_true_integers
-from tilewright.replay.product import Product, values_at
+from tilewright.replay.product import Product
 from tilewright.replay.tiles import TileSize
 from tilewright.replay.values import differ
 
@@ -123,7 +123,7 @@ def _is_explained_stepwise(case: Case, sums_of: Callable[[Rectangle], Elements])
 
 
 def _accumulated(exact: Product, held: _Limits, step: int, area: Rectangle) -> Elements:
-    sums = np.zeros(area.shape, I64) + values_at(exact.layer.bias, area.columns)
+    sums: Elements = np.zeros(area.shape, I64) + exact.layer.bias.at(area.columns, exact.matrices(area))
     for left, right in _panels(exact, area):
         for k in range(0, len(right), step):
             sums += left[:, k : k + step] @ right[k : k + step]
@@ -134,7 +134,7 @@ def _accumulated(exact: Product, held: _Limits, step: int, area: Rectangle) -> E
 def _in_pairs(product: Product, area: Rectangle) -> Elements:
     """The instruction takes the operands as they are, and zero points are allowed for afterwards."""
     raw = Product(product.left, product.right, product.system, product.stacking)
-    sums = np.zeros(area.shape, I64) + values_at(product.layer.bias, area.columns)
+    sums: Elements = np.zeros(area.shape, I64) + product.layer.bias.at(area.columns, product.matrices(area))
     for (left, right), factors in zip(_panels(raw, area), _panels(product, area), strict=True):
         sums += factors[0] @ factors[1]
         for k in range(0, len(right), 2):
