@@ -53,6 +53,12 @@ def _kind_of(folder: Path, kinds: Kinds) -> type[Kind] | None:
     return None
 
 
+def _evidence_in(folder: Path) -> set[tuple[str, str]]:
+    """The names and digests of the files that failed checks left."""
+    found = filter(None, map(read_metrics, (folder / LOGS).glob("*.metrics.json")))
+    return {(name, str(digest)) for metrics in found for name, digest in metrics.get("evidence", {}).items()}
+
+
 class _Auditor:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -79,11 +85,13 @@ class _Auditor:
         found = self._workspace.own_files(folder.name).names() | {
             name for name in usual if (folder / name).exists()
         }
-        for name in sorted(found - vouched - set(map(receipt_name, self._stages))):
-            if self._is_evidence(folder, name):
-                self.notes.append(f"{folder / name} holds the findings of a check that failed.")
-            else:
+        unvouched = sorted(found - vouched - set(map(receipt_name, self._stages)))
+        evidence = _evidence_in(folder) if unvouched else set()
+        for name in unvouched:
+            if (name, self._digests.of_artifact(folder / name)) not in evidence:
                 yield f"{folder / name}: no receipt vouches for it."
+            elif "/" not in name:
+                self.notes.append(f"{folder / name} holds the findings of a check that failed.")
         if FIRST_STAGE in receipts:
             yield from self._check_edges(folder, receipts[FIRST_STAGE])
         if kind and kind.audit:
@@ -108,17 +116,12 @@ class _Auditor:
                 if row["status"] != "ok"
             ]
 
-    def _is_evidence(self, folder: Path, name: str) -> bool:
-        digest = self._digests.of_artifact(folder / name)
-        found = map(read_metrics, (folder / LOGS).glob("*.metrics.json"))
-        return any(metrics and metrics.get("evidence", {}).get(name, "") == digest for metrics in found)
-
     def _check_edges(self, folder: Path, receipt: Receipt) -> Iterator[str]:
         for key, name in receipt.upstream.items():
             path = folder.parent / name
             if not path.is_file() or self._digests.of_input(path) != receipt.inputs.get(key):
                 yield (
-                    f"{folder}: is older than job {path.parent.name}, which it reads: {path} has "
+                    f"{folder}: is older than job {name.partition('/')[0]}, which it reads: {path} has "
                     f"{'changed' if path.exists() else 'gone'} since. Run the workflow again."
                 )
 

@@ -39,9 +39,10 @@ def job_not_current(job: str) -> str:
     )
 
 
-def not_written(path: Path, receipt: Receipt) -> TilewrightError:
-    why = receipt.skipped or f"It wrote {', '.join(receipt.wrote)}; see its verdict."
-    return TilewrightError(f"{path}: job {path.parent.name} did not write this file. {why}")
+def not_written(folder: Path, file: str, receipt: Receipt) -> TilewrightError:
+    written = dict.fromkeys(name.partition("/")[0] for name in receipt.wrote)
+    why = receipt.skipped or f"It wrote {', '.join(written)}; see its verdict."
+    return TilewrightError(f"{folder / file}: job {folder.name} did not write this file. {why}")
 
 
 def _vouched_file(edge: Edge, workspace: Workspace) -> str:
@@ -51,7 +52,7 @@ def _vouched_file(edge: Edge, workspace: Workspace) -> str:
         raise changed_meanwhile(folder / receipt_name(edge.stage))
     name = next((name for name in edge.files if name in receipt.wrote), None)
     if name is None:
-        raise not_written(folder / edge.files[0], receipt)
+        raise not_written(folder, edge.files[0], receipt)
     if workspace.digests.of_artifact(folder / name) != receipt.wrote[name]:
         raise changed_meanwhile(folder / name)
     return f"{edge.job}/{name}"

@@ -50,7 +50,7 @@ class Job(Generic[Settings]):
         return names[: names.index(stage)]
 
     def writer_of(self, file: str) -> str | None:
-        return next((name for name, stage in self.stages.items() if file in stage.artifacts), None)
+        return next((name for name, stage in self.stages.items() if stage.may_write(file)), None)
 
     def planned_files(self) -> list[str]:
         """The receipts and artifacts that a run of the job is expected to write."""

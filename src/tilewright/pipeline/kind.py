@@ -19,16 +19,21 @@ class Stage:
 
     Naming it keeps its imports out of the other steps, and its code out of their keys. `writes` maps each
     file that it may write to its schema, if any. `extras` does so for files that only some settings ask for.
+    The names of the files that it writes in `subfolders` depend on its inputs.
     """
 
     name: str
     step: str
     writes: Mapping[str, str | None]
     extras: Mapping[str, str | None] = field(default_factory=dict)
+    subfolders: tuple[str, ...] = ()
 
     @property
     def artifacts(self) -> dict[str, str | None]:
         return {**self.writes, **self.extras}
+
+    def may_write(self, name: str) -> bool:
+        return name.partition("/")[0] in self.subfolders if "/" in name else name in self.artifacts
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,10 @@ class Kind(ABC):
     name: ClassVar[str]
     # A job that has any of these keys is of this kind.
     marks: ClassVar[tuple[str, ...]]
-    # The dotted keys where an input may stand: a path, `{path: ...}` or `{job: ...}`.
+    # The dotted keys where an input may stand: a path, `{path: ...}`, `{job: ...}`, or a list of these.
     input_keys: ClassVar[tuple[str, ...]] = ()
+    # Those of them that name a folder. The names and the content of its files are in the job's key.
+    folder_keys: ClassVar[tuple[str, ...]] = ()
     # The input whose path may be a pattern, which makes a job for each file.
     pattern_key: ClassVar[str | None] = None
     # Every stage that such a job can have, in order, from `manifest` on.

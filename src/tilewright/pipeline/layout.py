@@ -23,6 +23,10 @@ def artifact_names(kinds: Kinds) -> set[str]:
     return {name for kind in kinds for stage in kind.chain for name in stage.artifacts}
 
 
+def subfolder_names(kinds: Kinds) -> set[str]:
+    return {name for kind in kinds for stage in kind.chain for name in stage.subfolders}
+
+
 def bundle_root() -> Path:
     """The folder with the Snakefile: inside an installed package, or else the checkout."""
     package = Path(__file__).resolve().parents[1]

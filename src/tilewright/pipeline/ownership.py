@@ -26,17 +26,17 @@ class OwnFiles:
     A file is ours if a receipt names it, or if a step put it in the folder's ledger before writing it.
     """
 
-    def __init__(self, folder: Path, stages: Iterable[Stage]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, stages: Iterable[Stage], ledger: str = _LEDGER) -> None:
+        self._folder, self._ledger = folder, ledger
         self._stages = list(stages)
 
     def names(self) -> set[str]:
         """The receipts and artifacts that are there now."""
         known = {name for stage in self._stages for name in (receipt_name(stage.name), *stage.artifacts)}
-        present = _listing(self._folder) & known
-        ledger = self._read(_LEDGER)
+        present = {name for name in self._listing() if name in known or "/" in name}
+        ledger = self._read(self._ledger)
         own = self._of_earlier_release(present) if ledger is None else ledger & present
-        for name in present if own != present else ():
+        for name in present & known if own != present else ():
             if receipt := load_receipt(self._folder, name.removesuffix(RECEIPT_SUFFIX)):
                 own |= {name, *receipt.wrote}
         return own & present
@@ -49,7 +49,7 @@ class OwnFiles:
 
     def in_the_way(self, names: Iterable[str], stages: Collection[str] = ()) -> list[Path]:
         """The user's files among `names`, and among the logs of `stages`."""
-        taken = _listing(self._folder).intersection(names)
+        taken = self._listing().intersection(names)
         found = [self._folder / name for name in sorted(taken and taken - self.names())]
         if stages and not self._has_been_used():
             found += [log for log in self.logs(stages) if not log.is_file() or log.stat().st_size]
@@ -68,18 +68,31 @@ class OwnFiles:
         # Receipts go first, so that none vouches for a file that is gone.
         for name in sorted(own.difference(kept_files), key=lambda name: not name.endswith(RECEIPT_SUFFIX)):
             (self._folder / name).unlink(missing_ok=True)
+        for subfolder in sorted({parent for name in own for parent in Path(name).parents[:-1]}, reverse=True):
+            with suppress(OSError):  # It is not empty.
+                (self._folder / subfolder).rmdir()
         self._write_ledger(own.intersection(kept_files))
         for log in self.logs({stage.name for stage in self._stages}.difference(kept_logs)):
             log.unlink(missing_ok=True)
 
     def clear_temporaries(self) -> None:
-        for name in filter(is_temporary, _listing(self._folder)):
-            (self._folder / name).unlink(missing_ok=True)
+        for name in self._listing():
+            if is_temporary(name.rpartition("/")[2]):
+                (self._folder / name).unlink(missing_ok=True)
+
+    def _listing(self) -> set[str]:
+        """The folder's entries, and the files in the stages' subfolders."""
+        names = _listing(self._folder)
+        for subfolder in names.intersection(name for stage in self._stages for name in stage.subfolders):
+            for parent, _, files in os.walk(self._folder / subfolder, followlinks=True):
+                start = Path(parent).relative_to(self._folder)
+                names.update(f"{start}/{file}" for file in files)
+        return names
 
     def _has_been_used(self) -> bool:
         """Whether a run has been here, so that logs with our names are ours."""
         return (
-            (self._folder / _LEDGER).exists()
+            (self._folder / self._ledger).exists()
             or (self._folder / STORE / ".lock").exists()
             or any(self._has_begun(stage) or load_receipt(self._folder, stage.name) for stage in self._stages)
         )
@@ -103,8 +116,8 @@ class OwnFiles:
         return None
 
     def _write_ledger(self, names: set[str]) -> None:
-        if names != self._read(_LEDGER):
-            write_bytes(self._folder / _LEDGER, "".join(f"{name}\n" for name in sorted(names)).encode())
+        if names != self._read(self._ledger):
+            write_bytes(self._folder / self._ledger, "".join(f"{name}\n" for name in sorted(names)).encode())
 
 
 def refuse_if_any(users_files: list[Path]) -> None:

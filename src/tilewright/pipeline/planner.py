@@ -84,7 +84,7 @@ class Planner:
         return [(edge.job, edge.stage) for edge in self.jobs[job].edges.values()]
 
     def require_input(self, job: str, key: str) -> None:
-        if absence := absence_of(self.jobs[job].paths[key]):
+        if absence := absence_of(self.jobs[job].paths[key], key in self.jobs[job].settings.folder_keys):
             raise TilewrightError(f"job {job}, key {key}: {absence}")
 
     def protect(self, names: Iterable[str], with_report: bool, will_run: bool) -> None:
@@ -135,7 +135,7 @@ class Planner:
         for job, stage, file in sorted(self.requests):
             path, receipt = self.workspace.results / job / file, survey.receipts(job).get(stage)
             if receipt and not path.exists():
-                yield str(not_written(path, receipt))
+                yield str(not_written(self.workspace.results / job, file, receipt))
             elif not (receipt or failed) and _has_its_inputs(self.jobs[job]):
                 yield job_not_current(job)
         if self.wants_report and not failed and not report_is_current(survey):

@@ -89,14 +89,18 @@ class Step:
         self._write(name, data)
 
     def write_pieces(self, name: str, pieces: Iterable[bytes | memoryview]) -> None:
-        self._before_writing(name)
-        hasher = blake3()
-        with atomic_write(self.folder / name) as file:
-            for piece in pieces:
-                hasher.update(piece)
-                file.write(piece)
-            exit_if_disowned(self.workspace.state)
-        self.wrote[name] = hasher.hexdigest()
+        self.write_files({name: pieces})
+
+    def write_files(self, files: Mapping[str, Iterable[bytes | memoryview]]) -> None:
+        self._before_writing(*files)
+        for name, pieces in files.items():
+            hasher = blake3()
+            with atomic_write(self.folder / name) as file:
+                for piece in pieces:
+                    hasher.update(piece)
+                    file.write(piece)
+                exit_if_disowned(self.workspace.state)
+            self.wrote[name] = hasher.hexdigest()
 
     def begin(self) -> None:
         """Remove what this step outdates, so that none of it outlives a failure."""
@@ -121,11 +125,15 @@ class Step:
         write_bytes(self.folder / name, data)
         self.wrote[name] = digest_content(name, data)
 
-    def _before_writing(self, name: str) -> None:
-        if name not in self.schemas:
-            raise LookupError(f"{self.stage} does not declare {name}")
+    def _before_writing(self, *names: str) -> None:
+        for name in names:
+            if not self._declares(name):
+                raise LookupError(f"{self.stage} does not declare {name}")
         exit_if_disowned(self.workspace.state)
-        self.own_files.record(name)
+        self.own_files.record(*names)
+
+    def _declares(self, name: str) -> bool:
+        return name in self.schemas
 
 
 @dataclass(kw_only=True)
@@ -213,3 +221,6 @@ class JobStep(Step, Generic[Settings]):
             if stage not in self.earlier or self.earlier[stage].key != keys[stage]:
                 raise changed_meanwhile(self.folder / receipt_name(stage))
         self.key = keys[self.stage]
+
+    def _declares(self, name: str) -> bool:
+        return self.job.stages[self.stage].may_write(name)

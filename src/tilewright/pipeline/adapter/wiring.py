@@ -11,7 +11,14 @@ from typing import Any, Protocol
 from tilewright.pipeline.adapter.run import Run, plain_errors
 from tilewright.pipeline.batches import choose_batches
 from tilewright.pipeline.kind import Needs
-from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_STAGE, artifact_names, receipt_name
+from tilewright.pipeline.layout import (
+    LOGS,
+    RECEIPT_SUFFIX,
+    REPORT_STAGE,
+    artifact_names,
+    receipt_name,
+    subfolder_names,
+)
 from tilewright.pipeline.planner import Batching
 from tilewright.pipeline.reporting import report_is_current
 
@@ -41,8 +48,9 @@ class Wiring:
 
     @property
     def result_pattern(self) -> str:
-        names = sorted(artifact_names(self._planner.workspace.kinds))
-        return "|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, names)])
+        kinds = self._planner.workspace.kinds
+        nested = (f"{name}/.+" for name in sorted(subfolder_names(kinds)))
+        return "|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, sorted(artifact_names(kinds))), *nested])
 
     def inputs(self, stage: str | None = None, *, is_shard: bool = False) -> InputFunction:
         def inputs(wildcards: Wildcards) -> list[str]:

@@ -11,7 +11,14 @@ from typing import Any
 from tilewright.formats.matrices.source import is_zarr_folder
 from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.kind import Kind, Kinds, Mistake
-from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, REPORT_FILES, STORE, artifact_names
+from tilewright.pipeline.layout import (
+    LOGS,
+    RECEIPT_SUFFIX,
+    REPORT_FILES,
+    STORE,
+    artifact_names,
+    subfolder_names,
+)
 
 # Snakemake follows a chain by recursion.
 MAX_CHAIN_JOBS = 500
@@ -22,20 +29,32 @@ class LinkError(Exception):
 
 
 def sources_in(config: dict[str, Any], kind: type[Kind], field: str) -> dict[str, str]:
-    """The `path` or the `job` of each input that has one, by dotted key. A bare string is a path."""
+    """The `path` or the `job` of each input that has one, by dotted key. A bare string is a path.
+
+    The items of a list have their positions as their last keys.
+    """
     found = {}
     for key in kind.input_keys:
         value: Any = config
         for part in key.split("."):
             value = value.get(part) if isinstance(value, dict) else None
-        value = value.get(field) if isinstance(value, dict) else value if field == "path" else None
-        if isinstance(value, str) and value and "\0" not in value:
-            found[key] = value
+        items = (
+            {f"{key}.{at}": item for at, item in enumerate(value)}
+            if isinstance(value, list)
+            else {key: value}
+        )
+        for name, item in items.items():
+            source = item.get(field) if isinstance(item, dict) else item if field == "path" else None
+            if isinstance(source, str) and source and "\0" not in source:
+                found[name] = source
     return found
 
 
-def absence_of(path: Path) -> str | None:
+def absence_of(path: Path, is_folder: bool = False) -> str | None:
     """Why there is nothing to read at a path."""
+    if is_folder:
+        missing = f"there is no folder {path}. Paths start from the working directory, {Path.cwd()}."
+        return None if os.path.isdir(path) else missing  # noqa: PTH112
     if os.path.isdir(path):  # noqa: PTH112 (never raises)
         if is_zarr_folder(path):
             return None
@@ -49,7 +68,7 @@ class Linker:
     def __init__(self, jobs: dict[str, Job[Any]], kinds: Kinds, results: Path) -> None:
         self._jobs = jobs
         self._results = Path(os.path.realpath(results))
-        self._artifacts = artifact_names(kinds)
+        self._artifacts, self._subfolders = artifact_names(kinds), subfolder_names(kinds)
         # A job's folder may be a link to another disk.
         self._folders = {Path(os.path.realpath(results / name)): name for name in jobs}
 
@@ -72,12 +91,22 @@ class Linker:
         for key, name in sources_in(job.config, type(job.settings), "job").items():
             add(key, self._edge_to_job, name)
         for key, path in job.paths.items():
-            add(key, self._edge_to_file, path)
+            add(key, self._check_folder if key in job.settings.folder_keys else self._edge_to_file, path)
         paths = {key: path for key, path in job.paths.items() if key not in edges}
         return replace(job, paths=paths, edges=edges) if edges else job
 
     def is_in_a_jobs_folder(self, path: Path) -> bool:
-        return any(file.parent in self._folders and self._is_ours(file.name) for file in _aliases(path))
+        return any(map(self._as_result, _aliases(path)))
+
+    def _check_folder(self, path: Path) -> None:
+        folder = Path(os.path.realpath(path))
+        if (
+            self._results.is_relative_to(folder)
+            or self._is_managed(folder)
+            or folder in self._folders
+            or self._as_result(folder)
+        ):
+            raise LinkError(f"{path} holds files that a run replaces. Give a folder of its own.")
 
     def _edge_to_job(self, name: str) -> Edge:
         if name not in self._jobs:
@@ -96,20 +125,28 @@ class Linker:
 
     def _edge_to_file(self, path: Path) -> Edge | None:
         for file in _aliases(path):
-            name = self._folders.get(file.parent)
-            if name is not None and self._is_ours(file.name):
-                if (stage := self._jobs[name].writer_of(file.name)) is None:
+            if result := self._as_result(file):
+                name, written = result
+                if (stage := self._jobs[name].writer_of(written)) is None:
                     raise LinkError(
                         f"job {name} does not write {path}, and running it may remove that file. "
                         "Name one of its results, or move the file out of its folder."
                     )
-                return Edge(name, stage, (file.name,))
+                return Edge(name, stage, (written,))
             if self._is_managed(file):
                 raise LinkError(f"{path} is among the files that a run replaces. Move it out of there.")
         return None
 
-    def _is_ours(self, name: str) -> bool:
-        return name in self._artifacts or name.endswith(RECEIPT_SUFFIX)
+    def _as_result(self, file: Path) -> tuple[str, str] | None:
+        """The job in whose folder a file lies and its name there, if that is a name of ours."""
+        if file.parent in self._folders and (
+            file.name in self._artifacts or file.name.endswith(RECEIPT_SUFFIX)
+        ):
+            return self._folders[file.parent], file.name
+        for place in (file, *file.parents):
+            if place.name in self._subfolders and place.parent in self._folders:
+                return self._folders[place.parent], str(file.relative_to(place.parent))
+        return None
 
     def _is_managed(self, file: Path) -> bool:
         if file.parent.name == LOGS and (

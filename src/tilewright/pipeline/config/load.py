@@ -105,7 +105,7 @@ class _Parser:
         self._results = results
         self._jobs: dict[str, Job[Any]] = {}
         self._faulty: set[str] = set()
-        self._paths: list[tuple[Any, str, Path]] = []
+        self._paths: list[tuple[Any, str, Path, bool]] = []
 
     def add_entry(self, name: Any, settings: Any) -> None:
         found: list[Mistake] = []
@@ -132,8 +132,8 @@ class _Parser:
             self._note(cycle[0], [((), f"{loop} Let one of them read a file instead.")])
         if not cycles and (end := end_of_overlong_chain(linked)):
             self._note(end, [((), f"ends a chain of over {MAX_CHAIN_JOBS} jobs. Split it between two runs.")])
-        for name, key, path in self._paths:
-            if (absence := absence_of(path)) and not (
+        for name, key, path, is_folder in self._paths:
+            if (absence := absence_of(path, is_folder)) and not (
                 linker.is_in_a_jobs_folder(path) or path.parent.name in self._faulty or may_appear(path)
             ):
                 self._note(name, [(tuple(key.split(".")), absence)])
@@ -171,7 +171,7 @@ class _Parser:
             return None
         config, found = check_settings(kind, variant.settings)
         paths = {key: Path(path) for key, path in sources_in(config, kind, "path").items()}
-        self._paths += [(name, key, path) for key, path in paths.items()]
+        self._paths += [(name, key, path, key in kind.folder_keys) for key, path in paths.items()]
         mistakes += found
         if found:
             return None
