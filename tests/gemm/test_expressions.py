@@ -16,7 +16,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.gemm import batches
-from tilewright.gemm.checkpoints import checkpoint_path
+from tilewright.gemm.checkpoints import checkpoint_name
 from tilewright.gemm.engine import compute_blocks, compute_product
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
@@ -73,7 +73,7 @@ def test_blocks_shards_edits_and_damage_in_every_system(store, system, bits):
     schemas.validate("plan", plan().document(), "plan.json")
     assert compute_blocks(plan(), store, threads=1, shard=(1, 4)).blocks_computed == 2
     assert blocks_computed() == 6
-    flip_bit(checkpoint_path(store, plan().keys[3]), 70)
+    flip_bit(store.directory / checkpoint_name(plan().keys[3]), 70)
     assert blocks_computed() == 1
     a[0, 0] ^= 1
     assert blocks_computed() in (2, 4)  # A chunk may hold both slices of a row.

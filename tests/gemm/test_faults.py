@@ -14,7 +14,7 @@ from support.products import flip_bit, operands, plan_with_blocks, stored, true_
 
 from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
-from tilewright.gemm.checkpoints import checkpoint_path, discard_checkpoints
+from tilewright.gemm.checkpoints import checkpoint_name, discard_checkpoints
 from tilewright.gemm.engine import compute_blocks, compute_product
 from tilewright.gemm.kernel import multiply
 from tilewright.gemm.plan import Plan
@@ -93,7 +93,7 @@ def test_a_kill_before_any_file_operation_loses_one_block_at_most(tmp_path, job)
 
 
 def test_a_damaged_checkpoint_is_recomputed(job, store):
-    paths = [checkpoint_path(store, key) for key in job.run(store).checkpoints]
+    paths = [store.directory / checkpoint_name(key) for key in job.run(store).checkpoints]
     size = paths[0].stat().st_size
     positions = [*range(72), *range(72, size, 40), size - 1]  # Every byte of the headers, and some data.
     damages = [
@@ -110,7 +110,7 @@ def test_a_damaged_checkpoint_is_recomputed(job, store):
 
 
 def test_swapped_checkpoints_are_recomputed(job, store):
-    first, *others = (checkpoint_path(store, key) for key in job.run(store).checkpoints)
+    first, *others = (store.directory / checkpoint_name(key) for key in job.run(store).checkpoints)
     for other in others:
         mine, theirs = first.read_bytes(), other.read_bytes()
         first.write_bytes(theirs)
@@ -122,9 +122,9 @@ def test_swapped_frames_within_a_checkpoint_are_noticed(store):
     left, right = (stored(store, matrix) for matrix in operands((2, 1, 65536)))
     plan = plan_with_blocks(left, right, (2, 1, 65536))
     [key] = compute_product(plan, store, threads=1).checkpoints
-    version, _, frames = checkpoint_path(store, key).read_bytes().partition(b"\n")
+    version, _, frames = (store.directory / checkpoint_name(key)).read_bytes().partition(b"\n")
     first = 36 + int.from_bytes(frames[:4], "little")
-    checkpoint_path(store, key).write_bytes(version + b"\n" + frames[first:] + frames[:first])
+    (store.directory / checkpoint_name(key)).write_bytes(version + b"\n" + frames[first:] + frames[:first])
     assert compute_blocks(plan, store, threads=1).blocks_computed == 1
 
 

@@ -1,7 +1,7 @@
 # Compute one share of a product's blocks, as checkpoints in the store.
 rule gemm_shard:
     input:
-        wiring.inputs("gemm", is_shard=True),
+        wiring.shard_inputs("gemm"),
     output:
         temp("results/{job}/logs/gemm.{shard}.done"),
     log:

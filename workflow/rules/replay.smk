@@ -1,7 +1,7 @@
 # Recompute one share of a product's elements.
 rule replay_shard:
     input:
-        wiring.inputs("replay", is_shard=True),
+        wiring.shard_inputs("replay"),
     output:
         temp("results/{job}/logs/replay.{shard}.done"),
     log:

@@ -13,7 +13,7 @@ from tilewright.formats.text import printable
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.inputs import job_not_current
 from tilewright.pipeline.kind import load_function
-from tilewright.pipeline.layout import LOGS, REPORT_STAGE
+from tilewright.pipeline.layout import LOGS, REPORT_STAGE, step_name
 from tilewright.pipeline.locks import watch_for_later_runs
 from tilewright.pipeline.outcome import Outcome
 from tilewright.pipeline.receipts import Receipt, load_receipt
@@ -36,7 +36,7 @@ def work(options: argparse.Namespace) -> bool:
     if options.step == REPORT_STAGE:
         return _run_report(workspace, tasks)
     if options.quiet:
-        name = options.step if options.shard is None else f"{options.step}.{options.shard}"
+        name = step_name(options.step, options.shard, options.later)
         _send_errors_to(workspace.results / tasks[0].job.name / LOGS / f"{name}.log")
     return _run_stage(workspace, tasks[0], options.step, options.threads, options)
 
@@ -50,7 +50,9 @@ def _run_stage(
     workspace: Workspace, task: Task, stage: str, threads: int, options: argparse.Namespace
 ) -> bool:
     try:
-        step = run_stage(workspace, task, stage, threads, options.shard, quiet=options.quiet)
+        step = run_stage(
+            workspace, task, stage, threads, options.shard, quiet=options.quiet, later=options.later
+        )
     except TilewrightError as error:
         if not options.quiet:
             print(f"Error in job {task.job.name}, stage {stage}: {printable(str(error))}", file=sys.stderr)

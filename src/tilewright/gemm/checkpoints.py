@@ -6,10 +6,8 @@ digest of the key, the frame's number and its data, and that data: the sums, com
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from io import BufferedIOBase
 from itertools import islice
-from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import zstandard
@@ -21,7 +19,7 @@ from tilewright.gemm.blocks import FRAME_BYTES, VERSION_LINE, Block, Tiling, cut
 from tilewright.gemm.operands import Operands
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
-from tilewright.store.disk import open_regular, publish, sweep_files
+from tilewright.store.blobs import digest_name
 from tilewright.store.tensors import Store
 
 _FRAME_HEAD = struct.Struct("<I32s")
@@ -34,8 +32,8 @@ def checkpoint_keys(plan: Plan) -> list[str]:
     return plan.keys + plan.earlier.keys if plan.earlier else plan.keys
 
 
-def checkpoint_path(store: Store, key: str) -> Path:
-    return store.directory / f"checkpoints/{key[:2]}/{key}.block"
+def checkpoint_name(key: str) -> str:
+    return digest_name("checkpoints", key, "block")
 
 
 class Checkpoint:
@@ -52,8 +50,8 @@ class Checkpoint:
         self._position = len(VERSION_LINE)
 
     @property
-    def path(self) -> Path:
-        return checkpoint_path(self._store, self._key)
+    def name(self) -> str:
+        return checkpoint_name(self._key)
 
     def write(self, sums: Elements, team: Team) -> None:
         """Writes the file atomically. Each lane compresses one frame at a time."""
@@ -67,7 +65,7 @@ class Checkpoint:
             packed[number] = _FRAME_HEAD.pack(len(data), self._digest(number, data)), data
 
         frames = enumerate(self._frames())
-        with publish(self.path) as file:
+        with self._store.blobs.create(self.name) as file:
             file.write(VERSION_LINE)
             while batch := list(islice(frames, team.size)):
                 team.run(compress, batch)
@@ -77,7 +75,7 @@ class Checkpoint:
     def is_sound(self) -> bool:
         """Whether the file is there, with every byte as it was written for this key."""
         try:
-            with open_regular(self.path) as file:
+            with self._store.blobs.open(self.name) as file:
                 return (
                     file.read(len(VERSION_LINE)) == VERSION_LINE
                     and all(self._read_frame(file, number) for number, _ in enumerate(self._frames()))
@@ -89,13 +87,14 @@ class Checkpoint:
     def next_frame(self, decompressor: zstandard.ZstdDecompressor) -> Elements:
         """The values of the frame after the last one read, flat."""
         try:
-            with open_regular(self.path) as file:
+            with self._store.blobs.open(self.name) as file:
                 file.seek(self._position)
                 data = self._read_frame(file, self._frames_read)
         except OSError:
             data = None
         if not data:
-            raise TilewrightError(f"{self.path}: changed while it was in use. Run the same command again.")
+            place = self._store.blobs.place(self.name)
+            raise TilewrightError(f"{place}: changed while it was in use. Run the same command again.")
         self._frames_read += 1
         self._position += _FRAME_HEAD.size + len(data)
         return np.frombuffer(decompressor.decompress(data), self._operands.sums)
@@ -106,7 +105,7 @@ class Checkpoint:
             for columns in cut(range(len(self.block.columns)), width):
                 yield rows, columns
 
-    def _read_frame(self, file: BinaryIO, number: int) -> bytes | None:
+    def _read_frame(self, file: BufferedIOBase, number: int) -> bytes | None:
         head = file.read(_FRAME_HEAD.size)
         if len(head) < _FRAME_HEAD.size:
             return None
@@ -137,12 +136,11 @@ def discard_checkpoints(store: Store, plan: Plan, wrong: Iterable[Sequence[int]]
                 top < rows.stop and rows.start < bottom and first < columns.stop and columns.start < last
                 for top, bottom, first, last in rectangles
             ):
-                with suppress(FileNotFoundError):
-                    checkpoint.path.unlink()
-                    discarded += 1
+                discarded += store.blobs.exists(checkpoint.name)
+                store.blobs.remove(checkpoint.name)
     return discarded
 
 
 def sweep_checkpoints(store: Store, keep: set[str], dry_run: bool = False) -> tuple[int, int]:
     """Free every other checkpoint and leftover temporary, and return (files, bytes). Writers must wait."""
-    return sweep_files([store.directory / "checkpoints"], lambda path: path.stem in keep, dry_run)
+    return store.blobs.sweep(["checkpoints"], keep, dry_run)

@@ -1,6 +1,7 @@
 """Runs a plan: computes the blocks that have no sound checkpoint, and assembles the product from them."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress, groupby, islice
 from typing import Any
@@ -18,7 +19,6 @@ from tilewright.gemm.panels import Buffers, PanelReader
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
 from tilewright.progress import Progress, no_progress
-from tilewright.store.disk import background_sync, require_free_space
 from tilewright.store.tensors import Store, Tensor
 
 
@@ -67,7 +67,7 @@ def compute_blocks(
         return compress(islice(checkpoints_of(tiling, store), start, stop), is_missing)
 
     block_bytes = operands.sums.itemsize * sum(each.block.area for each in missing())
-    require_free_space(store.directory, block_bytes + (operands.output_bytes if count == 1 else 0))
+    store.blobs.require_room(block_bytes + (operands.output_bytes if count == 1 else 0))
     done, total = 0, sum(each.block.volume for each in missing())
 
     def advance(volume: int) -> None:
@@ -75,11 +75,13 @@ def compute_blocks(
         done += volume
         progress(done, total)
 
-    with Team(max(1, min(threads, plan.max_lanes))) as team, background_sync() as sync:
-        worker = _BlockWorker(plan, team)
+    with Team(max(1, min(threads, plan.max_lanes))) as team, ThreadPoolExecutor(1) as syncer:
+        worker, synced = _BlockWorker(plan, team), syncer.submit(lambda: None)
         for checkpoint in missing():
             checkpoint.write(worker.compute(checkpoint.block, advance), team)
-            sync(checkpoint.path)
+            synced.result()
+            synced = syncer.submit(store.blobs.sync, checkpoint.name)
+        synced.result()
     return Metrics(sum(is_missing), stop - start - sum(is_missing), worker.bytes_read)
 
 

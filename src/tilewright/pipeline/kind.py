@@ -38,12 +38,17 @@ class Stage:
 
 @dataclass(frozen=True)
 class Needs:
-    """What to ask a scheduler for. `threads` is None where any number can be used."""
+    """What to ask a scheduler for. `threads` is None where any number can be used.
+
+    Each of the `shards` does its share of each of the `passes` in turn, as a job of its own. The first pass
+    has no name. The stage's own step then does whatever they have left, so passes only ever spread work.
+    """
 
     threads: int | None = 1
     memory_bytes: int = 2048 * MIB
     minutes: int = 60
     shards: int = 1
+    passes: tuple[str, ...] = ()
 
 
 class Kind(ABC):

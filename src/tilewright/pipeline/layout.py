@@ -19,6 +19,11 @@ def receipt_name(stage: str) -> str:
     return stage + RECEIPT_SUFFIX
 
 
+def step_name(stage: str, shard: int | None = None, later: str = "") -> str:
+    """The stem of a step's files in logs/. `later` names any pass but the first."""
+    return stage + (f"-{later}" if later else "") + ("" if shard is None else f".{shard}")
+
+
 def artifact_names(kinds: Kinds) -> set[str]:
     return {name for kind in kinds for stage in kind.chain for name in stage.artifacts}
 

@@ -16,7 +16,7 @@ STARTED = "started with key"
 
 _LEDGER = f"{LOGS}/files.written"
 _EARLIER_LEDGER = f"{LOGS}/extras.written"
-_LOG_NAME = re.compile(r"([a-z_]+)(?:\.\d+)?\.(?:log|metrics\.json|done|progress|checkpoints)")
+_LOG_NAME = re.compile(r"([a-z_]+)(?:-[a-z]+)?(?:\.\d+)?\.(?:log|metrics\.json|done|progress|checkpoints)")
 _MOST_NAMED = 5
 
 

@@ -31,6 +31,7 @@ def run_stage(
     shard: int | None = None,
     interactive: bool = False,
     quiet: bool = False,
+    later: str = "",
 ) -> JobStep[Any]:
     step: JobStep[Any] = JobStep(
         workspace=workspace,
@@ -39,6 +40,7 @@ def run_stage(
         schemas=task.job.stages[stage].artifacts,
         threads=threads,
         shard=shard,
+        later=later,
         interactive=interactive,
         quiet=quiet,
         task=task,
@@ -64,6 +66,8 @@ def run_step(step: Step, work: Callable[[], object]) -> None:
             work()
             if step.shard is None:
                 step.write_receipt()
+            elif not (marker := step.log_path("done")).exists():
+                write_bytes(marker, b"")
             step.log(f"{step.label}: " + (f"skipped. {step.skipped}" if step.skipped else "done"))
     except TilewrightError as failure:
         error = failure

@@ -15,7 +15,7 @@ from tilewright.files import atomic_write, write_bytes
 from tilewright.pipeline.digests import digest_content, signature
 from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_inputs
 from tilewright.pipeline.jobs import Job, Settings
-from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_STAGE, receipt_name
+from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_STAGE, receipt_name, step_name
 from tilewright.pipeline.locks import exit_if_disowned
 from tilewright.pipeline.meter import LINE_SECONDS, Unit, meter
 from tilewright.pipeline.ownership import OwnFiles
@@ -43,6 +43,7 @@ class Step:
     key: str = ""
     threads: int = 1
     shard: int | None = None
+    later: str = ""
     interactive: bool = False
     quiet: bool = False
     metrics: dict[str, Any] = field(default_factory=dict)
@@ -60,8 +61,7 @@ class Step:
         return self.workspace.report_files
 
     def log_path(self, suffix: str) -> Path:
-        name = self.stage if self.shard is None else f"{self.stage}.{self.shard}"
-        return self.folder / LOGS / f"{name}.{suffix}"
+        return self.folder / LOGS / f"{step_name(self.stage, self.shard, self.later)}.{suffix}"
 
     def log(self, line: str) -> None:
         exit_if_disowned(self.workspace.state)
@@ -153,7 +153,8 @@ class JobStep(Step, Generic[Settings]):
 
     @property
     def label(self) -> str:
-        return f"job {self.job.name}, {self.stage}" + ("" if self.shard is None else f" shard {self.shard}")
+        work = step_name(self.stage, later=self.later)
+        return f"job {self.job.name}, {work}" + ("" if self.shard is None else f" shard {self.shard}")
 
     @property
     def own_files(self) -> OwnFiles:

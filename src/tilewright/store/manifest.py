@@ -6,13 +6,14 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import Any, BinaryIO
+from io import BufferedIOBase
+from typing import Any
 
 import numpy as np
 from blake3 import blake3
 
 from tilewright.formats.units import KIB, MIB
-from tilewright.store.disk import holds_exactly
+from tilewright.store.blobs import holds_exactly
 
 MAX_CHUNK_BYTES = 16 * MIB
 
@@ -138,7 +139,7 @@ class TensorManifest:
         yield f'],"content_root":"{self.root}"}}'.encode()
 
 
-def read_manifest(file: BinaryIO) -> TensorManifest | None:
+def read_manifest(file: BufferedIOBase) -> TensorManifest | None:
     """Parses a manifest. It is None unless encoding the result again gives exactly the file's bytes."""
     if not (geometry := _GEOMETRY.search(file.read(_HEAD_BYTES))) or geometry[1] not in _DTYPES:
         return None
@@ -155,7 +156,7 @@ def read_manifest(file: BinaryIO) -> TensorManifest | None:
     return manifest if holds_exactly(file, manifest.encoded_parts()) else None
 
 
-def _digests_in(file: BinaryIO) -> Iterator[str]:
+def _digests_in(file: BufferedIOBase) -> Iterator[str]:
     unfinished = b""
     while text := file.read(_READ_BYTES):
         entries, _, unfinished = (unfinished[-_HEAD_BYTES:] + text).rpartition(b"}")

@@ -50,7 +50,7 @@ def pack(chunk: memoryview, element_bytes: int) -> list[bytes | memoryview] | No
     return [_HEADER.pack(_MAGIC, word_bytes, name, is_sparse, top), records.view(np.uint8).data]
 
 
-def unpack(file: io.BufferedReader, chunk: memoryview) -> bool:
+def unpack(file: io.BufferedIOBase, chunk: memoryview) -> bool:
     """Fill a chunk from its compact file, or say that the file is malformed. The digest is still to check."""
     try:
         magic, word_bytes, name, is_sparse, top = _HEADER.unpack(file.read(_HEADER.size))
@@ -95,14 +95,14 @@ def _record(narrow: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype([("position", "<u4"), ("value", narrow)])
 
 
-def _read_dense(file: io.BufferedReader, narrow: np.dtype[Any], words: NDArray[Any]) -> None:
+def _read_dense(file: io.BufferedIOBase, narrow: np.dtype[Any], words: NDArray[Any]) -> None:
     step = _READ_BYTES // narrow.itemsize
     for start in range(0, len(words), step):
         part = words[start : start + step]
         part[:] = np.frombuffer(file.read(len(part) * narrow.itemsize), narrow, len(part))
 
 
-def _read_sparse(file: io.BufferedReader, record: np.dtype[Any], words: NDArray[Any]) -> None:
+def _read_sparse(file: io.BufferedIOBase, record: np.dtype[Any], words: NDArray[Any]) -> None:
     words.fill(0)
     step = _READ_BYTES // 16
     for _ in range(0, len(words), step):

@@ -1,10 +1,10 @@
 """The content-addressed store of matrices. No byte leaves it without its digest having been checked."""
 
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewright.errors import TilewrightError
-from tilewright.store.disk import holds_exactly, open_regular, publish, sweep_files
+from tilewright.store.blobs import Blobs, Folder, digest_name
 from tilewright.store.manifest import (
     ChunkDigests,
     TensorManifest,
@@ -23,14 +23,13 @@ from tilewright.store.manifest import (
 )
 from tilewright.store.packing import pack, unpack
 
-_PACKED_SUFFIX = ".packed"
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class DamagedTensorError(TilewrightError):
     """A chunk or the manifest of the tensor `root` is missing or wrong. `Store.put` mends it."""
 
-    def __init__(self, root: str, path: Path, fault: str) -> None:
+    def __init__(self, root: str, path: str, fault: str) -> None:
         super().__init__(f"{path}: {fault}, so the stored matrix is damaged. Restore it from its source.")
         self.root = root
         self.path = path
@@ -57,11 +56,12 @@ class Tensor(TensorManifest):
     def read_chunk(self, index: int, buffer: memoryview) -> memoryview:
         """Read a chunk into the start of a byte buffer, authenticate it and return that part."""
         digest = self.chunk_digests[index]
-        path = self.store.chunk_path(digest)
+        name = self.store.chunk_name(digest)
+        path = self.store.blobs.place(name)
         chunk = buffer[: self.chunk_length(index)]
         try:
-            with open_regular(path) as file:
-                if path.suffix == _PACKED_SUFFIX:
+            with self.store.blobs.open(name) as file:
+                if name.endswith(".packed"):
                     whole = unpack(file, chunk)
                 else:
                     whole = file.readinto(chunk) == len(chunk) and not file.read(1)
@@ -87,22 +87,28 @@ class Tensor(TensorManifest):
 
 @dataclass(frozen=True)
 class Store:
-    """Files appear atomically under the digest of their content, so any number of writers may share one."""
+    """Blobs appear atomically under the digest of their content, so any number of writers may share them.
+
+    `directory` is for this machine's scratch files, and also holds the blobs unless there is a `bucket`.
+    """
 
     directory: Path
+    bucket: Blobs | None = None
+
+    @cached_property
+    def blobs(self) -> Blobs:
+        return self.bucket or Folder(self.directory)
+
+    def chunk_name(self, digest: str) -> str:
+        """The blob that a chunk is read from: the plain one, unless there is only a packed one."""
+        plain, packed = (digest_name("chunks", digest, suffix) for suffix in ("bin", "packed"))
+        return plain if self.blobs.exists(plain) or not self.blobs.exists(packed) else packed
 
     def chunk_path(self, digest: str) -> Path:
-        """The file that a chunk is read from: the plain one, unless there is only a packed one."""
-        path = self._plain_path(digest)
-        if os.path.lexists(path) or not os.path.lexists(packed := path.with_suffix(_PACKED_SUFFIX)):
-            return path
-        return packed
-
-    def _plain_path(self, digest: str) -> Path:
-        return self.directory / f"chunks/{digest[:2]}/{digest}.bin"
+        return self.directory / self.chunk_name(digest)
 
     def manifest_path(self, root: str) -> Path:
-        return self.directory / f"manifests/{root[:2]}/{root}.json"
+        return self.directory / _manifest_name(root)
 
     def put(
         self,
@@ -124,24 +130,25 @@ class Store:
         chunks = _cut_into_chunks(pieces, dtype, dtype.itemsize * rows * columns, chunk_bytes)
         digests = ChunkDigests(self._put_chunk(chunk, dtype, plain) for chunk in chunks)
         tensor = Tensor((rows, columns), chunk_bytes, digests, self, dtype=dtype)
-        _ensure_content(self.manifest_path(tensor.root), tensor.encoded_parts)
+        self.blobs.ensure(_manifest_name(tensor.root), tensor.encoded_parts)
         return tensor
 
     def _put_chunk(self, chunk: memoryview, dtype: np.dtype[Any], plain: bool) -> str:
         digest = chunk_digest(chunk)
-        path = self._plain_path(digest)
         # A plain file stays, and is mended, since a striped job may rely on it.
-        packed = None if plain or os.path.lexists(path) else pack(chunk, dtype.itemsize)
-        _ensure_content(path.with_suffix(_PACKED_SUFFIX) if packed else path, lambda: packed or [chunk])
+        plain = plain or self.blobs.exists(digest_name("chunks", digest, "bin"))
+        packed = None if plain else pack(chunk, dtype.itemsize)
+        name = digest_name("chunks", digest, "packed" if packed else "bin")
+        self.blobs.ensure(name, lambda: packed or [chunk])
         return digest
 
     def open(self, root: str) -> Tensor:
         """The tensor with this manifest root. Its chunks are checked as they are read."""
         if not _DIGEST.fullmatch(root):
             raise TilewrightError(f"{root!r} is not a manifest root. Give 64 lowercase hexadecimal digits.")
-        path = self.manifest_path(root)
+        path = self.blobs.place(name := _manifest_name(root))
         try:
-            with open_regular(path) as file:
+            with self.blobs.open(name) as file:
                 manifest = read_manifest(file)
         except OSError as error:
             raise DamagedTensorError(root, path, f"cannot be read ({error.strerror})") from None
@@ -157,8 +164,11 @@ class Store:
         for root in keep_roots:
             with suppress(DamagedTensorError):  # Such a tensor must be stored anew in any case.
                 needed.update(self.open(root).chunk_digests)
-        folders = (self.directory / "manifests", self.directory / "chunks")
-        return sweep_files(folders, lambda path: path.stem in needed, dry_run)
+        return self.blobs.sweep(("manifests", "chunks"), needed, dry_run)
+
+
+def _manifest_name(root: str) -> str:
+    return digest_name("manifests", root, "json")
 
 
 def _cut_into_chunks(
@@ -183,12 +193,3 @@ def _cut_into_chunks(
         raise ValueError(f"the pieces differ from the shape by {-length // dtype.itemsize} elements")
     if filled:
         yield pending[:filled]
-
-
-def _ensure_content(path: Path, parts: Callable[[], Iterable[bytes | memoryview]]) -> None:
-    with suppress(OSError), open_regular(path) as present:
-        if holds_exactly(present, parts()):
-            return
-    # Not synced: a file torn by a power cut fails its digest, and is then stored again.
-    with publish(path) as file:
-        file.writelines(parts())

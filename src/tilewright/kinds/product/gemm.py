@@ -23,7 +23,6 @@ def run(step: ProductStep) -> None:
     step.write_note(step.folder / PLANNED_CHECKPOINTS, {"checkpoints": keys})
     if step.shard is not None:
         with_repairs(step, lambda: _compute_share(step, plan))
-        step.write_note(step.log_path("done"), {})
         return
     step.write_json("plan.json", plan.document())
     if plan.image is not None:

@@ -179,5 +179,5 @@ def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 def _needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:
     if stage in ("gemm", "replay"):
-        return Needs(threads, memory + _OVERHEAD_BYTES, shards=shards)
+        return Needs(threads, memory + _OVERHEAD_BYTES, shards=shards, passes=("",))
     return Needs(memory_bytes=memory + _OVERHEAD_BYTES) if stage == "manifest" else spatial_needs(stage)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.formats.text import printable
+from tilewright.pipeline.layout import step_name
 from tilewright.report.live import Display
 
 _MOST_PASSED_ON = 12
@@ -90,4 +91,5 @@ class Watch(logging.Filter):
 
 def _name_of(fields: dict[str, Any]) -> str:
     wildcards = fields["wildcards"]
-    return " ".join(filter(None, (wildcards.get("job"), fields["rule_name"], wildcards.get("shard"))))
+    work = step_name(wildcards["stage"], later=wildcards["later"]) if "later" in wildcards else None
+    return " ".join(filter(None, (wildcards.get("job"), work or fields["rule_name"], wildcards.get("shard"))))

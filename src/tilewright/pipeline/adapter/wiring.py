@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,11 +13,13 @@ from tilewright.pipeline.adapter.run import Run, plain_errors
 from tilewright.pipeline.batches import choose_batches
 from tilewright.pipeline.kind import Needs
 from tilewright.pipeline.layout import (
+    FIRST_STAGE,
     LOGS,
     RECEIPT_SUFFIX,
     REPORT_STAGE,
     artifact_names,
     receipt_name,
+    step_name,
     subfolder_names,
 )
 from tilewright.pipeline.planner import Batching
@@ -31,6 +34,7 @@ class Wildcards(Protocol):
 
     job: str
     stage: str
+    later: str
     batch: str
     file: str
 
@@ -52,20 +56,29 @@ class Wiring:
         nested = (f"{name}/.+" for name in sorted(subfolder_names(kinds)))
         return "|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, sorted(artifact_names(kinds))), *nested])
 
-    def inputs(self, stage: str | None = None, *, is_shard: bool = False) -> InputFunction:
+    def inputs(self, stage: str | None = None) -> InputFunction:
         def inputs(wildcards: Wildcards) -> list[str]:
             job, name = self._planner.jobs.get(wildcards.job), stage or wildcards.stage
             if not job or name not in job.stages:
                 return _impossible(wildcards.job, receipt_name(name))
-            self._protect([job.name])
-            files = [self._marker(*awaited) for awaited in self._planner.awaited_by(job.name, name)]
-            if not is_shard:
-                self._planner.requests.add((job.name, name, receipt_name(name)))
-                if self._is_outdated(job.name, name):
-                    self._force(self._marker(job.name, name))
-                if (shards := job.needs(name).shards) > 1:
-                    files += [f"{job.name}/{LOGS}/{name}.{shard}.done" for shard in range(shards)]
-            return _in_results(files) + self._made_by_host(job.name)
+            files, needs = self._awaited(job.name, name), job.needs(name)
+            self._planner.requests.add((job.name, name, receipt_name(name)))
+            if self._is_outdated(job.name, name):
+                self._force(self._marker(job.name, name))
+            # The first stage's own step runs on the submitting host, so even one shard takes work off it.
+            is_shared = needs.shards > 1 or (name == FIRST_STAGE and self._snakemake.is_on_cluster)
+            return files + _shard_markers(job.name, name, needs.passes if is_shared else (), needs.shards)
+
+        return inputs
+
+    def shard_inputs(self, stage: str | None = None) -> InputFunction:
+        def inputs(wildcards: Wildcards) -> list[str]:
+            job, name = self._planner.jobs.get(wildcards.job), stage or wildcards.stage
+            if not job or name not in job.stages:
+                return _impossible(wildcards.job, receipt_name(name))
+            needs, later = job.needs(name), "" if stage else wildcards.later
+            before = list(takewhile(lambda each: each != later, needs.passes))
+            return self._awaited(job.name, name) + _shard_markers(job.name, name, before[-1:], needs.shards)
 
         return inputs
 
@@ -147,6 +160,11 @@ class Wiring:
             options = [*options, "--quiet"]
         return self._planner.command(step, jobs, *options)
 
+    def _awaited(self, job: str, stage: str) -> list[str]:
+        self._protect([job])
+        markers = [self._marker(*awaited) for awaited in self._planner.awaited_by(job, stage)]
+        return _in_results(markers) + self._made_by_host(job)
+
     def _marker(self, job: str, stage: str) -> str:
         """The receipt or marker that Snakemake must build to run this stage."""
         if job in self._batch_of:
@@ -222,6 +240,11 @@ class Wiring:
 
 def _in_results(files: Iterable[str]) -> list[str]:
     return [f"results/{file}" for file in files]
+
+
+def _shard_markers(job: str, stage: str, passes: Iterable[str], shards: int) -> list[str]:
+    steps = (step_name(stage, shard, later) for later in passes for shard in range(shards))
+    return _in_results(f"{job}/{LOGS}/{step}.done" for step in steps)
 
 
 def _impossible(job: str, file: str) -> list[str]:
