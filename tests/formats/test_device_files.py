@@ -13,8 +13,8 @@ from tilewright.arithmetic.validation import SystemValidator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.export import EXPORTS, export_pieces
 from tilewright.formats.matrices.source import MatrixSource
-from tilewright.formats.matrices.vectors import read_floats, read_vector
-from tilewright.formats.words import to_words
+from tilewright.formats.matrices.vectors import Floats, read_vector
+from tilewright.formats.words import Word, to_words
 
 
 def exported(name, array, dtype):
@@ -22,7 +22,11 @@ def exported(name, array, dtype):
 
 
 def read_integers(source):
-    return read_vector(source, SystemValidator())
+    return read_vector(source, SystemValidator()).values
+
+
+def read_floats(source):
+    return read_vector(source, Floats()).values
 
 
 def test_exports_are_what_other_tools_expect():
@@ -85,7 +89,7 @@ def test_hex_comments_and_words_may_straddle_blocks(read, monkeypatch):
     generator = random.Random(2)
     fillers = [" ", "\n", " // 12 /* 34\n", "/* 56\n// 78 **/", "/**/", "//\n", " /*/ 9 */ "]
     for size in range(1, 25):
-        monkeypatch.setattr("tilewright.formats.matrices.readmemh._BLOCK_CHARACTERS", size)
+        monkeypatch.setattr("tilewright.formats.matrices.readmemh_words._BLOCK_CHARACTERS", size)
         values = [generator.randrange(2**16) for _ in range(40)]
         text = "".join(f"{value:04x}{generator.choice(fillers)}" for value in values)
         assert read(text, "m.hex", dtype="uint16", shape=[40]) == values
@@ -120,14 +124,67 @@ def test_a_claim_shows_the_width_of_its_words(read, content, name, expected, is_
     [
         ("00000005\n0x000002\n", "m.hex"),
         ("00000005\n0X000002\n", "dump.txt"),
-        ("// 0x00000000\n0x0002\n0x0005\n", "m.hex"),
-        ("// a second digit that is never driven\n0x000002\n0x000005\n", "m.hex"),
+        ("00000005\nxxxxxxxx\n", "dump.txt"),
+        ("// 0x00000000\n000005\n00Z0fe\n", "m.hex"),
+        ("5\nx\n", "m.hex"),
         ("0101\n0x01\n", "m.memb"),
     ],
 )
-def test_an_undefined_second_digit_is_no_prefix(read, content, name):
-    with pytest.raises(TilewrightError, match=r"line 2: '0[xX]\d+' has undefined bits"):
-        read(content, name, claim=((2,), "i4"))
+def test_undefined_words_of_a_claim_are_marked(read, content, name):
+    assert (read(content, name, claim=((2,), "i4"), dtype="int32"), read.undefined) == ([5, 0], [False, True])
+    assert (read(content, name, claim=((2,), "i4")), read.undefined) == ([5, 0], [False, True])
+
+
+def test_marks_follow_their_words_through_lanes_and_a_transposition(read):
+    content = "04xx0201\nxxxx0605\n"
+    assert read(content, "m.hex", claim=((3, 2), "i1"), words_per_line=4, transpose=True) == [
+        [1, 4],
+        [2, 5],
+        [0, 6],
+    ]
+    assert np.flatnonzero(read.undefined).tolist() == [4]
+    read("04030201\nxxxx0605\n", "m.hex", claim=((6,), "i1"), words_per_line=4)
+    assert read.undefined is None
+
+
+@pytest.mark.parametrize("comment", ["// 0x00000000", "// a second digit that is never driven"])
+def test_a_second_digit_that_may_be_undefined_is_no_prefix(read, comment):
+    with pytest.raises(TilewrightError, match="line 2: '0x000002' has undefined bits"):
+        read(f"{comment}\n0x000002\n0x000005\n", "m.hex", claim=((2,), "i4"))
+
+
+def test_a_bus_word_has_its_first_value_in_the_low_bits():
+    def lines(values, *packing):
+        return b"".join(export_pieces("hex", (len(values),), "i1", [np.array(values)], *packing)).split()
+
+    assert lines([1, -2, 3, 4, 5], 4) == [b"0403fe01", b"00000005"]
+    assert lines([1, -2, 3], 3, 4) == [b"3e1"]
+    assert lines([-1, 1], 2, 5) == [b"03f"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lanes"), [("int8", 16), ("uint4", 3), ("int18", 5), ("int64", 2), ("int7", 1)]
+)
+def test_packed_words_are_read_back(read, dtype, lanes):
+    word = Word.named(dtype)
+    array = np.random.default_rng(lanes).integers(*word.limits, (131, 151), endpoint=True)
+    content = b"".join(export_pieces("hex", array.shape, word.dtype, array, lanes, word.bits))
+    options = {"words_per_line": lanes, "system": INT64}
+    assert read(content, "m.hex", dtype=dtype, shape=array.shape, **options) == array.tolist()
+    if word.bits % 8 == 0:
+        assert read(content, "m.txt", claim=(array.shape, "i8"), **options) == array.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dtype": "int8"}, "set `words_per_line`"),
+        ({"dtype": "int16", "words_per_line": 2}, "not 2 values of 16"),
+    ],
+)
+def test_a_bus_of_another_width_is_refused(read, options, message):
+    with pytest.raises(TilewrightError, match=message):
+        read("0201\n0403\n", "m.hex", shape=[4], **options)
 
 
 def test_prefixes_are_read_where_they_cannot_be_digits(read):
@@ -233,11 +290,10 @@ def test_vectors_in_any_format(read, content, options):
 
 
 def test_floats_keep_their_fractions(read):
-    notes = []
-    scales = read_floats(MatrixSource(read.save("scale\n0.0042\n1.23457E-05\n1.5D+00\n")), notes.append)
+    scales, notes, _ = read_vector(MatrixSource(read.save("scale\n0.0042\n1.23457E-05\n1.5D+00\n")), Floats())
     assert (scales.ravel().tolist(), notes) == (
         [0.0042, 1.23457e-05, 1.5],
-        ["line 1 was skipped as a title or header"],
+        ("line 1 was skipped as a title or header",),
     )
     assert read_floats(MatrixSource(read.save("0,5;0,25\n"))).tolist() == [0.5, 0.25]
     assert read_floats(MatrixSource(read.save(npy(np.float32(0.1))))).tolist() == [float(np.float32(0.1))]

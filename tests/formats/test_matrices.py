@@ -213,7 +213,7 @@ def test_other_kinds_of_file_are_named(read, tmp_path):
         (table(), {"shape": [3, 4]}, "has 4×3 values, but `shape` is 3×4"),
         (b"\0\1", {"dtype": "int8"}, "Set `shape`"),
         ("1 2\n3 4\n", {"dtype": "int16", "shape": [2, 2]}, "looks like text"),
-        (table(), {"dtype": "int16", "format": "csv"}, "not for a table"),
+        (table(), {"dtype": "int7", "format": "csv"}, "values that int7 cannot hold"),
         (b"\0\1", {"format": "raw"}, "Set `dtype`"),
         (b"\0\1\2", {"dtype": "int24", "shape": [1, 1]}, "cannot hold values of type int24"),
     ],

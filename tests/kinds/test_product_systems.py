@@ -183,12 +183,6 @@ def test_zero_points_of_a_stack_broadcast_as_in_numpy(shape):
     assert np.array_equal(multiply({"values": x, "zero_point": zero}, W).product, expected)
 
 
-@pytest.mark.parametrize("shape", [(2, 1, 1), (2, 2)])
-def test_a_bias_for_each_matrix_is_not_taken_for_one_for_each_column(shape):
-    with pytest.raises(TilewrightError, match=r"bias: has the shape 2×.* Give a vector"):
-        multiply(X, W[:, :2], bias=np.ones(shape))
-
-
 @pytest.mark.parametrize("check", ["replay", "probabilistic"])
 @pytest.mark.parametrize("excess", [3329, -3329])
 def test_a_residue_that_is_not_reduced_makes_a_wrong_claim(check, excess):
@@ -246,11 +240,13 @@ def test_every_setting_that_shapes_a_result_is_in_its_stages_key():
         (LAYER, {"bias": {"path": "layer.npz", "array": "scale"}}, "manifest"),
         (LAYER, scaled(scale=0.0043), "manifest"),
         (LAYER, scaled(dtype="int16"), "manifest"),
-        (LAYER, scaled(zero_point=0), "gemm"),
+        (LAYER, scaled(zero_point=0), "manifest"),
         (LAYER, scaled(rounding="tflite"), "gemm"),
         (LAYER, scaled(clamp=[0, 9]), "gemm"),
         (JOB, {"check": "probabilistic"}, "replay"),
         (JOB, {"export": "hex"}, "replay"),
+        (JOB, {"words_per_line": 2}, "replay"),
+        (LAYER | {"right": {"fill": "corners", "shape": [16, 6]}}, scaled(clamp=[0, 9]), "manifest"),
         (JOB | {"claimed": "a.npy"}, {"diff": True}, "replay"),
         (JOB | {"until": "execute"}, {"chip_cores": 2}, "lower"),
         (JOB | {"until": "execute"}, {"optimize": True}, "allocate"),

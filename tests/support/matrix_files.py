@@ -35,6 +35,7 @@ class Reader:
         def read(validator):
             with open_matrix(source, self.folder, memory, validator, expected) as stream:
                 elements = gather(stream.array_shape, stream.pieces, validator.dtype)
+                self.undefined = stream.undefined and np.concatenate([*stream.undefined]).tolist()
             self.notes = list(stream.notes)
             return elements
 

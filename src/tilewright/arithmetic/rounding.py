@@ -48,11 +48,17 @@ def combined_scale(
     return np.asarray(quotient, np.float64)
 
 
+def multiplier_and_shift(how: Requantization) -> tuple[Integers, Integers]:
+    """The integers that a device is loaded with."""
+    if not how.shift:
+        return fixed_point(how.scale.values)
+    return np.ldexp(how.scale.values, 31 - how.shift.values).astype(np.int64), how.shift.values
+
+
 def requantize(sums: ArrayLike, how: Requantization) -> NDArray[np.int32]:
     """Scaled, rounded, moved and clamped. The parameters of `how` broadcast against the sums."""
     if how.shift:
-        multiplier = np.ldexp(how.scale.values, 31 - how.shift.values)
-        scaled = rescale_fixed(sums, multiplier, how.shift.values, how.rounding)
+        scaled = rescale_fixed(sums, *multiplier_and_shift(how), how.rounding)
     else:
         scaled = rescale(sums, how.scale.values, how.rounding)
     return np.asarray((scaled + how.zero_point.values).clip(*how.limits), np.int32)

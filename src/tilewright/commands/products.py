@@ -26,6 +26,13 @@ Bias = Annotated[str | None, typer.Option(help="A number to add, or a file with 
 Requantize = Annotated[
     str | None, typer.Option(help="Scale the sums down: '{scale: 0.0042, zero_point: -3, dtype: int8}'.")
 ]
+Export = Annotated[
+    list[str] | None,
+    typer.Option(help="csv, hex or raw. --output is then a folder, and hex and raw have the inputs too."),
+]
+WordsPerLine = Annotated[
+    int, typer.Option(min=1, help="Values on each line of hex, the first in the low bits.")
+]
 Memory = Annotated[str, typer.Option(help="The memory budget, from 16MiB.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use.", show_default="all cores")]
 
@@ -42,6 +49,8 @@ def multiply(
     check: Check = "replay",
     bias: Bias = None,
     requantize: Requantize = None,
+    export: Export = None,
+    words_per_line: WordsPerLine = 1,
     memory: Memory = "512MiB",
     threads: Threads = None,
     as_json: AsJson = False,
@@ -50,11 +59,12 @@ def multiply(
 
     If it is stopped, the same command resumes from the checkpoints that it keeps beside the output.
     """
-    from tilewright.kinds.product.direct import multiply_to_file
+    from tilewright.kinds.product.direct import multiply_to_file, multiply_to_folder
 
     config = _config(left=left, right=right, bias=bias, requantize=requantize)
     config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
-    answer = multiply_to_file(config, output, threads)
+    config |= {"export": export, "words_per_line": words_per_line}
+    answer = (multiply_to_folder if export else multiply_to_file)(config, output, threads)
     _show(answer, f"Wrote {answer.output}", as_json)
 
 
@@ -67,6 +77,7 @@ def verify(
     check: Check = "replay",
     bias: Bias = None,
     requantize: Requantize = None,
+    words_per_line: WordsPerLine = 1,
     diff: Annotated[Path | None, typer.Option(help=f"Write claimed − expected: {_FORMATS_HELP}")] = None,
     memory: Memory = "512MiB",
     threads: Threads = None,
@@ -77,7 +88,7 @@ def verify(
 
     config = _config(left=left, right=right, claimed=claimed, bias=bias, requantize=requantize)
     config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
-    answer = verify_claim(config, diff, threads)
+    answer = verify_claim(config | {"words_per_line": words_per_line}, diff, threads)
     if answer.message is not None:
         raise VerificationError("\n".join([answer.message, *_remarks(answer)]), **answer.document)
     _show(answer, f"{claimed} is the product", as_json)

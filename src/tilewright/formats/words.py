@@ -1,13 +1,52 @@
 """Integers of any width in arrays. The type `V{8w}` is w little-endian 64-bit words, in two's complement."""
 
 import pickle
+import re
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 _CONVERTED_AT_ONCE = 1 << 11
+INTEGER_TYPE = re.compile(r"(u?)int([1-9]\d{0,3})|[<>]?(?:i|(u))([1248])")
+
+
+class Word(NamedTuple):
+    """An integer type of any width, as a device has them."""
+
+    bits: int
+    is_signed: bool
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """Such as int24 or <u2."""
+        if not (match := INTEGER_TYPE.fullmatch(name)):
+            raise ValueError(f"{name} is not an integer type")
+        return cls(int(match[2] or 8 * int(match[4])), not (match[1] or match[3]))
+
+    @classmethod
+    def of(cls, dtype: np.dtype[Any]) -> Self:
+        return cls(8 * dtype.itemsize, dtype.kind != "u")
+
+    @property
+    def name(self) -> str:
+        return f"{'int' if self.is_signed else 'uint'}{self.bits}"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        least = -(self.is_signed << self.bits - 1)
+        return least, least + (1 << self.bits) - 1
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The narrowest that holds it."""
+        if size := next((size for size in (1, 2, 4, 8) if self.bits <= 8 * size), 0):
+            return np.dtype(f"<{'i' if self.is_signed else 'u'}{size}")
+        return np.dtype(f"V{8 * ((self.bits - self.is_signed) // 64 + 1)}")
+
+    def holds(self, least: int, greatest: int) -> bool:
+        return self.limits[0] <= least and greatest <= self.limits[1]
 
 
 def integer_array(integers: Sequence[int]) -> NDArray[Any]:

@@ -64,7 +64,8 @@ def requantized(sums: Tensor, stacking: Stacking, how: Requantization, store: St
     def scaled(rows: range, columns: range, values: Elements) -> Elements:
         return requantize(values, how.at(columns, np.arange(rows.start, rows.stop)[:, None] // stacking.rows))
 
-    return store.put(sums.shape, starmap(scaled, _tiles(sums.pieces(), stacking.columns, sums.dtype)))
+    tiles = _tiles(sums.pieces(), stacking.columns, sums.dtype)
+    return store.put(sums.shape, starmap(scaled, tiles), dtype=sums.dtype)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class ReplayOutcome:
     def verified(self) -> bool:
         """Whether every element was checked, and only once, and none is wrong."""
         is_complete = self.verdict.checked == (Rectangle.whole(self.subject.shape),)
-        return is_complete and not self.verdict.errors.total and not self.subject.has_transposed_shape
+        is_wrong = self.verdict.errors.total or self.subject.has_transposed_shape or self.subject.undefined
+        return is_complete and not is_wrong
 
     @property
     def blames_claim(self) -> bool:

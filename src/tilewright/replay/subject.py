@@ -33,6 +33,7 @@ class Subject:
     When the last of these is someone's claim, `claim_name` is what messages call it. `reduced` names the
     inputs that were unsigned words too large for the signed ones: left, right, left_zero, right_zero or bias.
     `other_dtype`, such as uint24, is the other way in which the claim's words could have been read.
+    `undefined` has 1 for each word of the claim that has undefined bits.
     """
 
     expression: Expression
@@ -42,6 +43,7 @@ class Subject:
     claim_name: str | None = None
     reduced: frozenset[str] = frozenset()
     other_dtype: str | None = None
+    undefined: Tensor | None = None
 
     def __post_init__(self) -> None:
         if bool(self.requantized) != bool(self.layer.requantize):
@@ -64,7 +66,7 @@ class Subject:
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        tensors = self.expression.left, self.expression.right, self.sums, self.requantized
+        tensors = self.expression.left, self.expression.right, self.sums, self.requantized, self.undefined
         return tuple(tensor for tensor in tensors if tensor)
 
     @cached_property

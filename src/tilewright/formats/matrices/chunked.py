@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.cf import CfDecoder
-from tilewright.formats.matrices.dense import validated
+from tilewright.formats.matrices.dense import validated, word_name
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import read_at
 from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
@@ -89,7 +89,7 @@ def chunked_stream(
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
     decoder = CfDecoder(reading.validator, dtype, attributes, default_fill)
     pieces = validated(replace(reading, validator=decoder), name, shape, pieces)
-    return MatrixStream(reading.oriented(shape), pieces, decoder.notes)
+    return MatrixStream(reading.oriented(shape), pieces, decoder.notes, word=word_name(dtype))
 
 
 def _pieces(

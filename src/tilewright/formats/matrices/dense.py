@@ -1,6 +1,9 @@
 """From a file's elements in its own order to a stream of validated ones in row-major order."""
 
 from math import prod
+from typing import Any
+
+import numpy as np
 
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import restored, transpose
@@ -13,7 +16,12 @@ def dense_stream(
 ) -> MatrixStream:
     shape = checked_shape(header.shape, name)
     pieces = in_row_major_order(reading, header, pieces, transposed=reading.source.transpose)
-    return MatrixStream(reading.oriented(shape), validated(reading, name, shape, pieces), notes)
+    pieces = validated(reading, name, shape, pieces)
+    return MatrixStream(reading.oriented(shape), pieces, notes, word=word_name(header.dtype))
+
+
+def word_name(dtype: np.dtype[Any]) -> str | None:
+    return dtype.name if dtype.kind in "iu" else None
 
 
 def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *, transposed: bool) -> Pieces:

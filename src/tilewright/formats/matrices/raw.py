@@ -13,6 +13,7 @@ from tilewright.formats.matrices.reading import RAW_SUFFIXES, Reading
 from tilewright.formats.matrices.source import MatrixStream
 from tilewright.formats.npy import ArrayHeader, read_elements
 from tilewright.formats.units import MIB
+from tilewright.formats.words import Word
 
 _MAX_WORD_BYTES = 1024
 _TEXT = re.compile(rb"[-+ ]*\d[-+.,;eE\d \t\r]*+\n[-+.,;eE\d\s]*")
@@ -47,7 +48,7 @@ def read_raw(reading: Reading) -> MatrixStream:
     ):
         raise TilewrightError(
             f"{reading.name}: looks like text, but `dtype` is for hex and raw binary. "
-            "Remove `dtype` if it is decimal, or set `format` to hex or raw."
+            "Remove `dtype` if it is decimal, or set `format` to csv, hex or raw."
         )
     shape, notes = reading.stated_shape(), []
     if reading.source.dtype is not None:
@@ -64,12 +65,8 @@ def read_raw(reading: Reading) -> MatrixStream:
     pieces = read_elements(reading.closing.enter_context(reading.open()), reading.name, header)
     other = None
     if dtype.kind in "iu" and dtype.byteorder != ">":
-        other = type_name(8 * dtype.itemsize, dtype.kind == "u")
+        other = Word(8 * dtype.itemsize, dtype.kind == "u").name
     return replace(dense_stream(reading, reading.name, header, pieces, tuple(notes)), other_dtype=other)
-
-
-def type_name(bits: int, signed: bool) -> str:
-    return f"int{bits}" if signed else f"uint{bits}"
 
 
 def width_note(bits: int, signed: bool) -> str:

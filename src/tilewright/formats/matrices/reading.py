@@ -18,6 +18,7 @@ from tilewright.formats.matrices.source import Expected, MatrixSource, Shape, el
 from tilewright.formats.matrices.validation import Validator
 from tilewright.formats.text import Decoded, decode
 from tilewright.formats.units import MIB
+from tilewright.formats.words import Word
 
 _MAX_ROOM_BYTES = 64 * MIB
 RAW_SUFFIXES = (".raw", ".bin")
@@ -124,6 +125,14 @@ class Reading:
         if self.source.shape is not None:
             return tuple(self.source.shape)
         return None if self.expected is None else self.oriented(self.expected.shape)
+
+    def stated_word(self) -> Word:
+        try:
+            return Word.named(str(self.source.dtype))
+        except ValueError:
+            raise TilewrightError(
+                f"{self.name}: its words are integers. Set `dtype` to a type such as int8."
+            ) from None
 
     def place(self, name: str, shape: Shape, index: int) -> str:
         """Where the file, whose array has `shape`, holds the element that is given out at `index`."""

@@ -38,6 +38,7 @@ class MatrixSource:
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    words_per_line: int = 1
 
     @property
     def name(self) -> str:
@@ -57,13 +58,16 @@ class MatrixStream:
     """A vector, a matrix or a stack of matrices in row-major order.
 
     `notes` are warnings for the user, complete once the last piece has been taken. Words that do not
-    state their type have an `other_dtype`, under which they would have other values.
+    state their type have an `other_dtype`, under which they would have other values. `word` is the file's own
+    integer type, such as int8. A claim with `undefined` words has 0 in their places, and these pieces have 1.
     """
 
     array_shape: Shape
     pieces: Pieces
     notes: Sequence[str] = ()
     other_dtype: str | None = None
+    word: str | None = None
+    undefined: Pieces | None = None
 
     @property
     def shape(self) -> tuple[int, int]:

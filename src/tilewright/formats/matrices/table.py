@@ -15,27 +15,28 @@ from tilewright.formats.npy import ArrayHeader, shape_text
 def read_table(reading: Reading) -> MatrixStream:
     """The shape is known only at the end, so the values go through a scratch file."""
     source = reading.source
-    if source.dtype is not None:
-        raise TilewrightError(f"{reading.name}: `dtype` is for hex and raw, not for a table. Remove it.")
+    word = None if source.dtype is None else reading.stated_word()
     scratch, sample = reading.scratch(), reading.decode_sample(scan=True)
     with reading.open_text(sample) as text:
         layout = detect_layout(line_starts(text, source), reading)
     parser = RowParser(reading, layout, scratch)
     with reading.open_text(sample) as text:
         parser.parse(text)
+    if word and not word.holds(parser.least, parser.greatest):
+        raise TilewrightError(f"{reading.name}: has values that {word.name} cannot hold. Check `dtype`.")
     notes = [*sample.warnings, *layout.notes, *parser.notes()]
     shape = _shape(reading, checked_shape((parser.rows, parser.columns), reading.name), notes)
     dtype = reading.validator.dtype
     pieces = read_run(scratch, 0, prod(shape), dtype)
     # Of words as wide as its own, a number system takes unsigned ones itself.
-    word = reading.expected.dtype if reading.expected else dtype
-    is_narrow = reading.expected is not None and word.kind == "i" and word.itemsize < 4
-    if is_narrow and parser.least >= 0 and parser.greatest.bit_length() == 8 * word.itemsize:
-        pieces = (piece.astype(word).astype(dtype) for piece in pieces)
-        notes.append(f"its values were read as unsigned words of {8 * word.itemsize} bits")
+    claimed = reading.expected.dtype if reading.expected else dtype
+    is_narrow = reading.expected is not None and not word and claimed.kind == "i" and claimed.itemsize < 4
+    if is_narrow and parser.least >= 0 and parser.greatest.bit_length() == 8 * claimed.itemsize:
+        pieces = (piece.astype(claimed).astype(dtype) for piece in pieces)
+        notes.append(f"its values were read as unsigned words of {8 * claimed.itemsize} bits")
     header = ArrayHeader(shape, False, dtype)
     pieces = in_row_major_order(reading, header, pieces, transposed=source.transpose)
-    return MatrixStream(reading.oriented(shape), pieces, tuple(notes))
+    return MatrixStream(reading.oriented(shape), pieces, tuple(notes), word=word.name if word else None)
 
 
 def _shape(reading: Reading, found: Shape, notes: list[str]) -> Shape:

@@ -153,7 +153,7 @@ class RowParser:
             name, validator = self._reading.name, self._reading.validator
             validated = validator.validate(values, lambda at: f"{name}, {self._place(at)}")
             self._scratch.writelines(raw_pieces(validated.dtype, [validated]))
-            if self._reading.expected is not None:
+            if self._reading.expected or self._reading.source.dtype:
                 self.least = min(self.least, int(values.min()))
                 self.greatest = max(self.greatest, int(values.max()))
         self._batch, self._runs, self._characters = [], [], 0

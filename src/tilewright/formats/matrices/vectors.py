@@ -1,9 +1,8 @@
 """Short lists of numbers with one for each row or column, such as zero points, a bias or scales."""
 
 import sys
-from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +17,16 @@ from tilewright.formats.numerals import show
 
 _MAX_LENGTH = 1 << 27
 
-Warn = Callable[[str], object]
+
+class Vector(NamedTuple):
+    """`values` have the file's own shape. `notes` and `word` are those of its stream."""
+
+    values: NDArray[Any]
+    notes: tuple[str, ...] = ()
+    word: str | None = None
 
 
-def read_vector(source: MatrixSource, validator: Validator, warn: Warn | None = None) -> NDArray[Any]:
-    """The values in the file's own shape, in any format. `warn` is told what was skipped."""
+def read_vector(source: MatrixSource, validator: Validator) -> Vector:
     reading = Reading(source, validator, AMPLE_MEMORY, flat=True)
     with reading.closing:
         stream = read_stream(reading)
@@ -31,17 +35,12 @@ def read_vector(source: MatrixSource, validator: Validator, warn: Warn | None = 
                 f"{source.name}: has {shape_text(stream.array_shape)} values. Give at most 2^27."
             )
         values = gather(stream.array_shape or (1,), stream.pieces, validator.dtype)
-    if warn is not None:
-        for note in stream.notes:
-            warn(note)
-    return values
+    return Vector(values, tuple(stream.notes), stream.word)
 
 
-def read_floats(source: MatrixSource, warn: Warn | None = None) -> NDArray[np.float64]:
-    return read_vector(source, _Floats(), warn)
+class Floats:
+    """The validator of finite real numbers."""
 
-
-class _Floats:
     dtype = np.dtype(np.float64)
 
     def validate(self, values: NDArray[Any], place: Place) -> NDArray[Any]:

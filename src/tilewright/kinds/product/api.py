@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +23,7 @@ from tilewright.kinds.product.direct import (
     CheckedProduct,
     multiply_in_memory,
     multiply_to_file,
+    multiply_to_folder,
     verify_claim,
 )
 from tilewright.kinds.product.ingest import OWN_CSV
@@ -41,6 +42,8 @@ def multiply(
     check: str = "replay",
     bias: Any = None,
     requantize: Mapping[str, Any] | None = None,
+    export: str | Sequence[str] = (),
+    words_per_line: int = 1,
     memory: int | str = "512MiB",
     threads: int | None = None,
 ) -> CheckedProduct:
@@ -48,10 +51,13 @@ def multiply(
 
     An input is a path, an array, or a description as in the config, in which `values` may hold an array:
     `{"values": x, "zero_point": 128}`. The suffix of `output` chooses its format. Without one, the result
-    has the arrays `product` and, for a layer, `requantized`.
+    has the arrays `product` and, for a layer, `requantized`. With `export`, `output` is a folder.
     """
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
-    config |= {"bias": bias, "requantize": requantize, "memory": memory}
+    config |= {"bias": bias, "requantize": requantize, "words_per_line": words_per_line, "memory": memory}
+    if export:
+        folder = None if output is None else Path(output)
+        return _call(config | {"export": export}, lambda saved: multiply_to_folder(saved, folder, threads))
     if output is None:
         return _call(config, lambda saved: multiply_in_memory(saved, threads))
     return _call(config, lambda saved: multiply_to_file(saved, Path(output), threads))
@@ -67,6 +73,7 @@ def verify(
     check: str = "replay",
     bias: Any = None,
     requantize: Mapping[str, Any] | None = None,
+    words_per_line: int = 1,
     diff: FilePath | None = None,
     memory: int | str = "512MiB",
     threads: int | None = None,
@@ -77,6 +84,7 @@ def verify(
     """
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
     config |= {"claimed": claimed, "bias": bias, "requantize": requantize, "memory": memory}
+    config |= {"words_per_line": words_per_line}
     path = None if diff is None else Path(diff)
     return _call(config, lambda saved: verify_claim(saved, path, threads))
 

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output, destination
 from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
 from tilewright.gemm.matmul_inputs import thread_count
+from tilewright.kinds.product.exports import Content, files_of
 from tilewright.kinds.product.ingest import ProductStep
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.replay import checked, repaired, results_of
@@ -88,6 +90,24 @@ def multiply_to_file(config: dict[str, Any], output: Path | None, threads: int |
     answer.document["output"] = str(path)
     if path != wanted and wanted.exists():
         answer.document["warnings"].append(f"{wanted} is not this run's result; {path} is")
+    return answer
+
+
+def multiply_to_folder(config: dict[str, Any], folder: Path | None, threads: int | None) -> CheckedProduct:
+    """Writes the results and the exports that a job would."""
+    job = _job(config)
+    if folder is None or folder.is_file() or export_named_by(folder):
+        raise TilewrightError("`export` writes several files. Name a folder for them as `output` (--output).")
+    for name in job.settings.extras_wanted(job.paths):
+        check_output(folder / name, *job.paths.values())
+
+    def write(step: ProductStep, results: dict[str, Values]) -> None:
+        for name, content in files_of(step, results):
+            _write_content(step, folder / name, content)
+
+    with _resumable_folder(folder / "product.npy") as work:
+        answer, _ = _run(job, work, threads, write)
+    answer.document["output"] = str(folder)
     return answer
 
 
@@ -176,10 +196,13 @@ def _write(step: ProductStep, values: Values, path: Path, option: str) -> None:
             f"{path}: cannot hold these values, which are wider than 64 bits. "
             f"Run again with `--{option} {path.with_suffix('.csv')}`."
         )
+    _write_content(step, path, partial(values.file_pieces, export, step.settings.words_per_line))
 
+
+def _write_content(step: ProductStep, path: Path, content: Content) -> None:
     def write() -> None:
         with atomic_write(path) as file:
-            file.writelines(values.file_pieces(export))
+            file.writelines(content())
 
     repaired(step, write)
 

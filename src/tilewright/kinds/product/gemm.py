@@ -66,10 +66,8 @@ def compute(step: ProductStep, plan: Plan) -> dict[str, Any]:
     if step.stage == "gemm":
         step.metrics |= asdict(product.metrics)
     document = product.document()
-    if "claimed" not in record.inputs and (layer := layer_of(step)) and layer.requantize:
-        document["requantized_root"] = requantized(
-            product.tensor, record.stacking, layer.requantize, store
-        ).root
+    if "claimed" not in record.inputs and (how := layer_of(step).requantize):
+        document["requantized_root"] = requantized(product.tensor, record.stacking, how, store).root
     return document
 
 

@@ -1,7 +1,6 @@
 """Put a product's inputs in the store, and refuse those whose shapes do not go together."""
 
 from functools import partial
-from math import prod
 from typing import Any
 
 from tilewright.arithmetic.stacking import Stacking, worded_shape
@@ -53,8 +52,7 @@ def _store_inputs(step: ProductStep) -> dict[str, StoredInput]:
     for key in PARAMETER_KEYS:
         if key in step.settings.sources:
             inputs[key] = ingest(step, key, stacking)
-            _check_length(step, key, inputs[key].shape[0], stacking, operands)
-    inputs |= {key: ingest(step, key) for key in _OPERANDS if key not in inputs}
+    inputs |= {key: ingest(step, key, stacking) for key in _OPERANDS if key not in inputs}
     if has_claim:
         inputs["claimed"] = ingest(step, "claimed", stacking)
         _check_claim(step, inputs["claimed"].shape, stacking, operands, inputs)
@@ -89,19 +87,6 @@ def _check_claim(
         raise TilewrightError(
             f"{_described(step, 'claimed', shape, inputs)}, but {operands}, so their product is "
             f"{worded_shape(stacking.shape)}. Check that it is the right file."
-        )
-
-
-def _check_length(step: ProductStep, key: str, length: int, stacking: Stacking, operands: str) -> None:
-    if key == "left.zero_point":
-        lengths, each = (stacking.rows, stacking.rows * prod(stacking.left_stack)), "row of the left"
-    else:
-        lengths, each = (stacking.columns,) * 2, "column of the right"
-    if length not in (1, *lengths):
-        counts = " or ".join(map(str, dict.fromkeys(lengths)))
-        raise TilewrightError(
-            f"{name_of(step, key)} has {length} values, but {operands}. "
-            f"Give `{key}` one value, or one for each {each} matrix ({counts})."
         )
 
 

@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.arithmetic.expression import Expression
-from tilewright.arithmetic.layer import ZERO, Layer, Parameter, Requantization
+from tilewright.arithmetic.layer import Layer
 from tilewright.arithmetic.systems import INT32
 from tilewright.errors import TilewrightError
 from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
 from tilewright.kinds.product.ingest import ProductStep, copy_foreign, ingest, store_of
+from tilewright.kinds.product.parameters import layer_bytes, load_layer
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.settings import ImageJob
-from tilewright.kinds.product.sources import OFFSET_KEYS, PARAMETER_KEYS, SCALE
+from tilewright.kinds.product.sources import PARAMETER_KEYS
 from tilewright.pipeline.step import JobStep
 from tilewright.store.tensors import DamagedTensorError, Tensor
 
@@ -36,7 +37,7 @@ def parameters_of(step: ProductStep) -> dict[str, Tensor]:
     """A layer's, which are held in memory whole. Refuses those that would take too much of the budget."""
     inputs = Record.of(step).inputs
     tensors = {key: store_of(step).open(inputs[key].root) for key in PARAMETER_KEYS if key in inputs}
-    least = _LAYER_SHARE_OF_BUDGET * sum(tensor.byte_length for tensor in tensors.values())
+    least = _LAYER_SHARE_OF_BUDGET * layer_bytes(tensors)
     if least > step.settings.memory:
         raise TilewrightError(
             "Zero points, bias and scales may take a quarter of `memory`, and these take more. "
@@ -45,19 +46,8 @@ def parameters_of(step: ProductStep) -> dict[str, Tensor]:
     return tensors
 
 
-def layer_of(step: ProductStep) -> Layer | None:
-    values = {key: _load(tensor).ravel() for key, tensor in parameters_of(step).items()}
-    if not values:
-        return None
-    requantization = None
-    if settings := step.settings.requantize:
-        clamp = (settings.clamp[0], settings.clamp[1]) if settings.clamp else None
-        scale = Parameter(values[SCALE].view("<f8"))
-        requantization = Requantization(
-            scale, Parameter(np.array([settings.zero_point])), settings.dtype, settings.rounding, clamp
-        )
-    left_zero, right_zero, bias = (Parameter(values[key]) if key in values else ZERO for key in OFFSET_KEYS)
-    return Layer(left_zero, right_zero, bias, requantization)
+def layer_of(step: ProductStep) -> Layer:
+    return load_layer(parameters_of(step), step.settings.requantize)
 
 
 def _load(tensor: Tensor) -> NDArray[Any]:
@@ -88,7 +78,7 @@ def with_repairs(
 ) -> Result:
     """Do `work`. A matrix found damaged is restored once: an input from its source, others by `recompute`."""
     record = Record.of(step)
-    keys = {stored.root: key for key, stored in record.inputs.items()}
+    keys = {root: key for key, stored in record.inputs.items() for root in (stored.root, stored.undefined)}
     restored = set()
     while True:
         try:

@@ -10,12 +10,15 @@ from tilewright.formats.matrices.source import stored_shape
 from tilewright.kinds.product.sources import OFFSET_KEYS
 from tilewright.pipeline.step import JobStep
 
+_OPTIONAL = ("other_dtype", "word", "undefined")
+
 
 @dataclass(frozen=True)
 class StoredInput:
     """`shape` is NumPy's. `reduced` says that a value was changed to one that stands for it.
 
-    `other_dtype` is the option under which a claim's words would have other values.
+    `other_dtype` is the option under which a claim's words would have other values. `word` is the file's own
+    integer type, and `undefined` the root of a matrix that marks a claim's undefined words.
     """
 
     root: str
@@ -24,6 +27,8 @@ class StoredInput:
     magnitude: int = 0
     notes: tuple[str, ...] = ()
     other_dtype: str | None = None
+    word: str | None = None
+    undefined: str | None = None
 
     @classmethod
     def from_entry(cls, entry: dict[str, Any]) -> Self:
@@ -33,7 +38,7 @@ class StoredInput:
             entry.get("reduced", False),
             int(entry.get("magnitude", 0)),
             tuple(entry.get("notes", ())),
-            entry.get("other_dtype"),
+            *(entry.get(name) for name in _OPTIONAL),
         )
 
     def entry(self, system: NumberSystem) -> dict[str, Any]:
@@ -45,7 +50,7 @@ class StoredInput:
             "modulo_2_32": self.reduced and system == INT32,
             **({} if system.modulus else {"magnitude": str(self.magnitude)}),
             "notes": list(self.notes),
-            **({"other_dtype": self.other_dtype} if self.other_dtype else {}),
+            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name)},
         }
 
 

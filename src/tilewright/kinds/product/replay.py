@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.arithmetic.elements import I32, I64
 from tilewright.gemm.checkpoints import discard_checkpoints
+from tilewright.kinds.product.exports import Content, files_of
 from tilewright.kinds.product.gemm import compute, plan_of
 from tilewright.kinds.product.ingest import ProductStep, name_of, store_of
 from tilewright.kinds.product.matrices import expression_of, layer_of, with_repairs
@@ -29,9 +30,8 @@ def run(step: ProductStep) -> None:
         return
     outcome = checked(step)
     step.write_json("replay.json", outcome.document())
-    for name, values in results_of(outcome).items():
-        for export in sorted({values.own_format, *step.settings.export}):
-            repaired(step, partial(_publish, step, f"{name}.{export}", values, export))
+    for name, content in files_of(step, results_of(outcome)):
+        repaired(step, partial(_publish, step, name, content))
     if not outcome.verified:
         raise outcome.rejection()
 
@@ -72,8 +72,8 @@ def repaired(step: ProductStep, work: Callable[[], Result]) -> Result:
     return with_repairs(step, work, recompute if "gemm" in step.earlier else None)
 
 
-def _publish(step: ProductStep, name: str, values: Values, export: str) -> None:
-    step.write_pieces(name, values.file_pieces(export))
+def _publish(step: ProductStep, name: str, content: Content) -> None:
+    step.write_pieces(name, content())
 
 
 def _run_check(step: ProductStep, check_with: Callable[..., Result]) -> Result:
@@ -92,13 +92,15 @@ def _subject(step: ProductStep) -> Subject:
     computed = step.read_json("gemm.json") if "gemm" in step.earlier else {}
     sums, *requantized = map(store_of(step).open, record.result_roots(computed))
     reduced = (key for key, stored in record.inputs.items() if stored.reduced and key != "claimed")
+    claim = record.inputs.get("claimed")
     return Subject(
         expression_of(step, layer_of(step)),
         sums,
         requantized[0] if requantized else None,
         method=step.settings.method,
-        claim_name=name_of(step, "claimed") if "claimed" in record.inputs else None,
-        other_dtype=record.inputs["claimed"].other_dtype if "claimed" in record.inputs else None,
+        claim_name=name_of(step, "claimed") if claim else None,
+        other_dtype=claim.other_dtype if claim else None,
+        undefined=store_of(step).open(claim.undefined) if claim and claim.undefined else None,
         reduced=frozenset(_INPUT_NAMES.get(key, key) for key in reduced),
     )
 
@@ -108,5 +110,4 @@ def _resources(step: ProductStep, subject: Subject) -> Resources:
     # An image's certificate covers the check too.
     if "gemm" in step.earlier and (plan := step.read_json("plan.json"))["schedule"] == "striped":
         memory, threads = plan["certified_peak_bytes"], min(threads, plan["max_lanes"])
-    layer = subject.expression.layer
-    return Resources(memory - (layer.memory_bytes if layer else 0), threads, store_of(step).directory)
+    return Resources(memory - subject.layer.memory_bytes, threads, store_of(step).directory)

@@ -25,8 +25,8 @@ class Values:
     def own_format(self) -> str:
         return "npy" if self.fits_npy else "csv"
 
-    def file_pieces(self, export: str) -> Iterator[bytes | memoryview]:
-        return export_pieces(export, self.shape, self.dtype, self.tensor.pieces())
+    def file_pieces(self, export: str, words_per_line: int) -> Iterator[bytes | memoryview]:
+        return export_pieces(export, self.shape, self.dtype, self.tensor.pieces(), words_per_line)
 
     def array(self) -> Elements:
         dtype = self.dtype if self.fits_npy else OBJECT

@@ -11,12 +11,21 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
 from tilewright.kinds.product.mistakes import product_mistakes
-from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS, reading_options, sources_of
+from tilewright.kinds.product.sources import (
+    DEVICE_EXPORTS,
+    EXPORTED_INPUTS,
+    EXPORTED_SCALING,
+    MATRIX_KEYS,
+    PARAMETER_KEYS,
+    reading_options,
+    sources_of,
+)
 from tilewright.kinds.spatial.stages import PRODUCT_STAGES, SpatialSettings, spatial_needs
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
 
 if TYPE_CHECKING:
+    from tilewright.arithmetic.layer import Rounding
     from tilewright.arithmetic.systems import NumberSystem
 
 # Tells `tilewright gc` what an interrupted product will resume from.
@@ -30,17 +39,21 @@ _OTHER_RESULTS = [
     for result in ("product", "requantized", "diff")
     for suffix in ("npy", "csv", "hex", "raw")
     if (result, suffix) != ("product", "npy")
-]
+] + [f"{stem}.{suffix}" for stem in (*EXPORTED_INPUTS, *EXPORTED_SCALING) for suffix in DEVICE_EXPORTS]
 
 
 @dataclass(frozen=True)
 class Requantize:
-    """The settings under `requantize` but `scale`, which is an input."""
+    """The settings under `requantize` that are not inputs."""
 
     dtype: str
-    zero_point: int
-    rounding: Literal["onnx", "tflite"]
+    rounding: "Rounding"
     clamp: Sequence[int] | None = None
+
+    @classmethod
+    def parse(cls, config: dict[str, Any]) -> Self:
+        usual = "tflite" if "multiplier" in config else "onnx"
+        return cls(config["dtype"], config.get("rounding", usual), config.get("clamp"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +70,7 @@ class Multiplying(Kind):
     shards: int
     method: Literal["replay", "probabilistic"]
     export: tuple[str, ...]
+    words_per_line: int = 1
     diff: bool = False
     spatial: SpatialSettings = field(default_factory=SpatialSettings)
 
@@ -87,6 +101,19 @@ class Multiplying(Kind):
 
         return number_system(self.arithmetic, self.modulus)
 
+    @property
+    def has_corners(self) -> bool:
+        return any(self.sources.get(key, {}).get("fill") == "corners" for key in ("left", "right"))
+
+    @property
+    def exported_inputs(self) -> list[str]:
+        """The stems of the files that `DEVICE_EXPORTS` add to those of the results."""
+        stems = [stem for stem, key in EXPORTED_INPUTS.items() if key in self.sources]
+        if not self.requantize:
+            return stems
+        has_real_scale = self.requantize.rounding in ("onnx", "float64")
+        return [*stems, *(stem for stem in EXPORTED_SCALING if stem != "scale" or has_real_scale)]
+
     def stages(self) -> Sequence[Stage]:
         # A requantized claim does not hold the sums, so they are still computed.
         has_gemm = "claimed" not in self.sources or self.requantize
@@ -95,6 +122,8 @@ class Multiplying(Kind):
     def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
         results = {"product": True, "requantized": self.requantize, "diff": self.diff}
         names = [f"{name}.{suffix}" for name in results if results[name] for suffix in ("npy", *self.export)]
+        suffixes = [suffix for suffix in self.export if suffix in DEVICE_EXPORTS]
+        names += [f"{stem}.{suffix}" for stem in self.exported_inputs for suffix in suffixes]
         return [*names, *self.spatial.extras_wanted()]
 
     def settings_for(self, stage: str) -> Any:
@@ -104,13 +133,19 @@ class Multiplying(Kind):
                 "system": [self.arithmetic, str(self.modulus)],
                 "result_dtype": self.requantize and self.requantize.dtype,
                 "schedule": self.schedule,
+                # That fill aims at the layer's ties.
+                "requantize": self.has_corners and self.requantize and asdict(self.requantize),
             },
             "gemm": {
                 "memory": self.memory,
                 "lanes": self.lanes,
                 "requantize": self.requantize and asdict(self.requantize),
             },
-            "replay": {"check": self.method, "export": self.export, "diff": self.diff},
+            "replay": {
+                "check": self.method,
+                "export": [*self.export, self.words_per_line],
+                "diff": self.diff,
+            },
         }.get(stage, self.spatial.settings_for(stage))
 
 
@@ -122,15 +157,20 @@ class ProductJob(Multiplying):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        scaling = {key: value for key, value in config.get("requantize", {}).items() if key != "scale"}
+        requantize = Requantize.parse(config["requantize"]) if "requantize" in config else None
+        sources = {key: reading_options(source) for key, source in sources_of(config).items()}
+        if "claimed" in sources and config["words_per_line"] > 1:
+            sources["claimed"].setdefault("words_per_line", config["words_per_line"])
+        has_wide_sums = requantize and requantize.rounding == "16x8"
         return cls(
-            sources={key: reading_options(source) for key, source in sources_of(config).items()},
-            arithmetic=config.get("arithmetic"),
+            sources=sources,
+            arithmetic=config.get("arithmetic", "int64" if has_wide_sums else None),
             modulus=config.get("modulus"),
-            requantize=Requantize(**scaling) if scaling else None,
+            requantize=requantize,
             memory=parse_size(config["memory"]),
             schedule=config["schedule"],
             lanes=config["lanes"],
+            words_per_line=config["words_per_line"],
             diff=config["diff"],
             spatial=SpatialSettings.parse(config),
             **_shared_settings(config),

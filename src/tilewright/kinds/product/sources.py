@@ -2,11 +2,20 @@
 
 from typing import Any
 
-SCALE = "requantize.scale"
+SCALE, RESULT_ZERO = "requantize.scale", "requantize.zero_point"
+MULTIPLIER, SHIFT = "requantize.multiplier", "requantize.shift"
+THREE_SCALES = ("requantize.left_scale", "requantize.right_scale", "requantize.output_scale")
+# The ways to give the scale.
+SCALE_FORMS = ((SCALE,), (MULTIPLIER, SHIFT), THREE_SCALES)
 MATRIX_KEYS = ("left", "right", "claimed")
 OFFSET_KEYS = ("left.zero_point", "right.zero_point", "bias")
-# Each is a number, or has one for each row or column.
-PARAMETER_KEYS = (*OFFSET_KEYS, SCALE)
+# Each is a number, or has one for each row, column or matrix.
+PARAMETER_KEYS = (*OFFSET_KEYS, SCALE, MULTIPLIER, SHIFT, *THREE_SCALES, RESULT_ZERO)
+
+# These formats are written for a product's inputs too, with the stems below.
+DEVICE_EXPORTS = ("hex", "raw")
+EXPORTED_INPUTS = {key.replace(".", "_"): key for key in ("left", "right", *OFFSET_KEYS)}
+EXPORTED_SCALING = ("multiplier", "shift", "zero_point", "scale")
 
 
 def sources_of(config: dict[str, Any]) -> dict[str, Any]:

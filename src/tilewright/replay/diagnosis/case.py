@@ -99,8 +99,8 @@ class Samples:
         return self.numbers([int(values[self._product.left_row(row) % len(values)]) for row in self.rows])
 
     def bias(self) -> Elements:
-        values = self._product.layer.bias.values
-        return self.numbers([int(values[column % len(values)]) for column in self.columns])
+        values = self._product.layer.bias.at(self.columns, np.array(self.rows) // self._product.stacking.rows)
+        return self.numbers(np.broadcast_to(values, len(self.rows)).tolist())
 
     def fit(self, sums: Elements) -> Elements:
         """Which rows of sums would give the claimed values. They may be those of the first few only."""

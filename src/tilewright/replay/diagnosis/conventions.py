@@ -135,7 +135,7 @@ def _fitting_zeros(case: Case, samples: Samples) -> Iterator[tuple[_Zero, _Zero]
 
 def _shifts(samples: Samples, meant: Parameter, positions: list[int], zeros: list[_Zero]) -> Elements:
     """How far each of `zeros` is from the zero point that is meant, for each sample."""
-    own = [int(meant.values[position % len(meant.values)]) for position in positions]
+    own = [int(meant.values.flat[position % meant.values.size]) for position in positions]
     shifts = [
         zero - each if isinstance(zero, int) else -2 * each if zero else 0 for zero in zeros for each in own
     ]
