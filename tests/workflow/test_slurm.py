@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import pytest
@@ -57,6 +58,50 @@ def test_a_job_that_slurm_kills_is_retried_and_resumes(on_slurm):
     metrics = on_slurm.read("p/logs/gemm.metrics.json")
     assert metrics["blocks_reused"] > 0
     assert metrics["blocks_computed"] > 0
+
+
+def test_a_product_survives_the_death_of_a_node(project, on_slurm):
+    square = {"fill": "sequence", "shape": [5000, 5000]}
+    job = {"left": square, "right": square, "memory": "16MiB", "check": "probabilistic", "until": "gemm"}
+    project.configure(p=job)
+    project.run()
+    on_slurm.configure(p=job | {"shards": 3})
+    (on_slurm / "kill-a-node").write_text("""
+        trap "squeue --states all --format %T@%N" EXIT
+        (
+            until [ -n "$(find results/store/checkpoints -type f 2> /dev/null)" ]; do sleep 0.05; done
+            kill -9 $(cat /etc/slurm/$(squeue --noheader --states running --format %N | head -n 1).power)
+        ) &
+        "$@"
+    """)
+    on_slurm.command[1:1] = ["bash", "kill-a-node"]
+    on_slurm.run("--set-threads", "gemm_shard=16")  # A node for each shard.
+    assert on_slurm.output.count("NODE_FAIL@") == 1
+    assert len(set(re.findall(r"COMPLETED@(n\d)", on_slurm.output))) == 2
+    assert on_slurm.artifacts() == project.artifacts()
+
+
+def test_a_queued_job_of_a_killed_run_changes_nothing(on_slurm):
+    on_slurm.configure(p={"left": "a.npy", "right": "b.npy", "until": "replay"})
+    (on_slurm / "outlive").write_text("""
+        set -e
+        list() { find results -type f -printf '%p %s %C@\\n' | sort; }
+        scontrol update PartitionName=all State=DOWN
+        "$@" &
+        until [ -n "$(squeue --noheader)" ]; do sleep 0.1; done
+        kill -9 $!
+        "${@:1:5}" --cores 2
+        list > before
+        scontrol update PartitionName=all State=UP
+        while [ -n "$(squeue --noheader)" ]; do sleep 0.1; done
+        list > after
+    """)
+    on_slurm.command[1:1] = ["bash", "outlive"]
+    on_slurm.run()
+    assert "gemm.receipt.json" in (on_slurm / "before").read_text()
+    assert (on_slurm / "after").read_text() == (on_slurm / "before").read_text()
+    [log] = on_slurm.folder.glob(".snakemake/slurm_logs/**/*.log")
+    assert "a later one has taken over" in log.read_text()
 
 
 def test_rules_get_their_cores_and_a_refused_submission_is_explained(on_slurm):

@@ -15,6 +15,7 @@ from tilewright.files import write_bytes
 from tilewright.pipeline.layout import STORE
 
 _WATCH_SECONDS = 0.5
+_NOBODY = "nobody"
 
 
 def share_store(results: Path) -> IO[bytes]:
@@ -42,12 +43,21 @@ def claim_folder(state: Path) -> IO[bytes]:
     return held
 
 
+def follow_last_claim(state: Path) -> None:
+    """Have the next claim disown this run's jobs, even if it never claims the folder itself."""
+    os.environ[variable_for("RUN", state)] = _owner(state)
+
+
+def is_disowned(state: Path) -> bool:
+    """A step that is run by hand belongs to no run."""
+    run = os.environ.get(variable_for("RUN", state))
+    return run is not None and _owner(state) not in (run, _NOBODY)
+
+
 def exit_if_disowned(state: Path) -> None:
     """End a job that outlived its run, without touching the files of the run that followed."""
-    # A step asks before every write, so this goes without pathlib and buffers.
-    with suppress(OSError, KeyError), io.FileIO(f"{state}/run.id") as file:
-        if file.read() != os.environ[variable_for("RUN", state)].encode():
-            os._exit(1)
+    if is_disowned(state):
+        os._exit(1)
 
 
 def watch_for_later_runs(state: Path) -> None:
@@ -62,6 +72,13 @@ def watch_for_later_runs(state: Path) -> None:
 def variable_for(subject: str, state: Path) -> str:
     """Jobs learn of their run from the environment: a variable for each folder, as a run may have several."""
     return f"TILEWRIGHT_{subject}_{zlib.crc32(bytes(state)):08X}"
+
+
+def _owner(state: Path) -> str:
+    # A step asks before every write, so this goes without pathlib and buffers.
+    with suppress(OSError), io.FileIO(f"{state}/run.id") as file:
+        return file.read().decode(errors="replace")
+    return _NOBODY
 
 
 def _lock(path: Path, operation: int) -> IO[bytes]:

@@ -17,6 +17,9 @@ from tilewright.pipeline.adapter.watch import Watch
 adapter, found = Snakemake(workflow, rules), {}
 atexit.register(lambda: pathlib.Path("found.json").write_text(json.dumps(found)))
 adapter.after_success(lambda: found.update(succeeded=True))
+adapter.pass_to_jobs("HOME")
+if os.environ.get("STOP_AT"):
+    adapter.before_file_operations(lambda: os.path.exists(os.environ["STOP_AT"]) and os._exit(1))
 watch = Watch(lambda: found.update(nothing_to_do=True))
 found["filters_terminal"] = adapter.filter_terminal(watch)
 
@@ -120,6 +123,24 @@ def test_a_job_on_a_cluster():
     found = answers("--mode=remote", "--allowed-rules", "make")[0]
     assert found.items() >= {"is_main_process": False, "is_on_cluster": True, "stops_early": True}.items()
     assert differences("--immediate-submit", "--notemp", "--dry-run")["waits_for_jobs"] is False
+
+
+def test_a_check_precedes_each_removal_of_an_output():
+    made = Path("results/made")
+    answers()
+    made.write_text("of a later run")
+    answers(env=["FORCE=1", "STOP_AT=results/made"])
+    assert made.read_text() == "of a later run"
+    Path("runs").unlink()
+    answers(env=["FORCE=1", "FAIL=1", "STOP_AT=runs"])
+    assert Path("runs").exists()
+    assert made.exists()
+
+
+def test_a_declared_variable_reaches_a_job():
+    submit = "--cluster-generic-submit-cmd=sh -c 'cp $0 job; false'"
+    answers("--executor=cluster-generic", "--jobs=1", submit)
+    assert "export HOME=" in Path("job").read_text()
 
 
 def test_a_module():

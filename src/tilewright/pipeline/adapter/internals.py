@@ -97,6 +97,20 @@ class Snakemake:
 
         self._workflow.execute = execute_and_check
 
+    def before_file_operations(self, check: Callable[[], None]) -> None:
+        """Such as removing a job's outputs, which Snakemake does before the job and after it fails."""
+        async_run = self._workflow.async_run
+
+        def check_and_run(coroutine: Any) -> Any:
+            check()
+            return async_run(coroutine)
+
+        self._workflow.async_run = check_and_run
+
+    def pass_to_jobs(self, variable: str) -> None:
+        """As the directive `envvars:` does. Not every executor passes on the rest of the environment."""
+        self._workflow.register_envvars(variable)
+
     def filter_terminal(self, log_filter: logging.Filter) -> bool:
         """Let a filter see each record before the terminal does. False under a logger plugin."""
         for handler in logging.getLogger("snakemake.logging").handlers:

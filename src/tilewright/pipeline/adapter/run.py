@@ -1,8 +1,10 @@
 """One run of the workflow: its jobs, its hooks, and the check that ends it."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from tilewright.pipeline.config.links import MAX_CHAIN_JOBS
 from tilewright.pipeline.config.load import load_jobs, parse_jobs
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.kind import Kinds
+from tilewright.pipeline.locks import exit_if_disowned, follow_last_claim, is_disowned, variable_for
 from tilewright.pipeline.planner import Planner, workspace_for
 from tilewright.report.terminal import print_summary
 
@@ -40,7 +43,9 @@ class Run:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + 12 * MAX_CHAIN_JOBS))
         self.snakemake = snakemake
         self._results = Path(prefix)
-        self.planner = Planner(self._jobs(config, kinds), workspace_for(self._results, kinds))
+        workspace = workspace_for(self._results, kinds)
+        self._tie_jobs_to_run(workspace.state)
+        self.planner = Planner(self._jobs(config, kinds), workspace)
         self.watch: Watch | None = None
         if snakemake.is_main_process:
             snakemake.after_success(self._check_results)
@@ -64,6 +69,21 @@ class Run:
             if self.watch:
                 self.watch.explain_failed_steps({row["job"] for row in rows if row["reason"]})
             self._check_results(failed=True)
+
+    def _tie_jobs_to_run(self, state: Path) -> None:
+        """The Snakemake around a cluster job removes outputs, which by now may be those of a later run."""
+        variable = variable_for("RUN", state)
+        if self.snakemake.is_main_process:
+            follow_last_claim(state)
+        elif variable not in os.environ:
+            raise TilewrightError(
+                f"This job did not get {variable}. Let the cluster pass on the environment."
+            )
+        elif is_disowned(state):
+            raise TilewrightError("This job's run has ended, and a later one has taken over its folder.")
+        else:
+            self.snakemake.before_file_operations(partial(exit_if_disowned, state))
+        self.snakemake.pass_to_jobs(variable)
 
     def _jobs(self, config: dict[str, Any], kinds: Kinds) -> list[Job[Any]]:
         if not self.snakemake.is_module:
