@@ -40,8 +40,11 @@ ShapeOptions = Annotated[
         "--shape",
         "--shapes",
         metavar="NAME=SHAPE",
-        help="A dynamic ONNX tensor's, such as x=1x3x48x192. Repeat it.",
+        help="Of a dynamic ONNX tensor or a symbol, such as x=1x3x48x192 or sequence=128. Repeat it.",
     ),
+]
+FuseQdq = Annotated[
+    bool, typer.Option("--fuse-qdq", help="Plan an ONNX QDQ model for a runtime that runs it on integers.")
 ]
 ScratchOptions = Annotated[
     list[str] | None,
@@ -61,6 +64,7 @@ def allocate(
     in_place: InPlace = False,
     shape: ShapeOptions = None,
     scratch: ScratchOptions = None,
+    fuse_qdq: FuseQdq = False,
     encoding: Encoding = None,
     time_limit: Annotated[float, typer.Option(min=0, help="Seconds for search and explanation.")] = 20,
     output: Annotated[
@@ -86,7 +90,7 @@ def allocate(
     from tilewright.allocator.allocation import Allocation
     from tilewright.kinds.buffers.api import allocate_source
 
-    settings = _settings(capacity, memory, in_place, shape, scratch, encoding, time_limit)
+    settings = _settings(capacity, memory, in_place, shape, scratch, fuse_qdq, encoding, time_limit)
     with meter("allocate", None) as progress:
         answer, old_file = allocate_source(buffers, settings, output, partial(_warn, buffers), progress)
     document, lines = answer.document(), answer.describe()
@@ -116,6 +120,7 @@ def _settings(
     in_place: bool,
     shape: list[str] | None,
     scratch: list[str] | None,
+    fuse_qdq: bool,
     encoding: str | None,
     time_limit: float = 0,
 ) -> "BuffersJob":
@@ -125,7 +130,7 @@ def _settings(
 
     memories = [memory_from_option(each) for each in memory] if memory else None
     shapes, sizes = shapes_from_options(shape or ()), scratch_from_options(scratch or ())
-    return BuffersJob(capacity, time_limit, memories, in_place, shapes, sizes, encoding)
+    return BuffersJob(capacity, time_limit, memories, in_place, shapes, sizes, encoding, fuse_qdq)
 
 
 def check(
@@ -139,6 +144,7 @@ def check(
     in_place: InPlace = False,
     shape: ShapeOptions = None,
     scratch: ScratchOptions = None,
+    fuse_qdq: FuseQdq = False,
     encoding: Encoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -147,7 +153,7 @@ def check(
     from tilewright.allocator.formats.models.detection import ModelFile
     from tilewright.kinds.buffers.allocate import read
 
-    file = read(_settings(capacity, memory, in_place, shape, scratch, encoding), buffers)
+    file = read(_settings(capacity, memory, in_place, shape, scratch, fuse_qdq, encoding), buffers)
     for warning in file.warnings:
         _warn(buffers, warning)
     if isinstance(file, ModelFile) and file.lacks_plan and placement is None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import TilewrightError
+from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.layout import receipt_name
 from tilewright.pipeline.receipts import Receipt, load_receipt
@@ -25,7 +26,15 @@ class Inputs:
 def hash_inputs(job: Job[Any], workspace: Workspace) -> Inputs:
     upstream = {key: _vouched_file(edge, workspace) for key, edge in sorted(job.edges.items())}
     paths = job.paths | {key: workspace.results / name for key, name in upstream.items()}
-    return Inputs({key: workspace.digests.of_input(paths[key]) for key in sorted(paths)}, upstream)
+    return Inputs({key: hash_input(job, key, paths[key], workspace) for key in sorted(paths)}, upstream)
+
+
+def hash_input(job: Job[Any], key: str, path: Path, workspace: Workspace) -> str:
+    own = workspace.digests.of_input(path)
+    others = {
+        name: workspace.digests.of_input(file) for name, file in job.settings.companions(key, path).items()
+    }
+    return digest_value([own, others]) if others else own
 
 
 def changed_meanwhile(path: Path) -> TilewrightError:

@@ -95,6 +95,10 @@ class Kind(ABC):
         """As JSON, all that shapes a stage's artifacts but inputs' bytes and earlier stages. Never a path."""
         return None
 
+    def companions(self, key: str, path: Path) -> Mapping[str, Path]:
+        """The files that an input refers to, by its names for them. They count as part of its content."""
+        return {}
+
     def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
         """The `extras` that this job asks for. A user's file of such a name stops the run at once."""
         return ()

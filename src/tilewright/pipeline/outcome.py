@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from tilewright.errors import TilewrightError
-from tilewright.pipeline.inputs import Inputs
+from tilewright.pipeline.inputs import Inputs, hash_input
 from tilewright.pipeline.jobs import Job, Settings
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS
 from tilewright.pipeline.receipts import Receipt
@@ -64,7 +64,7 @@ class Outcome(Generic[Settings]):
             path = Inputs(first.inputs, first.upstream).path(self.job, self.workspace.results, key)
             with suppress(TilewrightError):
                 content = read(path)
-                if self.workspace.digests.of_input(path) == first.inputs[key]:
+                if hash_input(self.job, key, path, self.workspace) == first.inputs[key]:
                     return content
         return None
 

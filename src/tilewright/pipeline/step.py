@@ -13,7 +13,7 @@ from blake3 import blake3
 
 from tilewright.files import atomic_write, write_bytes
 from tilewright.pipeline.digests import digest_content, signature
-from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_inputs
+from tilewright.pipeline.inputs import Inputs, changed_meanwhile, hash_input, hash_inputs
 from tilewright.pipeline.jobs import Job, Settings
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_STAGE, receipt_name, step_name
 from tilewright.pipeline.locks import exit_if_disowned
@@ -197,11 +197,12 @@ class JobStep(Step, Generic[Settings]):
         """What `read` makes of an input, which is known to have held the bytes of the key throughout."""
         path = self.input_path(key)
         for _ in range(_READ_ATTEMPTS):
-            before = signature(path)
+            files = [path, *self.settings.companions(key, path).values()]
+            before = list(map(signature, files))
             content = read(path)
-            if self.workspace.digests.of_input(path) != self.inputs.digests[key]:
+            if hash_input(self.job, key, path, self.workspace) != self.inputs.digests[key]:
                 break
-            if signature(path) == before:  # Or it may have been changed and changed back.
+            if list(map(signature, files)) == before:  # Or it may have been changed and changed back.
                 return content
         raise changed_meanwhile(path)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def read(settings: BuffersJob, source: Source) -> BufferFile:
-    model = parse_settings(settings.in_place, settings.shapes, settings.scratch)
+    model = parse_settings(settings.in_place, settings.shapes, settings.scratch, settings.fuse_qdq)
     return read_buffers(source, settings.capacity, settings.memories, model, settings.encoding)
 
 

@@ -36,6 +36,7 @@ def allocate(
     in_place: bool = False,
     shapes: Shapes | None = None,
     scratch: Scratch | None = None,
+    fuse_qdq: bool = False,
     encoding: str | None = None,
     output: str | os.PathLike[str] | None = None,
 ) -> "Allocation | RegionOrder":
@@ -51,10 +52,11 @@ def allocate(
     neither Unicode nor Windows-1252.
 
     `source` may also be the path of a .tflite or ONNX model. Then `in_place` lets views and element-wise
-    operators reuse an input's bytes, `shapes` fixes ONNX's dynamic tensors by name, and `scratch` states
-    the bytes that each kind of operator needs while it runs.
+    operators reuse an input's bytes, and `scratch` states the bytes that each kind of operator needs while it
+    runs. For ONNX, `shapes` fixes dynamic tensors and symbols by name, and `fuse_qdq` plans a QDQ model
+    for a runtime that runs its operators on integers.
     """
-    settings = BuffersJob(capacity, time_limit, memories, in_place, shapes, scratch, encoding)
+    settings = BuffersJob(capacity, time_limit, memories, in_place, shapes, scratch, encoding, fuse_qdq)
     warn = partial(warnings.warn, stacklevel=4)
     answer, not_written = allocate_source(source, settings, None if output is None else Path(output), warn)
     if not_written:
@@ -70,7 +72,10 @@ def allocate_source(
     progress: Progress = no_progress,
 ) -> tuple["Allocation | RegionOrder", str | None]:
     """The answer and, if there is no placement but `output` existed, what became of that file."""
-    check_output(output, Path(source) if isinstance(source, str | os.PathLike) else None)
+    inputs = [Path(source)] if isinstance(source, str | os.PathLike) else []
+    check_output(
+        output, *inputs, *(file for path in inputs for file in settings.companions("buffers", path).values())
+    )
     if _is_program(source, settings.encoding):
         return _place_program(source, settings, output), None
     file = read(settings, source)
@@ -109,7 +114,7 @@ def _place_program(source: Any, settings: BuffersJob, output: Path | None) -> "R
     for name, value in (("capacity", settings.capacity), ("memories", settings.memories)):
         if value is not None:
             raise TilewrightError(f"{name}: a program's memory is the whole chip. Leave the {name} out.")
-    if given := parse_settings(settings.in_place, settings.shapes, settings.scratch).given:
+    if given := parse_settings(settings.in_place, settings.shapes, settings.scratch, settings.fuse_qdq).given:
         raise TilewrightError(f"{given[0]}: is for models, not for programs. Leave it out.")
     placement = place_program(load_program(source))
     if output:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB, parse_size
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 
@@ -21,9 +22,10 @@ class BuffersJob(Kind):
     time_limit: float
     memories: Sequence[Mapping[str, Any]] | None = None
     in_place: bool = False
-    shapes: Mapping[str, Sequence[int]] | None = None
+    shapes: Mapping[str, int | Sequence[int]] | None = None
     scratch: Mapping[str, int | str] | None = None
     encoding: str | None = None
+    fuse_qdq: bool = False
 
     name = "buffers"
     marks = input_keys = ("buffers",)
@@ -45,7 +47,7 @@ class BuffersJob(Kind):
         capacity = parse_size(config["capacity"]) if "capacity" in config else None
         optional = {
             key: config[key]
-            for key in ("memories", "in_place", "shapes", "scratch", "encoding")
+            for key in ("memories", "in_place", "shapes", "scratch", "encoding", "fuse_qdq")
             if key in config
         }
         return cls(capacity, float(config["time_limit"]), **optional)
@@ -70,6 +72,14 @@ class BuffersJob(Kind):
 
     def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
         return ["placed.tflite"] if any(".tflite" in path.suffixes for path in paths.values()) else []
+
+    def companions(self, key: str, path: Path) -> Mapping[str, Path]:
+        from tilewright.allocator.formats.models.detection import model_format
+        from tilewright.allocator.formats.models.onnx.external import data_files
+
+        with suppress(TilewrightError):  # Reading the model reports it.
+            return data_files(path) if model_format(path) == "onnx" else {}
+        return {}
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         return Needs(minutes=10 + math.ceil(self.time_limit / 60))

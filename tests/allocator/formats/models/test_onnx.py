@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from onnx.reference import ReferenceEvaluator
+from support import onnx_models
+from support.onnx_models import produced, survives
 
 import tilewright
 from tilewright import TilewrightError
@@ -22,9 +23,7 @@ VOICE = "tile/reference/models/silero_vad_16k_op15.onnx"
 
 
 def parse(text):
-    return onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["": 17, "mine": 1]> {text}'
-    ).SerializeToString()
+    return onnx_models.parse(text).SerializeToString()
 
 
 def lifetimes(text, **shapes):
@@ -51,39 +50,23 @@ def test_the_ocr_model(shared, here):
 
 
 def test_the_ocr_model_runs_in_its_arena(shared):
-    """Every value is stored at its offset, and must be intact whenever a node reads it."""
     model, shape = onnx.load(shared / OCR), (1, 3, 48, 16)
     buffers = trace(model.SerializeToString(), {"x": shape}).buffers(64, in_place=True)
     source = np.random.default_rng(0).random(shape, np.float32)
-    values = ReferenceEvaluator(model).run(None, {"x": source}, intermediate=True)
+    values = produced(model, {"x": source})
     assert {each.label: each.size for each in buffers} == {
         each.label: values[each.label].nbytes for each in buffers
     }
 
-    def survives(addresses):
-        offsets, arena = (
-            {each.label: at for each, at in zip(buffers, addresses, strict=True)},
-            bytearray(1 << 20),
-        )
-        steps = [((), ["x"]), *((node.input, node.output) for node in model.graph.node)]
-        for reads, writes in [*steps, ([model.graph.output[0].name], ())]:
-            if not all(
-                arena.startswith(values[name].tobytes(), offsets[name]) for name in offsets.keys() & reads
-            ):
-                return False
-            for name in offsets.keys() & writes:
-                arena[offsets[name] : offsets[name] + values[name].nbytes] = values[name].tobytes()
-        return True
-
-    assert survives(solve(Problem(tuple(buffers)), 5).addresses)
-    assert not survives([0] * len(buffers))
+    assert survives(model, values, buffers, solve(Problem(tuple(buffers)), 5).addresses)
+    assert not survives(model, values, buffers, [0] * len(buffers))
 
 
 def test_the_voice_model_takes_the_branches_that_its_shapes_decide(shared):
     data, shapes = (shared / VOICE).read_bytes(), {"input": (1, 576), "state": (2, 1, 128)}
     sizes = {each.label: each.size for each in trace(data, shapes).tensors}
     feeds = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()} | {"sr": np.array(16000)}
-    values = ReferenceEvaluator(onnx.load_model_from_string(data)).run(None, feeds, intermediate=True)
+    values = produced(onnx.load_model_from_string(data), feeds)
     outermost = sizes.keys() & values.keys()
     assert len(outermost) > 30
     assert all(sizes[name] == values[name].nbytes for name in outermost)

@@ -23,7 +23,7 @@ def read_model(
         )
     data = read_input(path, _MOST_BYTES)
     if data[4:8] != b"TFL3":
-        return read_onnx(data, str(path), capacity, memories, settings)
+        return read_onnx(data, path, capacity, memories, settings)
     if memories:
         raise TilewrightError(f"{path}: TFLite Micro plans one arena. Give a capacity in place of memories.")
     return read_tflite(data, str(path), capacity, settings)

@@ -10,7 +10,7 @@ from tilewright.allocator.formats.memories import parse_bytes
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import show
 
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, int | Sequence[int]]
 Scratch = Mapping[str, int | str]
 
 _LONGEST_SIDE = 1 << 40
@@ -19,26 +19,31 @@ _DIMENSIONS = re.compile(r"([0-9]{1,18}([x×,][0-9]{1,18})*)?")
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """`shapes` is by tensor. `scratch` is in bytes, by a kind of operator or by one operator's label."""
+    """`shapes` is by tensor or symbol. `scratch` is in bytes, by an operator's kind or label."""
 
     in_place: bool = False
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     scratch: Mapping[str, int] = field(default_factory=dict)
+    fuse_qdq: bool = False
 
     @property
     def given(self) -> list[str]:
         return [name for name, value in vars(self).items() if value]
 
 
-def parse_settings(in_place: Any = False, shapes: Any = None, scratch: Any = None) -> ModelSettings:
-    if not isinstance(in_place, bool):
-        raise TilewrightError(f"in_place: {show(in_place)} is neither true nor false. Give one of them.")
+def parse_settings(
+    in_place: Any = False, shapes: Any = None, scratch: Any = None, fuse_qdq: Any = False
+) -> ModelSettings:
+    for key, flag in (("in_place", in_place), ("fuse_qdq", fuse_qdq)):
+        if not isinstance(flag, bool):
+            raise TilewrightError(f"{key}: {show(flag)} is neither true nor false. Give one of them.")
     shapes = _by_name(shapes, "shapes", "{x: [1, 3, 48, 192]}")
     scratch = _by_name(scratch, "scratch", "{CONV_2D: 2KiB}")
     return ModelSettings(
         in_place,
         {name: _shape(shape, name) for name, shape in shapes.items()},
         {name: parse_bytes(size, f"scratch, {name}") for name, size in scratch.items()},
+        fuse_qdq,
     )
 
 
@@ -78,11 +83,12 @@ def _by_name(entries: Any, key: str, example: str) -> Mapping[str, Any]:
 
 
 def _shape(shape: Any, name: str) -> tuple[int, ...]:
-    if not isinstance(shape, list | tuple) or not all(
+    sides = shape if isinstance(shape, list | tuple) else [shape]
+    if not all(
         isinstance(side, Integral) and not isinstance(side, bool) and 0 <= int(side) < _LONGEST_SIDE
-        for side in shape
+        for side in sides
     ):
         raise TilewrightError(
             f"shapes, {name}: {show(shape)} is not a shape. Give a list of whole numbers from 0 to 2^40."
         )
-    return tuple(map(int, shape))
+    return tuple(map(int, sides))

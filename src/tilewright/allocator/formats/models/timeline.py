@@ -58,6 +58,7 @@ class Timeline:
     tensors: Sequence[Lifetime]
     calls: Sequence[Call]
     reuses: Sequence[Reuse]
+    notes: Sequence[str] = ()
 
     def buffers(self, alignment: int, in_place: bool) -> list[Buffer]:
         aliases = self._aliases() if in_place else {}

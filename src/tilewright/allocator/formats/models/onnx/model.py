@@ -1,12 +1,15 @@
 """An ONNX model as a buffer CSV of its named tensors."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 from tilewright.allocator.formats.buffer_csv import BufferCsv
 from tilewright.allocator.formats.csv_table import table_from_rows
 from tilewright.allocator.formats.models.detection import ModelFile
-from tilewright.allocator.formats.models.settings import ModelSettings, Shapes
+from tilewright.allocator.formats.models.onnx.external import data_files
+from tilewright.allocator.formats.models.settings import ModelSettings
 from tilewright.allocator.formats.models.timeline import Timeline
 from tilewright.allocator.problem import ADDRESS_LIMIT, Memory, Problem
 from tilewright.errors import TilewrightError
@@ -26,15 +29,18 @@ class OnnxModel(BufferCsv, ModelFile):
 
 
 def read_onnx(
-    data: bytes, name: str, capacity: int | None, memories: tuple[Memory, ...], settings: ModelSettings
+    data: bytes, path: Path, capacity: int | None, memories: tuple[Memory, ...], settings: ModelSettings
 ) -> OnnxModel:
+    name = str(path)
     if not find_spec("onnx"):
         raise TilewrightError(
             f"{name}: reading it needs onnx. Install it with `pip install 'tilewright[onnx]'`."
         )
     try:
         # A damaged attribute, such as a stride of 0, can make ONNX's inference end its process.
-        timeline = call_in_child(trace, data, dict(settings.shapes), seconds=_SECONDS)
+        timeline = call_in_child(
+            trace, data, dict(settings.shapes), data_files(path), settings.fuse_qdq, seconds=_SECONDS
+        )
     except ChildDiedError as error:
         raise TilewrightError(f"{name}: the onnx library {error} on it. Export the model again.") from None
     except TilewrightError as error:
@@ -62,12 +68,17 @@ def read_onnx(
         if memories
         else Problem(tuple(buffers)).with_capacity(capacity)
     )
-    unapplied = tuple(timeline.unapplied(settings.scratch))
+    unapplied = (*timeline.notes, *timeline.unapplied(settings.scratch))
     return OnnxModel(problem, table_from_rows(rows, name), frozenset(), unapplied)
 
 
-def trace(data: bytes, shapes: Shapes) -> Timeline:
-    """Weights that lie in other files are not needed, and are never opened."""
+def trace(
+    data: bytes,
+    shapes: Mapping[str, Sequence[int]],
+    files: Mapping[str, Path] | None = None,
+    fuse_qdq: bool = False,
+) -> Timeline:
+    """`files` are those of the model's data files that exist."""
     import onnx.inliner
     from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
@@ -77,9 +88,8 @@ def trace(data: bytes, shapes: Shapes) -> Timeline:
         model = onnx.load_model_from_string(data)
         if not (model.graph.output and model.opset_import):
             raise ValueError("it has no graph, or no operator set")
-        return GraphTracer(
-            onnx.inliner.inline_local_functions(model) if model.functions else model, shapes
-        ).timeline()
+        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        return GraphTracer(model, shapes, files or {}, fuse_qdq).timeline()
     # The library has no one class for what it finds wrong.
     except (
         DecodeError,

@@ -1,41 +1,58 @@
-"""What can be known of an ONNX node's outputs without running the model."""
+"""What is known of an ONNX value without running the model."""
 
 import math
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-# Shapes are computed with a few small tensors, by these operators.
-_MOST_FOLDED = 1024
-_FOLDED = """Abs Add And Cast CastLike Ceil Clip Concat ConstantOfShape Div Equal Expand Flatten Floor Gather
-    Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow Range Reciprocal ReduceMax
-    ReduceMin ReduceProd ReduceSum Reshape Round ScatterND Slice Split Sqrt Squeeze Sub Tile Transpose
-    Unsqueeze Where"""
+# Shapes are computed with small tensors. No larger one's elements are kept.
+MOST_ELEMENTS = 1024
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
+
+
+@dataclass(frozen=True, eq=False)
+class Interval:
+    """A number that only a run decides. Wherever the same object stands, it is the same number."""
+
+    low: Any
+    high: Any
+
+    def __str__(self) -> str:
+        return f"up to {self.high}"
+
+
+# A string is a length with no known bound: its symbol, or "?".
+Side = int | Interval | str
 
 
 @dataclass(frozen=True)
 class Value:
-    """`type` is a TypeProto, which may be empty. `data` is a TensorProto, if the value is small and known."""
+    """`sides` is None if not even the rank is known.
 
-    type: Any
+    A small tensor may have `data`, a TensorProto, or else `intervals`, an array of numbers and `Interval`s.
+    `withheld` says why it has neither, although the file seems to give its elements.
+    """
+
+    element_type: int = TensorProto.UNDEFINED
+    sides: tuple[Side, ...] | None = None
     data: Any = None
+    intervals: Any = None
+    withheld: str | None = None
+    kind: str = "tensor"
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        sides = dimensions(self.type)
-        if sides is None or not all(isinstance(side, int) for side in sides):
+        """The largest that it can have."""
+        if self.sides is None or any(isinstance(side, str) for side in self.sides):
             return None
-        return tuple(map(int, sides))
+        return tuple(map(high, self.sides))
 
     @property
-    def element_type(self) -> int:
-        return int(self.type.tensor_type.elem_type)
+    def is_bounded(self) -> bool:
+        return any(isinstance(side, Interval) for side in self.sides or ())
 
     @property
     def size(self) -> int | None:
@@ -45,66 +62,76 @@ class Value:
         bits = bits or 8 * helper.tensor_dtype_to_np_dtype(self.element_type).itemsize
         return -(-math.prod(self.shape) * bits // 8)
 
+    @property
+    def elements(self) -> list[Any] | None:
+        """Flattened, each a number or an `Interval`."""
+        array = self.intervals if self.data is None else numpy_helper.to_array(self.data)
+        return None if array is None else list(array.ravel().tolist())
 
-UNKNOWN = Value(onnx.TypeProto())
+    def shown(self) -> str:
+        return f"[{', '.join(map(str, self.sides or ()))}]"
 
 
-def dimensions(kind: Any) -> list[int | str] | None:
-    """Each side's length, or its symbol. None if not even their number is known."""
-    if not kind.tensor_type.HasField("shape"):
-        return None
-    return [
+UNKNOWN = Value()
+
+
+def low(number: Any) -> Any:
+    return number.low if isinstance(number, Interval) else number
+
+
+def high(number: Any) -> Any:
+    return number.high if isinstance(number, Interval) else number
+
+
+def between(least: Any, most: Any) -> Any:
+    return most if least == most else Interval(least, most)
+
+
+def total(sides: Sequence[Any]) -> Any:
+    return between(sum(map(low, sides)), sum(map(high, sides)))
+
+
+def product(sides: Iterable[Any]) -> Any:
+    factors = [side for side in sides if side != 1]
+    if len(factors) == 1:
+        return factors[0]
+    return between(math.prod(map(low, factors)), math.prod(map(high, factors)))
+
+
+def either(values: Sequence[Value]) -> Value:
+    """What holds for each of these, as for the output of an `If` whose branch only a run decides."""
+    first = values[0]
+    if len(values) == 1 or first.kind != "tensor":
+        return first
+    if any(value.shape is None for value in values) or len({len(value.sides or ()) for value in values}) > 1:
+        return Value(first.element_type)
+    sides = (
+        axis[0] if len(set(axis)) == 1 else Interval(min(map(low, axis)), max(map(high, axis)))
+        for axis in zip(*(value.sides or () for value in values), strict=True)
+    )
+    return Value(first.element_type, tuple(sides))
+
+
+def of_type(proto: Any) -> Value:
+    kind = (proto.WhichOneof("value") or "tensor_type").removesuffix("_type")
+    if kind != "tensor" or not proto.tensor_type.HasField("shape"):
+        return Value(proto.tensor_type.elem_type, kind=kind)
+    sides = (
         side.dim_value if side.HasField("dim_value") and side.dim_value >= 0 else str(side.dim_param) or "?"
-        for side in kind.tensor_type.shape.dim
-    ]
-
-
-def of_shape(element_type: int, shape: Sequence[int] | None) -> Value:
-    return Value(helper.make_tensor_type_proto(element_type, shape))
+        for side in proto.tensor_type.shape.dim
+    )
+    return Value(proto.tensor_type.elem_type, tuple(sides))
 
 
 def of_tensor(tensor: Any) -> Value:
-    is_known = math.prod(tensor.dims) <= _MOST_FOLDED and tensor.data_location != TensorProto.EXTERNAL
-    return Value(of_shape(tensor.data_type, list(tensor.dims)).type, tensor if is_known else None)
+    if min(tensor.dims, default=0) < 0:
+        raise ValueError(f"{tensor.name} has a negative length")
+    is_small = math.prod(tensor.dims) <= MOST_ELEMENTS
+    return Value(tensor.data_type, tuple(tensor.dims), tensor if is_small else None)
 
 
-def is_standard(node: Any) -> bool:
-    return node.domain in ("", "ai.onnx")
-
-
-def infer(node: Any, inputs: Mapping[str, Value], model: Any) -> dict[str, Value]:
-    """ONNX's own inference, on a model of this one node. It raises what it finds wrong."""
-    kind = node.op_type if is_standard(node) else None
-    if kind == "Constant" and node.attribute and node.attribute[0].name == "value":
-        return {node.output[0]: of_tensor(node.attribute[0].t)}
-    if kind in ("Shape", "Size") and (shape := inputs[node.input[0]].shape) is not None:
-        limits = {attribute.name: attribute.i for attribute in node.attribute}
-        answer = math.prod(shape) if kind == "Size" else shape[limits.get("start") : limits.get("end")]
-        return {node.output[0]: of_tensor(numpy_helper.from_array(np.array(answer, np.int64)))}
-    alone = onnx.ModelProto(ir_version=max(model.ir_version, 4), opset_import=model.opset_import)
-    alone.graph.node.append(node)
-    for name, value in inputs.items():
-        if value.data is None:
-            alone.graph.input.add(name=name, type=value.type)
-        else:
-            alone.graph.initializer.append(value.data)
-            alone.graph.initializer[-1].name = name
-    inferred = onnx.shape_inference.infer_shapes(alone, strict_mode=True).graph.value_info
-    outputs = {each.name: Value(each.type) for each in inferred}
-    shapes = [outputs.get(name, UNKNOWN).shape for name in node.output]
-    is_small = all(shape is not None and math.prod(shape) <= _MOST_FOLDED for shape in shapes)
-    if kind in ("Constant", *_FOLDED.split()) and is_small and not alone.graph.input:
-        return _evaluate(alone, node.output) or outputs
-    return outputs
-
-
-def _evaluate(alone: Any, names: Sequence[str]) -> dict[str, Value] | None:
-    from onnx.reference import ReferenceEvaluator
-
-    try:
-        with warnings.catch_warnings(action="error", category=RuntimeWarning):
-            results = ReferenceEvaluator(alone).run(list(names), {})
-        tensors = [numpy_helper.from_array(np.asarray(result)) for result in results]
-    except Exception:  # It raises whatever NumPy does. The values then stay unknown.
-        return None
-    return dict(zip(names, map(of_tensor, tensors), strict=True))
+def of_elements(element_type: int, shape: Sequence[int], elements: Sequence[Any]) -> Value:
+    if any(isinstance(each, Interval) for each in elements):
+        return Value(element_type, tuple(shape), intervals=np.array(elements, object).reshape(shape))
+    array = np.array(elements, helper.tensor_dtype_to_np_dtype(element_type)).reshape(shape)
+    return of_tensor(numpy_helper.from_array(array))

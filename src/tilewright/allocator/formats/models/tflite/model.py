@@ -220,6 +220,8 @@ class TfliteModel(ModelFile):
 def read_tflite(data: bytes, name: str, capacity: int | None, settings: ModelSettings) -> TfliteModel:
     if settings.shapes:
         raise TilewrightError(f"{name}: TFLite Micro uses the shapes in the file. Leave the shapes out.")
+    if settings.fuse_qdq:
+        raise TilewrightError(f"{name}: TFLite Micro runs each operator as it stands. Leave fuse_qdq out.")
     try:
         file = parse_tflite(data)
         indices = head_tensors(file)
