@@ -31,7 +31,7 @@ class BuffersJob(Kind):
     marks = input_keys = ("buffers",)
     pattern_key = "buffers"
     chain = (
-        Stage("manifest", "tilewright.kinds.manifest:run", {"manifest.json": "manifest"}),
+        Stage("manifest", "tilewright.kinds.buffers.manifest:run", {"manifest.json": "manifest"}),
         Stage(
             "allocate",
             "tilewright.kinds.buffers.allocate:run",
