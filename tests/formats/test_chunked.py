@@ -138,6 +138,23 @@ def test_a_missing_cell_is_refused(read, with_attributes, dtype, attributes):
         read(with_attributes([5, -9], dtype, **attributes))
 
 
+@pytest.mark.parametrize(
+    ("value", "attributes"),
+    [(2**53 + 1, {"add_offset": -5}), (2**53 - 1, {"add_offset": 2}), (2**53 + 1, {"scale_factor": 0.5})],
+)
+def test_packed_values_are_never_rounded(read, with_attributes, value, attributes):
+    with pytest.raises(TilewrightError, match=r"column 1 .* reaches 2\^53"):
+        read(with_attributes([2, value], "i8", **attributes))
+
+
+def test_attributes_that_are_not_numbers_are_named(read, with_attributes):
+    assert read(with_attributes([1, 2], "i2", missing_value="NA")) == [[1, 2]]
+    assert "`missing_value` is not a number" in read.notes[0]
+    for scale in ("two", [1, 2]):
+        with pytest.raises(TilewrightError, match="`scale_factor` or `add_offset` is not one number"):
+            read(with_attributes([1, 2], "i2", scale_factor=scale))
+
+
 def test_missing_cells_as_xarray_marks_them_in_zarr(read, tmp_path):
     data, dimensions = np.array([0.0, -9999.0]), {"_ARRAY_DIMENSIONS": ["x"]}
     zarr.create_array(tmp_path / "2", data=data, zarr_format=2, fill_value=-9999, attributes=dimensions)
@@ -146,7 +163,10 @@ def test_missing_cells_as_xarray_marks_them_in_zarr(read, tmp_path):
     for name in "23":
         with pytest.raises(TilewrightError, match=r"element 1 .*: is missing"):
             read(tmp_path / name)
-    assert read(tmp_path / "plain") == [0, -9999]
+    assert (read(tmp_path / "plain"), read.notes) == ([0, -9999], [])
+    zarr.create_array(tmp_path / "zero", data=data, zarr_format=2, fill_value=0, attributes=dimensions)
+    assert read(tmp_path / "zero") == [0, -9999]
+    assert "fills empty cells" in read.notes[0]
 
 
 def test_netcdf_cells_that_were_never_written(read, tmp_path):
@@ -175,6 +195,11 @@ def test_hdf5_values_in_other_files_are_refused(read, tmp_path, array):
         file.create_dataset("external", data=VALUES, external=[(tmp_path / "raw", 0, VALUES.nbytes)])
     with pytest.raises(TilewrightError, match="keeps its values in other files"):
         read(tmp_path / "m", array=array)
+    with h5py.File(tmp_path / "m", "r+") as file:
+        for other_array in set(file) - {array}:
+            del file[other_array]
+    with pytest.raises(TilewrightError, match="keeps its values in other files"):
+        read(tmp_path / "m")
 
 
 def test_a_compressed_chunk_must_fit_the_budget(read, tmp_path):

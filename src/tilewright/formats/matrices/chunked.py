@@ -87,7 +87,7 @@ def chunked_stream(
             yield tile[_slices(run)].flatten()
 
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
-    decoder = CfDecoder(reading.validator, dtype, attributes, default_fill)
+    decoder = CfDecoder(name, reading.validator, dtype, attributes, default_fill)
     pieces = validated(replace(reading, validator=decoder), name, shape, pieces)
     return MatrixStream(reading.oriented(shape), pieces, decoder.notes, word=word_name(dtype))
 

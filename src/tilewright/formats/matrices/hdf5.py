@@ -32,7 +32,7 @@ def read_hdf5(reading: Reading) -> MatrixStream:
         )
         chosen = reading.source.array
         if chosen is None or not _is_array(file.get(chosen)):
-            chosen = reading.choose_array(_array_names(file))
+            chosen = reading.choose_array(_array_names(file) or _external_links(file))
         dataset, name = file[chosen], f"{reading.name}, array {chosen!r}"
         if _OCTAVE_VARIABLE in dataset.attrs:
             dataset = dataset["value"]
@@ -50,7 +50,7 @@ def read_hdf5(reading: Reading) -> MatrixStream:
         if chunks and not is_filtered and not chunk_fits(reading, chunks, dataset.dtype):
             chunks = None  # The library reads a part of such a chunk without loading the rest.
         column_major = is_variable or reading.start.startswith(_JULIA_HEADERS)
-        fill = dataset.fillvalue if "_NCProperties" in file.attrs else None
+        fill = (dataset.fillvalue or None) if "_NCProperties" in file.attrs else None
         return chunked_stream(
             reading,
             name,
@@ -80,6 +80,12 @@ def _array_names(file: Any) -> list[str]:
 
     file.visititems(visit)
     return names
+
+
+def _external_links(file: Any) -> list[str]:
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    return [name for name, link in links.items() if hasattr(link, "filename")]
 
 
 def _check_class(name: str, item: Any) -> bool:

@@ -33,15 +33,17 @@ def read_zarr(reading: Reading) -> MatrixStream:
             raise TilewrightError(f"{name}: is one zarr array, not a group of them. Remove `array`.")
         if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
             raise TilewrightError(f"{name}: holds pickles, which are never loaded. Save an array of numbers.")
-        return chunked_stream(reading, name, "zarr", array, array.chunks, _attributes(array))
+        attributes, fill = _attributes(array)
+        return chunked_stream(reading, name, "zarr", array, array.chunks, attributes, default_fill=fill)
 
 
-def _attributes(array: Any) -> dict[str, Any]:
-    """With `_FillValue` as a number, wherever xarray has put it."""
+def _attributes(array: Any) -> tuple[dict[str, Any], int | None]:
+    """With `_FillValue` as a number, wherever xarray has put it, and 0 if that may mark missing cells."""
     attributes = dict(array.attrs)
     if isinstance(fill := attributes.get("_FillValue"), str) and fill.endswith("="):
         attributes["_FillValue"] = struct.unpack("<d", base64.b64decode(fill))
-    # In version 2 it is the array's own fill value. Zero is zarr's default, and marks nothing.
-    if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2 and array.fill_value:
-        attributes.setdefault("_FillValue", array.fill_value)
-    return attributes
+    # In version 2 it is the array's own fill value. But zero is zarr's default, and may mark nothing.
+    fill = array.fill_value if "_ARRAY_DIMENSIONS" in attributes and array.metadata.zarr_format == 2 else None
+    if fill:
+        attributes.setdefault("_FillValue", fill)
+    return attributes, 0 if fill == 0 else None
