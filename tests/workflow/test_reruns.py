@@ -67,7 +67,7 @@ def test_a_run_fails_if_snakemake_leaves_a_job_outdated(project, tmp_path):
 
 
 def test_a_users_file_in_the_way_stops_the_run_before_any_work(project):
-    names = ["summary.csv", "m/placed.csv", "m/logs/allocate.log", "p/product.csv"]
+    names = ["summary.csv", "m/placed.csv", "m/logs/allocate.log", "m/logs/gemm.log", "p/product.csv"]
     bystanders = [
         "p/placed.csv",
         "p/product.hex",

@@ -48,11 +48,12 @@ class OwnFiles:
         return [self._folder / LOGS / match[0] for match in matches if match[1] in stages]
 
     def in_the_way(self, names: Iterable[str], stages: Collection[str] = ()) -> list[Path]:
-        """The user's files among `names`, and among the logs of `stages`."""
+        """The user's files among `names`, and among the logs that a run of `stages` writes or clears."""
         taken = self._listing().intersection(names)
         found = [self._folder / name for name in sorted(taken and taken - self.names())]
         if stages and not self._has_been_used():
-            found += [log for log in self.logs(stages) if not log.is_file() or log.stat().st_size]
+            logs = self.logs({*stages, *(stage.name for stage in self._stages)})
+            found += [log for log in logs if not log.is_file() or log.stat().st_size]
         return found
 
     def record(self, *names: str) -> None:
