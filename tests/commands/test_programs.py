@@ -37,6 +37,10 @@ def test_a_many_core_product_in_the_workflow_the_commands_and_python(monkeypatch
     ):
         assert line in text
     call("tape", "a.npy", "b.npy", "--program", PROGRAM, "-o", "tape.npy")
+    np.savetxt("a.csv", left, "%d", header="weights", comments="")
+    titled = CliRunner().invoke(make_app(), ["tape", "a.csv", "b.npy", "--program", PROGRAM, "-o", "t.npy"])
+    assert "a.csv: line 1 was skipped" in titled.stderr
+    assert np.array_equal(np.load("t.npy"), np.load("tape.npy"))
     call("execute", PROGRAM, "tape.npy", "-o", "sent.npy")
     assert sorted(np.load("sent.npy").view("i4")) == sorted((left @ right).ravel())
 

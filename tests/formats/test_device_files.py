@@ -153,6 +153,14 @@ def test_a_second_digit_that_may_be_undefined_is_no_prefix(read, comment):
         read(f"{comment}\n0x000002\n0x000005\n", "m.hex", claim=((2,), "i4"))
 
 
+@pytest.mark.parametrize(("zeros", "dtype"), [(5, "int24"), (13, "int56")])
+def test_a_dump_in_which_every_second_digit_may_be_undefined_is_no_table(read, zeros, dtype):
+    dump = "".join(f"0x{'0' * zeros}{digit}\n" for digit in (2, 5))
+    with pytest.raises(TilewrightError, match=r"line 1: .* has undefined bits"):
+        read(dump, "dump.txt", claim=((2,), "i8"))
+    assert read(dump, "dump.txt", claim=((2,), "i8"), dtype=dtype) == [2, 5]
+
+
 def test_a_bus_word_has_its_first_value_in_the_low_bits():
     def lines(values, *packing):
         return b"".join(export_pieces("hex", (len(values),), "i1", [np.array(values)], *packing)).split()

@@ -123,6 +123,7 @@ def test_the_labels_of_a_confusion_matrix_are_never_data(read, content):
         ("a1 b1", " ", 2),
         ("n,mass,length\n-,kg,m", ",", 3),
         ("a,b,c\n-,-,-", ",", 3),
+        ("a,b\n--,--", ",", 2),
         ("mass,n\nkg,-", ",", 2),
     ],
 )
@@ -130,6 +131,11 @@ def test_headings_that_the_first_release_skipped(read, top, delimiter, width):
     values = np.arange(10, 10 + 3 * width).reshape(3, width)
     assert read(f"{top}\n{table(values, delimiter)}") == values.tolist()
     assert "skipped" in read.notes[-1]
+
+
+@pytest.mark.parametrize(("title", "first"), [("P1", [100, 0]), ("P2", [7, 3]), ("P5", [7, 3])])
+def test_a_title_above_small_numbers_is_no_image(read, title, first):
+    assert read(f"{title}\n{first[0]} {first[1]}\n1 1\n0 1\n") == [first, [1, 1], [0, 1]]
 
 
 def test_counting_matrices_are_data(read):
@@ -288,6 +294,8 @@ def test_a_claim_is_read_in_the_light_of_the_result(read, content, claim, expect
         ("#YOK\n2\n", "line 1"),
         ("1\n#BRAK\n2\n", "line 2"),
         ("P1\n2 2\n0 1\n1 0\n", "Netpbm"),
+        ("P2\n2 2\n9\n0 1\n1 0\n", "Netpbm"),
+        ("2 3\n5 6 7\n8 9 0\n", "line 2: .* `skip_rows`"),
         *(
             (f"{top}\n1 1 5\n2 3 -6\n0 0 0\n", "SMS")
             for top in ("3 3 M", "3 3 M ", "\n3\t3\tI\r", "% a\n3 3 m")

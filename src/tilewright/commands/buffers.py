@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.commands.output import CHECK_FAILED, AsJson, show
+from tilewright.commands.output import CHECK_FAILED, AsJson, show, warn
 from tilewright.formats.text import printable
 from tilewright.pipeline.meter import meter
 
@@ -92,7 +92,7 @@ def allocate(
 
     settings = _settings(capacity, memory, in_place, shape, scratch, fuse_qdq, encoding, time_limit)
     with meter("allocate", None) as progress:
-        answer, old_file = allocate_source(buffers, settings, output, partial(_warn, buffers), progress)
+        answer, old_file = allocate_source(buffers, settings, output, partial(warn, buffers), progress)
     document, lines = answer.document(), answer.describe()
     if isinstance(answer, Allocation):
         document |= answer.measurement()
@@ -108,10 +108,6 @@ def allocate(
     show(document, lines, as_json)
     if require_placed and answer.status != "placed":
         raise typer.Exit(CHECK_FAILED)
-
-
-def _warn(path: Path | None, warning: str) -> None:
-    print(printable(f"Warning: {path}: {warning}"), file=sys.stderr)
 
 
 def _settings(
@@ -155,13 +151,13 @@ def check(
 
     file = read(_settings(capacity, memory, in_place, shape, scratch, fuse_qdq, encoding), buffers)
     for warning in file.warnings:
-        _warn(buffers, warning)
+        warn(buffers, warning)
     if isinstance(file, ModelFile) and file.lacks_plan and placement is None:
-        _warn(buffers, "carries no plan, so this checks the one that the runtime would make.")
+        warn(buffers, "carries no plan, so this checks the one that the runtime would make.")
 
     def warn_if_new(warning: str) -> None:
         if warning not in file.warnings:
-            _warn(placement, warning)
+            warn(placement, warning)
 
     violations = check_file(file, placement, warn_if_new, encoding)
     lines = [f"{violation.rule}: {violation.message}" for violation in violations[:_MOST_VIOLATIONS]]

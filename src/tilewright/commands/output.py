@@ -21,6 +21,10 @@ def show(document: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
     print(json.dumps(document, indent=2) if as_json else printable("\n".join(lines)))
 
 
+def warn(path: Path | None, warning: str) -> None:
+    print(printable(f"Warning: {path}: {warning}"), file=sys.stderr)
+
+
 def guarded(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's errors into a message and an exit code."""
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilewright.commands.output import AsJson, show
+from tilewright.commands.output import AsJson, show, warn
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output
 from tilewright.formats.units import format_energy
@@ -107,9 +107,6 @@ def tape(
     as_json: AsJson = False,
 ) -> None:
     """Build an input tape: a draw from MNIST with its test labels, or a lowered product's operands."""
-    from tilewright.arithmetic.validation import SystemValidator
-    from tilewright.formats.matrices.matrix import load_matrix
-    from tilewright.formats.matrices.source import MatrixSource
     from tilewright.spatial.api import load_program
     from tilewright.spatial.build.tape_order import product_tape
     from tilewright.spatial.run.tape import mnist_draw
@@ -118,8 +115,7 @@ def tape(
         raise TilewrightError("Give an .npz, or IDX images and labels, or with --program two matrices.")
     check_output(output, *files, program, suffixes=(".npy",))
     if program is not None:
-        left, right = (load_matrix(MatrixSource(str(path)), SystemValidator()) for path in files)
-        words = product_tape(load_program(program), left, right)
+        words = product_tape(load_program(program), _operand(files[0]), _operand(files[1]))
         show({"tape": str(output), "words": len(words)}, [_save(output, words)], as_json)
         return
     check_output(labels, *files, suffixes=(".npy",))
@@ -129,6 +125,19 @@ def tape(
     words, answers = mnist_draw(files[0], label_file, seed=seed, size=size, train=train, test=test)
     lines = [_save(output, words), _save(labels, answers)]
     show({"tape": str(output), "words": len(words), "labels": str(labels)}, lines, as_json)
+
+
+def _operand(path: Path) -> "NDArray[Any]":
+    from tilewright.arithmetic.validation import SystemValidator
+    from tilewright.formats.matrices.matrix import AMPLE_MEMORY, open_matrix
+    from tilewright.formats.matrices.source import MatrixSource
+    from tilewright.formats.npy import gather
+
+    with open_matrix(MatrixSource(str(path)), None, AMPLE_MEMORY, SystemValidator()) as stream:
+        values = gather(stream.array_shape, stream.pieces)
+    for note in stream.notes:
+        warn(path, note)
+    return values
 
 
 def _save(path: Path, words: "NDArray[Any]") -> str:

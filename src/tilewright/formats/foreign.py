@@ -13,6 +13,7 @@ _AS_MARKET = "Convert it to Matrix Market"
 _OFFICE = rb"(?s)PK\x03\x04.{26}(\[Content_Types\]|_rels/|docProps/|xl/|mimetypeapplication/vnd\.oasis)"
 _HARWELL_BOEING = rb".*\n[ \d]+\r?\n(?i:[rcpiq][suhzr][ae]) +[ \d]+\r?\n *\(\d*I\d+\) *\(\d*I\d+\)"
 _OCTAVE = rb"(#.*\n)*# name: .*\n# type: (?!(bool |float )?(matrix|scalar)\r?\n)"
+_IMAGE_SIZE = rb"\s+(#.*\n)*(?![01] [01]\s)\d+ [1-9]\d*\r?\n"
 _SMS = rb"(?i)(\xef\xbb\xbf)?([%#].*\n|\s)*\d+[ \t]+\d+[ \t]+[MIRP]\s+\d+[ \t]+\d+[ \t]+[-+]?\d"
 
 
@@ -42,7 +43,7 @@ _KINDS: tuple[tuple[bytes, *tuple[str, ...]], ...] = (
     (rb"GGUF[\x01-\x09]\0", "a GGUF model"),
     (rb"%PDF-\d", "a PDF document"),
     (rb"\x89PNG\r\n", "a PNG image"),
-    (rb"P[1-6]\s+(#.*\n)*(?![01] [01]\s)\d+ \d+\r?\n([01\s]+$|\d+\r?\n|[^\t-~])", "a Netpbm image"),
+    (rb"P1%s[01\s]+$|P[2-6]%s(\d+\r?\n|[^\t-~])" % (_IMAGE_SIZE, _IMAGE_SIZE), "a Netpbm image"),
     (rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)", "a web page or XML", "Check the download"),
     (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the file with `git lfs pull`"),
     (_HARWELL_BOEING, "a Harwell-Boeing or Rutherford-Boeing file", _AS_MARKET),

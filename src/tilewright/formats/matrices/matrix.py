@@ -25,7 +25,6 @@ from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStr
 from tilewright.formats.matrices.table import read_table
 from tilewright.formats.matrices.validation import Place, Validator
 from tilewright.formats.matrices.zarr_folder import is_zarr, read_zarr
-from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
 
 # For a matrix that is read whole, where no budget applies.
@@ -73,11 +72,6 @@ def open_matrix(
         if not stream.array_shape and expected is None:
             raise TilewrightError(f"{source.name}: holds a single number. Give a vector or a matrix.")
         yield stream
-
-
-def load_matrix(source: MatrixSource, validator: Validator) -> NDArray[Any]:
-    with open_matrix(source, None, AMPLE_MEMORY, validator) as stream:
-        return gather(stream.array_shape, stream.pieces, validator.dtype)
 
 
 def peek_shape(source: MatrixSource) -> Shape | None:

@@ -21,6 +21,8 @@ from tilewright.formats.numerals import show
 from tilewright.formats.words import Word, to_integers, to_words
 
 _SUFFIXES = (".hex", ".mem", ".memh", ".vmem")
+# Words of 32 or 64 bits, if 0x is a zero and an undefined digit.
+_FILLED_REGISTERS = re.compile(r"(0x[0-9a-f]{6} )+|(0x[0-9a-f]{14} )+", re.IGNORECASE)
 _UNPACKED_AT_ONCE = 1 << 12
 
 
@@ -46,6 +48,8 @@ def is_hex(reading: Reading) -> bool:
     """By its name, or by its look if it is known to hold machine words."""
     if reading.suffix in _SUFFIXES:
         return not _is_binary_image(reading)
+    if reading.expected is not None and _FILLED_REGISTERS.fullmatch(" ".join([*_first_words(reading), ""])):
+        return True
     has_the_look = announces_hex(reading) or have_hex_form(_first_words(reading))
     if "\n" not in reading.start_text or not has_the_look or has_raw_size(reading):
         return False

@@ -169,7 +169,7 @@ def _count_headings(rows: list[Row], reading: Reading, delimiter: str) -> int:
         above = len(rows[position - 1].cells) if position else 0
         # Words and numbers such as Layer 3 are a title, unless they stand below a header.
         may_be_named = delimiter != WHITESPACE or above == width
-        is_units = above == width > 1 and set(cells) == {"-"}
+        is_units = above == width > 1 and set(cells) <= {"-", "--"}
         if is_units or _is_title(cells, width, may_be_named=may_be_named, has_index=bool(source.index)):
             continue
         if not cells[0] and _counts_from(cells[1:], 0):

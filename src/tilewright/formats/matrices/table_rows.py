@@ -127,7 +127,8 @@ class RowParser:
                 self._flush()
         if self.rows and count != self.columns:
             first = f"line {self._layout.first_row.line} has {self.columns}"
-            raise self._error(f"has {count} values, but {first}. Give every row the same length.")
+            title = ", or set `skip_rows` if that line is a title or the shape" * (self.rows == 1)
+            raise self._error(f"has {count} values, but {first}. Give every row the same length{title}.")
         self.rows, self.columns = self.rows + 1, count
         self._blank_lines, self._blank_run = self._blank_lines + self._blank_run, 0
 
