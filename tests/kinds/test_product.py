@@ -9,7 +9,7 @@ from support.stages import prepare, read, run_all, run_job
 
 from tilewright.errors import TilewrightError, VerificationError
 from tilewright.gemm.kernel.multiply import Multiplier
-from tilewright.kinds.spatial import lower
+from tilewright.kinds.product import lower
 from tilewright.pipeline.runner import run_stage
 
 JOB = {"left": "a.npy", "right": "b.npy", "until": "replay"}

@@ -2,23 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TypeVar
 
 from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer
-from tilewright.arithmetic.systems import INT32
 from tilewright.errors import TilewrightError
-from tilewright.formats.npy import gather
 from tilewright.formats.units import MIB
 from tilewright.kinds.product.ingest import ProductStep, copy_foreign, ingest, store_of
 from tilewright.kinds.product.parameters import layer_bytes, load_layer
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.settings import ImageJob
 from tilewright.kinds.product.sources import PARAMETER_KEYS
-from tilewright.pipeline.step import JobStep
 from tilewright.store.tensors import DamagedTensorError, Tensor
 
 _LAYER_SHARE_OF_BUDGET = 4
@@ -48,29 +42,6 @@ def parameters_of(step: ProductStep) -> dict[str, Tensor]:
 
 def layer_of(step: ProductStep) -> Layer:
     return load_layer(parameters_of(step), step.settings.requantize)
-
-
-def _load(tensor: Tensor) -> NDArray[Any]:
-    return gather(tensor.shape, tensor.pieces(), tensor.dtype)
-
-
-def load_operand(step: JobStep[Any], key: str) -> NDArray[np.int32]:
-    return with_repairs(step, lambda: _load(store_of(step).open(Record.of(step).inputs[key].root)))
-
-
-def product_shape(step: JobStep[Any]) -> tuple[int, int, int]:
-    return Record.of(step).product_shape
-
-
-def reason_not_lowered(step: JobStep[Any]) -> str | None:
-    record = Record.of(step)
-    if record.system != INT32:
-        return f"The chip computes in int32, and this product is taken {record.system.wording}."
-    if record.inputs.keys() & PARAMETER_KEYS:
-        return "The chip computes plain products, without zero points, bias or requantization."
-    if any(len(record.inputs[key].shape) != 2 for key in ("left", "right")):
-        return "The chip computes the product of two matrices, and this job has a vector or a stack."
-    return None
 
 
 def with_repairs(

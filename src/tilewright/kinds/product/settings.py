@@ -20,7 +20,7 @@ from tilewright.kinds.product.sources import (
     reading_options,
     sources_of,
 )
-from tilewright.kinds.spatial.stages import PRODUCT_STAGES, SpatialSettings, spatial_needs
+from tilewright.kinds.spatial.stages import PLACE, SCORE_LOWERED, SpatialSettings, spatial_needs
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
 
@@ -87,7 +87,14 @@ class Multiplying(Kind):
             {"replay.json": "replay", "product.npy": None},
             extras=dict.fromkeys(_OTHER_RESULTS),
         ),
-        *PRODUCT_STAGES,
+        Stage(
+            "lower",
+            "tilewright.kinds.product.lower:run",
+            {"program.json.gz": "program", "lowering.json": "lowering"},
+        ),
+        SCORE_LOWERED,
+        PLACE,
+        Stage("execute", "tilewright.kinds.product.execute:run", {"execution.json": "execution"}),
     )
     matrix_results = ("requantized.npy", "product.npy", "product.csv")
     store_records = ("manifest.json", "gemm.json", "replay.json", PLANNED_CHECKPOINTS)

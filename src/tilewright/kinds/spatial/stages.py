@@ -8,7 +8,8 @@ from tilewright.formats.units import MIB
 from tilewright.pipeline.kind import Mistake, Needs, Stage
 
 _SCORES = {"score.json": "score", "profile.json": "profile"}
-_PLACE = Stage(
+SCORE_LOWERED = Stage("score", "tilewright.kinds.spatial.score:run_lowered", _SCORES)
+PLACE = Stage(
     "allocate",
     "tilewright.kinds.spatial.place:run",
     {
@@ -18,17 +19,6 @@ _PLACE = Stage(
         "placed-profile.json": "profile",
     },
     {"optimized.json.gz": "program", "optimized-score.json": "score", "optimization.json": "optimization"},
-)
-
-PRODUCT_STAGES = (
-    Stage(
-        "lower",
-        "tilewright.kinds.spatial.lower:run",
-        {"program.json.gz": "program", "lowering.json": "lowering"},
-    ),
-    Stage("score", "tilewright.kinds.spatial.score:run_lowered", _SCORES),
-    _PLACE,
-    Stage("execute", "tilewright.kinds.spatial.execute_product:run", {"execution.json": "execution"}),
 )
 
 
@@ -49,7 +39,7 @@ class SpatialSettings:
             yield ("optimize",), "applies to serial programs only. Remove it, or set `chip_cores: 1`."
 
     def extras_wanted(self) -> list[str]:
-        return list(_PLACE.extras) if self.optimize else []
+        return list(PLACE.extras) if self.optimize else []
 
     def settings_for(self, stage: str) -> Any:
         """The cores key both lower, which writes a product's program, and score, which writes a learner's."""
@@ -60,7 +50,7 @@ def program_stages(score_step: str) -> tuple[Stage, ...]:
     """`score_step` reads or builds the program, and then scores it."""
     return (
         Stage("score", score_step, {"program.json.gz": "program", **_SCORES}),
-        _PLACE,
+        PLACE,
         Stage(
             "execute",
             "tilewright.kinds.spatial.execute_tape:run",

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from tilewright.kinds.product.matrices import product_shape, reason_not_lowered
+from tilewright.arithmetic.systems import INT32
+from tilewright.kinds.product.record import Record
+from tilewright.kinds.product.sources import PARAMETER_KEYS
 from tilewright.pipeline.step import JobStep
 from tilewright.spatial.api import program_bytes
 from tilewright.spatial.build.lower import TooLargeError, lower_product, naive_product
@@ -11,10 +13,11 @@ from tilewright.spatial.optimize.place import place
 
 
 def run(step: JobStep[Any]) -> None:
-    if reason := reason_not_lowered(step):
+    record = Record.of(step)
+    if reason := _reason_not_lowered(record):
         step.skipped = reason
         return
-    shape, cores = product_shape(step), step.settings.spatial.cores
+    shape, cores = record.product_shape, step.settings.spatial.cores
     try:
         program = lower_product(*shape) if cores == 1 else lower_parallel(*shape, cores)
     except TooLargeError as error:
@@ -29,3 +32,13 @@ def run(step: JobStep[Any]) -> None:
         "lowering.json",
         {"format": "tilewright.lowering/1", "shape": list(shape), "naive_energy_fj": naive_energy},
     )
+
+
+def _reason_not_lowered(record: Record) -> str | None:
+    if record.system != INT32:
+        return f"The chip computes in int32, and this product is taken {record.system.wording}."
+    if record.inputs.keys() & PARAMETER_KEYS:
+        return "The chip computes plain products, without zero points, bias or requantization."
+    if any(len(record.inputs[key].shape) != 2 for key in ("left", "right")):
+        return "The chip computes the product of two matrices, and this job has a vector or a stack."
+    return None

@@ -4,8 +4,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tilewright.kinds.product.matrices import load_operand, product_shape
+from tilewright.formats.npy import gather
+from tilewright.kinds.product.ingest import store_of
+from tilewright.kinds.product.matrices import with_repairs
+from tilewright.kinds.product.record import Record
 from tilewright.kinds.spatial.execute import programs_to_run, require, write_matched, write_skipped
 from tilewright.pipeline.meter import INSTRUCTIONS
 from tilewright.pipeline.step import JobStep
@@ -17,20 +21,28 @@ MAX_MULTIPLY_ADDS = 1 << 28
 
 
 def run(step: JobStep[Any]) -> None:
-    if reason := step.skipped or _too_large(*product_shape(step)):
+    if reason := step.skipped or _too_large(*Record.of(step).product_shape):
         write_skipped(step, reason)
         return
     for name in programs_to_run(step):
         program = load_program(step.artifact(f"{name}.json.gz"))
         verified = np.load(step.artifact("product.npy"), mmap_mode="r")
         with step.progress(INSTRUCTIONS) as progress:
-            tape = tape_pieces(program, partial(load_operand, step))
+            tape = tape_pieces(program, partial(_operand, step))
             require(
                 is_product(program, stream(program, tape, progress), verified), name, "the verified product"
             )
     write_matched(
         step, compared_with="product", input_words=program.input_words, output_words=program.output_words
     )
+
+
+def _operand(step: JobStep[Any], key: str) -> NDArray[np.int32]:
+    def load() -> NDArray[np.int32]:
+        tensor = store_of(step).open(Record.of(step).inputs[key].root)
+        return gather(tensor.shape, tensor.pieces(), tensor.dtype)
+
+    return with_repairs(step, load)
 
 
 def _too_large(rows: int, inner: int, columns: int) -> str | None:
