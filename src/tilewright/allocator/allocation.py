@@ -12,8 +12,8 @@ from tilewright.allocator.sentences import (
     describe_measurement,
     describe_peak,
     describe_proof_size,
-    plural,
 )
+from tilewright.formats.units import plural
 
 FORMAT = "tilewright.allocation/1"
 

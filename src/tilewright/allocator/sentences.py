@@ -5,13 +5,10 @@ from typing import Any
 
 from tilewright.allocator.problem import Problem
 from tilewright.allocator.result import ArenaPlan, Measurement, Peak, Proof, Repairs
+from tilewright.formats.units import plural
 
 MAX_LISTED = 12
 _LARGEST_NAMED = 3
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listing(items: list[Any], conjunction: str = "and") -> str:

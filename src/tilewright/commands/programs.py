@@ -8,7 +8,7 @@ import typer
 from tilewright.commands.output import AsJson, show, warn
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output
-from tilewright.formats.units import format_energy
+from tilewright.formats.units import format_energy, plural
 from tilewright.pipeline.meter import INSTRUCTIONS, meter
 
 if TYPE_CHECKING:
@@ -145,4 +145,4 @@ def _save(path: Path, words: "NDArray[Any]") -> str:
 
     with atomic_write(path) as file:
         np.save(file, words)
-    return f"Wrote {len(words):,} words to {path}."
+    return f"Wrote {plural(len(words), 'word')} to {path}."

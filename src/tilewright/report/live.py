@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tilewright.formats.text import printable
-from tilewright.formats.units import format_duration
+from tilewright.formats.units import format_duration, plural
 from tilewright.report.terminal import terminal
 
 _MOST_STEPS_SHOWN = 6
@@ -44,7 +44,7 @@ class Display:
             # A kill would leave the cursor hidden.
             self.console.show_cursor()
         else:
-            self.console.print(f"Running {self.total:,} step{'s' * (self.total != 1)}.")
+            self.console.print(f"Running {plural(self.total, 'step')}.")
             threading.Thread(target=self._print_now_and_then, daemon=True).start()
 
     def stop(self) -> None:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tilewright.formats.text import printable
+from tilewright.formats.units import plural
 from tilewright.report.summary import Row, label_of, urgency
 
 MAX_ROWS = 16
@@ -28,7 +29,7 @@ def print_summary(rows: list[Row], results: Path) -> None:
     console = terminal()
     rows = sorted(rows, key=urgency)
     counts = ", ".join(f"{count:,} {label}" for label, count in Counter(map(label_of, rows)).items())
-    console.print(f"{len(rows):,} job{'s' * (len(rows) != 1)}: {counts}", style="bold")
+    console.print(f"{plural(len(rows), 'job')}: {counts}", style="bold")
     for line in _table(rows[:MAX_ROWS], results, console.width if console.is_terminal else None):
         console.print(line)
     if len(rows) > MAX_ROWS:

@@ -82,7 +82,7 @@ def parse_buffer_csv(table: BufferTable, capacity: int | None, memories: tuple[M
     sheet = _Sheet(table, _columns(table), [memory.name for memory in memories])
     unread = frozenset(_unread(sheet))
     sheet = replace(sheet, columns={name: at for name, at in sheet.columns.items() if name not in unread})
-    buffers = tuple(_Row(sheet, index).buffer() for index in range(len(table.rows)))
+    buffers = tuple(_BufferRow(sheet, index).buffer() for index in range(len(table.rows)))
     total = sum(buffer.size for buffer in buffers)
     if len(buffers) > 2 and _TOTAL.search(buffers[-1].label) and total == 2 * buffers[-1].size:
         raise TilewrightError(
@@ -110,7 +110,7 @@ def _unread(sheet: "_Sheet") -> Iterator[str]:
         yield "memory"
         try:
             for index in range(len(sheet.table.rows)) if "accesses" in sheet.columns else ():
-                _Row(sheet, index).accesses()
+                _BufferRow(sheet, index).accesses()
         except TilewrightError:
             yield "accesses"
 
@@ -118,7 +118,7 @@ def _unread(sheet: "_Sheet") -> Iterator[str]:
 def _check_aliases(problem: Problem, sheet: "_Sheet") -> None:
     rooted = set(problem.with_aliases(problem.roots))
     for index, buffer in enumerate(problem.buffers):
-        row = _Row(sheet, index)
+        row = _BufferRow(sheet, index)
         if index not in rooted:
             raise row.error("alias_of", "leads round a circle of aliases. Leave it blank for the outermost")
         if buffer.alias:
@@ -167,7 +167,7 @@ class _Sheet:
 
 
 @dataclass(slots=True)
-class _Row:
+class _BufferRow:
     sheet: _Sheet
     index: int
 

@@ -50,7 +50,7 @@ class TileDump:
         return (json.dumps(document, separators=(",", ":"), default=operator.index) + "\n").encode()
 
     def recorded_spans(self) -> list[set[Span]]:
-        document = _Node(self.document, self.name)
+        document = _Located(self.document, self.name)
         spans = document.member("assigned_root_spans", {})
         recorded = []
         for roots, request in zip(self.roots, document.member("requests").items(), strict=True):
@@ -63,7 +63,7 @@ class TileDump:
 
 
 @dataclass(slots=True)
-class _Node:
+class _Located:
     """A value in the dump that knows where it stands, for messages."""
 
     value: Any
@@ -73,7 +73,7 @@ class _Node:
     def error(self, complaint: str) -> TilewrightError:
         return TilewrightError(f"{self.name}, {self.path.lstrip('.') or 'top level'}: {complaint}.")
 
-    def member(self, key: str, default: Any = _REQUIRED) -> "_Node":
+    def member(self, key: str, default: Any = _REQUIRED) -> "_Located":
         if not isinstance(self.value, Mapping):
             raise self.error(f"{show(self.value)} is not an object. Write one with the key {key!r}")
         value = self.value.get(key)
@@ -81,14 +81,14 @@ class _Node:
             if default is _REQUIRED:
                 raise self.error(f"has no {key!r}, which a tile dump needs. Add it")
             value = default
-        return _Node(value, self.name, f"{self.path}.{key}")
+        return _Located(value, self.name, f"{self.path}.{key}")
 
-    def items(self, limit: int = MAX_BUFFERS) -> list["_Node"]:
+    def items(self, limit: int = MAX_BUFFERS) -> list["_Located"]:
         if not isinstance(self.value, list | tuple):
             raise self.error(f"{show(self.value)} is not a list. Write it in square brackets")
         if len(self.value) > limit:
             raise self.error(f"has more than {limit:,} entries. Split or merge them")
-        return [_Node(item, self.name, f"{self.path}[{index}]") for index, item in enumerate(self.value)]
+        return [_Located(item, self.name, f"{self.path}[{index}]") for index, item in enumerate(self.value)]
 
     def integer(self) -> int:
         try:
@@ -101,7 +101,7 @@ class _Node:
             raise self.error(f"{number} is out of range. Give a number from {least} to {_U32_MAX}")
         return number
 
-    def two(self) -> list["_Node"]:
+    def two(self) -> list["_Located"]:
         if len(items := self.items()) != 2:
             raise self.error(f"{show(self.value)} is not a pair. Give exactly two numbers")
         return items
@@ -116,7 +116,7 @@ class _Node:
 
 
 def parse_tile_dump(document: Mapping[str, Any], name: str, capacity: int | None) -> TileDump:
-    top = _Node(document, name)
+    top = _Located(document, name)
     if (version := top.member("version", 1)).integer() != 1:
         raise version.error(f"version {version.value} is not known. Export the dump as version 1")
     requests = top.member("requests").items()
@@ -137,7 +137,7 @@ def parse_tile_dump(document: Mapping[str, Any], name: str, capacity: int | None
     return TileDump(problem, name, document, roots)
 
 
-def _ranges(node: _Node) -> tuple[Span, ...]:
+def _ranges(node: _Located) -> tuple[Span, ...]:
     ranges: list[Span] = []
     for item in node.items(MAX_RANGES):
         span = item.span()
@@ -149,7 +149,7 @@ def _ranges(node: _Node) -> tuple[Span, ...]:
     return tuple(ranges)
 
 
-def _tile(top: _Node) -> Tile:
+def _tile(top: _Located) -> Tile:
     return Tile(
         region_boundary=top.member("region_boundary", 524_288).unsigned(),
         element_bytes=(
@@ -161,7 +161,7 @@ def _tile(top: _Node) -> Tile:
     )
 
 
-def _buffer(request: _Node, index: int, members: int) -> Buffer:
+def _buffer(request: _Located, index: int, members: int) -> Buffer:
     kind = request.member("class")
     if not isinstance(kind.value, str) or kind.value not in _INTERLEAVED:
         raise kind.error(f"{show(kind.value)} is not a known class. Write {' or '.join(_INTERLEAVED)}")
@@ -187,7 +187,7 @@ def _buffer(request: _Node, index: int, members: int) -> Buffer:
     )
 
 
-def _conflicts(requests: list[_Node], roots: list[list[int]]) -> tuple[tuple[int, int], ...]:
+def _conflicts(requests: list[_Located], roots: list[list[int]]) -> tuple[tuple[int, int], ...]:
     owners: dict[int, int] = {}
     for index, owned in enumerate(roots):
         for root in owned:

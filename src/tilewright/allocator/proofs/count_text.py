@@ -2,10 +2,11 @@
 
 from tilewright.allocator.problem import Problem
 from tilewright.allocator.result import Count
-from tilewright.allocator.sentences import MAX_LISTED, listing, names, plural
+from tilewright.allocator.sentences import MAX_LISTED, listing, names
 from tilewright.allocator.solvers.counting import bytes_held
 from tilewright.allocator.solvers.instance import Instance, stretches
 from tilewright.allocator.solvers.normalize import Normalized
+from tilewright.formats.units import plural
 
 
 def describe_count(normalized: Normalized, found: Count, shortfall: int | None) -> str:

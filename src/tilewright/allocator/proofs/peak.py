@@ -1,23 +1,17 @@
 """The step at which the most bytes are held."""
 
-from collections import defaultdict
-
 from tilewright.allocator.problem import Problem
 from tilewright.allocator.result import Peak
+from tilewright.allocator.solvers.counting import heaviest_step
 from tilewright.allocator.solvers.normalize import Normalized
 
 
 def find_peak(normalized: Normalized) -> Peak:
-    changes: defaultdict[int, int] = defaultdict(int)
-    for buffer in normalized.problem.buffers:
-        for lower, upper, head, tail in buffer.pieces():
-            changes[lower] += buffer.size - head - tail
-            changes[upper] -= buffer.size - head - tail
-    load = most = busiest = 0
-    for step in sorted(changes):
-        load += changes[step]
-        if load > most:
-            most, busiest = load, step
+    busiest, most = heaviest_step(
+        (lower, upper, buffer.size - head - tail)
+        for buffer in normalized.problem.buffers
+        for lower, upper, head, tail in buffer.pieces()
+    )
     source = normalized.source
     held = {
         index: size

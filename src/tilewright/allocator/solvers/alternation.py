@@ -39,7 +39,7 @@ class _SmallerCapacity:
     """The search at a capacity below the real one. It can find a placement, but a failure proves nothing."""
 
     def __init__(self, instance: Instance, bound: int) -> None:
-        self._model = instance
+        self._instance = instance
         start, self._real = instance.problem.ranges[-1]
         self._capacity = min(max(bound, start), self._real)
         self._search: Search | None = None
@@ -48,14 +48,14 @@ class _SmallerCapacity:
         """Each time the capacity proves too small, it moves halfway to the real one."""
         while self._capacity < self._real and not limit.exhausted():
             if self._search is None:
-                smaller = Instance(self._model.problem.with_capacity(self._capacity))
+                smaller = Instance(self._instance.problem.with_capacity(self._capacity))
                 self._search = None if refute_by_counting(smaller, limit) else Search(smaller)
             if search := self._search:
                 if isinstance(verdict := search.run(limit), list):
                     return verdict
                 if not search.finished:
                     break
-            step = round_down((self._real - self._capacity) // 2, self._model.granularity)
+            step = round_down((self._real - self._capacity) // 2, self._instance.granularity)
             self._capacity, self._search = self._capacity + step if step else self._real, None
         return None
 

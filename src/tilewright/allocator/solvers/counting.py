@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tilewright.allocator.problem import Span, merged
@@ -16,8 +16,6 @@ from tilewright.allocator.solvers.pigeonholes import too_few_elements, too_few_s
 _MAX_MEMORIES = 12
 _MAX_ALIGNMENTS = 3
 _WORK_PER_BUFFER = 25_000
-
-_Memory = tuple[Span, ...]
 
 
 class _PeakLoad(NamedTuple):
@@ -88,6 +86,20 @@ def bytes_held(instance: Instance, index: int, step: int) -> int:
     return held
 
 
+def heaviest_step(loads: Iterable[tuple[int, int, int]]) -> tuple[int, int]:
+    """The first step at which loads of (lower, upper, bytes) add up to the most, and that sum."""
+    changes: defaultdict[int, int] = defaultdict(int)
+    for lower, upper, held in loads:
+        changes[lower] += held
+        changes[upper] -= held
+    load = peak = busiest = 0
+    for step in sorted(changes):
+        load += changes[step]
+        if load > peak:
+            peak, busiest = load, step
+    return busiest, peak
+
+
 def _peak_loads(instance: Instance) -> Iterator[_PeakLoad]:
     """One for each part of memory to which some buffers are confined, and for each common alignment."""
     by_stretches = defaultdict(list)
@@ -117,19 +129,16 @@ def _peak_loads(instance: Instance) -> Iterator[_PeakLoad]:
             yield _busiest_step(instance, aligned, memory, alignment)
 
 
-def _busiest_step(instance: Instance, indices: list[int], memory: _Memory, alignment: int) -> _PeakLoad:
-    changes: defaultdict[int, int] = defaultdict(int)
-    for index in indices:
-        size = min([zone.size for zone in instance.zones[index]])
-        for lower, upper, head, tail in instance.pieces[index]:
-            held = round_up(size - head - tail, alignment)
-            changes[lower] += held
-            changes[upper] -= held
-    load = peak = busiest = 0
-    for step in sorted(changes):
-        load += changes[step]
-        if load > peak:
-            peak, busiest = load, step
+def _busiest_step(
+    instance: Instance, indices: list[int], memory: tuple[Span, ...], alignment: int
+) -> _PeakLoad:
+    loads = (
+        (lower, upper, round_up(size - head - tail, alignment))
+        for index in indices
+        for size in [min([zone.size for zone in instance.zones[index]])]
+        for lower, upper, head, tail in instance.pieces[index]
+    )
+    busiest, _ = heaviest_step(loads)
     sizes = {index: held for index in indices if (held := bytes_held(instance, index, busiest))}
     needed = _bytes_needed(list(sizes.values()), alignment, len(memory))
     return _PeakLoad(list(memory), indices, alignment, busiest, sizes, needed)

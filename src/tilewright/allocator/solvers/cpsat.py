@@ -49,12 +49,12 @@ def is_small(instance: Instance) -> bool:
 def solve_with_cpsat(instance: Instance, limit: WorkLimit) -> Decision:
     if not is_small(instance):
         return None
-    layout = PlacementProgram(instance)
-    for choices in layout.choices:
-        layout.program.add_exactly_one(choice.chosen for choice in choices)
-    solver, status = run(layout.program, len(instance), limit)
+    placement = PlacementProgram(instance)
+    for choices in placement.choices:
+        placement.program.add_exactly_one(choice.chosen for choice in choices)
+    solver, status = run(placement.program, len(instance), limit)
     if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-        return [address for address in layout.addresses(solver) if address is not None]
+        return [address for address in placement.addresses(solver) if address is not None]
     return Impossible(list(range(len(instance)))) if status == cp_model.INFEASIBLE else None
 
 
@@ -101,13 +101,13 @@ class PlacementProgram:
 
     def __init__(self, instance: Instance, tier_of: Callable[[int], int] = lambda address: 0) -> None:
         self.program = cp_model.CpModel()
-        self._model, self._tier_of = instance, tier_of
+        self._instance, self._tier_of = instance, tier_of
         self.choices = [list(self._choices(index)) for index in range(len(instance))]
         self._keep_apart()
         self._separate_elements()
 
     def addresses(self, solver: cp_model.CpSolver) -> list[int | None]:
-        granularity = self._model.granularity
+        granularity = self._instance.granularity
         return [
             next(
                 (
@@ -121,7 +121,7 @@ class PlacementProgram:
         ]
 
     def _choices(self, index: int) -> Iterator[_Position]:
-        instance, granularity = self._model, self._model.granularity
+        instance, granularity = self._instance, self._instance.granularity
         groups = defaultdict(list)
         for zone in instance.zones[index]:
             element = index in instance.problem.conflicting and zone.element
@@ -134,9 +134,9 @@ class PlacementProgram:
             yield _Position(self.program.new_bool_var(""), address, zones[0], zones[-1].highest)
 
     def _keep_apart(self) -> None:
-        program, granularity = self.program, self._model.granularity
+        program, granularity = self.program, self._instance.granularity
         lifetimes, blocks, intervals = [], [], []
-        for index, (pieces, each) in enumerate(zip(self._model.pieces, self.choices, strict=True)):
+        for index, (pieces, each) in enumerate(zip(self._instance.pieces, self.choices, strict=True)):
             for piece, choice in product(pieces, each):
                 if size := (choice.zone.size - piece.head - piece.tail) // granularity:
                     start, tier = (
@@ -166,7 +166,7 @@ class PlacementProgram:
             self.program.add(other.end <= one.start).only_enforce_if(*both, ~below)
 
     def _separate_elements(self) -> None:
-        program, instance = self.program, self._model
+        program, instance = self.program, self._instance
         rounded = defaultdict(list)
         for index in instance.problem.conflicting:
             for choice in self.choices[index]:

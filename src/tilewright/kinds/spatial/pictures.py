@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.formats.units import format_count, format_energy
 from tilewright.report.drawing import Bars, Box, Picture
 
-Entry = dict[str, Any]
+Fields = dict[str, Any]
 
 # The key of a bar that is always shown. No region has an empty name.
 TAPE = ""
@@ -57,7 +57,7 @@ def breakdown(
     return Bars(title, bars, legend)
 
 
-def energies(profiles: dict[str, Entry], part: str, key: str, label: str) -> dict[str, Any]:
+def energies(profiles: dict[str, Fields], part: str, key: str, label: str) -> dict[str, Any]:
     """The series for `breakdown` of one part of each profile."""
     return {
         style: [(entry[key], entry[label], entry["energy_fj"]) for entry in profile[part]]
@@ -65,12 +65,12 @@ def energies(profiles: dict[str, Entry], part: str, key: str, label: str) -> dic
     }
 
 
-def tile_energy_map(tiles: Sequence[Entry], placed: bool) -> Picture:
+def tile_energy_map(tiles: Sequence[Fields], placed: bool) -> Picture:
     title = "Energy by tile, after placement" if placed else "Energy by tile"
     return _map(title, _tile_boxes(tiles, "energy_fj"), 10, format_energy)
 
 
-def many_core_pictures(profile: Entry) -> Iterator[Bars | Picture]:
+def many_core_pictures(profile: Fields) -> Iterator[Bars | Picture]:
     """Phases with the same label share a bar."""
 
     def by_label(field: str) -> list[tuple[str, str, int]]:
@@ -91,11 +91,11 @@ def many_core_pictures(profile: Entry) -> Iterator[Bars | Picture]:
         yield _map(f"The {len(links):,} hottest links, in words", boxes, 2, format_count)
 
 
-def _moved(box: Box, tile: Entry) -> Box:
+def _moved(box: Box, tile: Fields) -> Box:
     return box[0] + tile["column"], box[1] + tile["column"], box[2] + tile["row"], box[3] + tile["row"]
 
 
-def _tile_boxes(tiles: Sequence[Entry], field: str) -> list[tuple[Box, int]]:
+def _tile_boxes(tiles: Sequence[Fields], field: str) -> list[tuple[Box, int]]:
     return [(_moved((0, 1, 0, 1), tile), tile[field]) for tile in tiles if tile[field]]
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilewright.formats.units import format_count, format_energy
-from tilewright.kinds.spatial.pictures import Entry, breakdown, energies, many_core_pictures, tile_energy_map
+from tilewright.formats.units import format_count, format_energy, plural
+from tilewright.kinds.spatial.pictures import Fields, breakdown, energies, many_core_pictures, tile_energy_map
 from tilewright.report.entry import Part
 
 _MOST_ROWS = 8
@@ -16,8 +16,8 @@ _MOST_LINKS = 4
 class ProfileView:
     """The view of a serial program. That of a many-core program overrides every method."""
 
-    score: Entry
-    profile: Entry
+    score: Fields
+    profile: Fields
 
     def core_lines(self) -> Iterator[str]:
         return iter(())
@@ -26,7 +26,7 @@ class ProfileView:
         return ranking("Dearest loop nests", self.profile, "nests", "label")
 
     def report_parts(
-        self, totals: Part, profiles: dict[str, Entry], legend: dict[str, str]
+        self, totals: Part, profiles: dict[str, Fields], legend: dict[str, str]
     ) -> Iterator[Part]:
         yield totals
         yield tile_energy_map(self.profile["tiles"], placed=bool(legend))
@@ -53,7 +53,7 @@ class _ParallelView(ProfileView):
             yield "  {words:>17,}  {direction} from ({column}, {row})".format(**link)
 
     def report_parts(
-        self, totals: Part, profiles: dict[str, Entry], legend: dict[str, str]
+        self, totals: Part, profiles: dict[str, Fields], legend: dict[str, str]
     ) -> Iterator[Part]:
         score = self.score
         yield "This is a many-core program, so upstream's scorer cannot confirm its score."
@@ -61,11 +61,11 @@ class _ParallelView(ProfileView):
             yield (
                 f"Summed over all cores, {score['busy_cycles']:,} cycles are busy and "
                 f"{score['stall_cycles']:,} stalled. The fullest tile holds "
-                f"{_count_words(score['max_tile_scratch_words'])}."
+                f"{plural(score['max_tile_scratch_words'], 'word')}."
             )
         for link in self.profile["links"][:1]:
             route = "{direction} from ({column}, {row})".format(**link)
-            yield f"The hottest link runs {route}, and carries {_count_words(link['words'])}."
+            yield f"The hottest link runs {route}, and carries {plural(link['words'], 'word')}."
         yield totals
         yield from many_core_pictures(self.profile)
 
@@ -73,11 +73,11 @@ class _ParallelView(ProfileView):
 _VIEWS = {"tilewright.profile/1": ProfileView, "tilewright.chip-profile/1": _ParallelView}
 
 
-def view_of(score: Entry, profile: Entry) -> ProfileView:
+def view_of(score: Fields, profile: Fields) -> ProfileView:
     return _VIEWS[profile["format"]](score, profile)
 
 
-def ranking(title: str, profile: Entry, part: str, label: str, field: str = "energy_fj") -> Iterator[str]:
+def ranking(title: str, profile: Fields, part: str, label: str, field: str = "energy_fj") -> Iterator[str]:
     """The largest entries of one part of a profile. Entries with the same label are added up."""
     sums: Counter[str] = Counter()
     for entry in profile[part]:
@@ -86,7 +86,3 @@ def ranking(title: str, profile: Entry, part: str, label: str, field: str = "ene
     for name, value in sums.most_common(_MOST_ROWS):
         shown = format_count(value) if field == "cycles" else format_energy(value)
         yield f"  {value / (profile[field] or 1):6.1%}  {shown:>9}  {name}"
-
-
-def _count_words(words: int) -> str:
-    return "1 word" if words == 1 else f"{words:,} words"

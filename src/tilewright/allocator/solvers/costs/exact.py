@@ -36,17 +36,17 @@ def select_exactly(pricing: Pricing, known: Selection, bound: int, limit: WorkLi
     """A selection that costs no more than `known`, and a lower bound that is at least `bound`."""
     if not _fits_cpsat(pricing):
         return known, bound
-    layout = PlacementProgram(pricing.instance, pricing.tier_of)
-    program, spilled = layout.program, len(pricing.tiers)
+    placement = PlacementProgram(pricing.instance, pricing.tier_of)
+    program, spilled = placement.program, len(pricing.tiers)
     takes, total = _add_tiers(program, pricing, pricing.capacities(), list(map(pricing.tier_of, known)))
-    for choices, each in zip(layout.choices, takes, strict=True):
+    for choices, each in zip(placement.choices, takes, strict=True):
         for tier in each.keys() - {spilled}:
             inside = [choice.chosen for choice in choices if pricing.tier_of(choice.zone.lowest) == tier]
             program.add(sum(inside) == each[tier])
     program.add_linear_constraint(total, bound, int(pricing.total(known)) - 1)
     solver, status = run(program, len(known), limit, linear=True)
     if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
-        return layout.addresses(solver), max(bound, _bound(solver))
+        return placement.addresses(solver), max(bound, _bound(solver))
     return known, int(pricing.total(known)) if status == cp_model.INFEASIBLE else bound
 
 

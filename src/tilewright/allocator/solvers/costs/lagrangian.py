@@ -29,9 +29,9 @@ def choose_by_relaxation(
     pricing: Pricing, capacities: list[int], known: float, limit: WorkLimit
 ) -> tuple[list[int], int]:
     """A tier for each buffer, and a lower bound on the total. `known` is the total of some selection."""
-    market = _Relaxation(pricing, capacities)
-    multipliers = market.maximize_bound(known, limit)
-    return market.choose(multipliers, limit), market.bound(multipliers)
+    relaxation = _Relaxation(pricing, capacities)
+    multipliers = relaxation.maximize_bound(known, limit)
+    return relaxation.choose(multipliers, limit), relaxation.bound(multipliers)
 
 
 def _sum(values: Numbers) -> Any:

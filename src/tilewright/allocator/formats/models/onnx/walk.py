@@ -17,8 +17,9 @@ from tilewright.allocator.formats.models.onnx.nodes import Node, bodies_of, doma
 from tilewright.allocator.formats.models.onnx.stated import StatedShapes
 from tilewright.allocator.formats.models.onnx.values import UNKNOWN, Value, either, of_type
 from tilewright.allocator.formats.models.timeline import Call, Lifetime, Reuse, Timeline
-from tilewright.allocator.sentences import listing, plural
+from tilewright.allocator.sentences import listing
 from tilewright.errors import TilewrightError
+from tilewright.formats.units import plural
 
 _VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 # These may overwrite any input that has the output's shape, and the next ones only their first.
