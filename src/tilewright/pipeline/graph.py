@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.errors import TilewrightError
 from tilewright.pipeline.code import code_digest
 from tilewright.pipeline.digests import digest_value
-from tilewright.pipeline.inputs import hash_inputs
+from tilewright.pipeline.inputs import Inputs, hash_inputs
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.layout import FIRST_STAGE, receipt_name
 from tilewright.pipeline.receipts import Receipt, current_receipts
@@ -74,6 +74,7 @@ class Survey:
         self.graph = graph
         self.workspace = workspace
         self._receipts: dict[str, dict[str, Receipt]] = {}
+        self._inputs: dict[str, Inputs | None] = {}
 
     def receipts(self, name: str) -> dict[str, Receipt]:
         """Those of the job's current stages. No stage is current unless all that the job reads is."""
@@ -90,11 +91,15 @@ class Survey:
 
     def keys(self, name: str) -> dict[str, str]:
         """The keys that the job's stages should have; none while an input is missing or outdated."""
-        task = self.graph.task(name)
-        if all(edge.stage in self.receipts(edge.job) for edge in task.job.edges.values()):
-            with suppress(TilewrightError):
-                return task.keys(hash_inputs(task.job, self.workspace))
-        return {}
+        return self.graph.task(name).keys(inputs) if (inputs := self.inputs(name)) else {}
+
+    def inputs(self, name: str) -> Inputs | None:
+        if name not in self._inputs:
+            job, self._inputs[name] = self.graph.jobs[name], None
+            if all(edge.stage in self.receipts(edge.job) for edge in job.edges.values()):
+                with suppress(TilewrightError):
+                    self._inputs[name] = hash_inputs(job, self.workspace)
+        return self._inputs[name]
 
     def is_finished(self, name: str) -> bool:
         return self.graph.jobs[name].last_stage in self.receipts(name)

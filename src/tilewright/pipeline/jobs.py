@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.kind import Kind, Needs, Stage
 from tilewright.pipeline.layout import receipt_name
 
@@ -60,6 +61,11 @@ class Job(Generic[Settings]):
             for stage in self.stages.values()
             for name in (receipt_name(stage.name), *stage.writes, *(stage.extras.keys() & extras))
         ]
+
+    def setting_digests(self, stage: str) -> dict[str, str]:
+        """One for each config key, and under "" one for all that shapes the stage."""
+        settings = self.config | {"": self.settings.settings_for(stage)}
+        return {key: digest_value(value)[:16] for key, value in settings.items()}
 
     def has_input(self, key: str) -> bool:
         return key in self.paths or key in self.edges

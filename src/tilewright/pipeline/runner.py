@@ -44,6 +44,7 @@ def run_stage(
         interactive=interactive,
         quiet=quiet,
         task=task,
+        metrics={"settings": task.job.setting_digests(stage)},
     )
     try:
         run_step(step, lambda: load_function(task.job.stages[stage].step)(step))

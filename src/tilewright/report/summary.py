@@ -39,7 +39,9 @@ def label_of(row: Row) -> str:
     """The status in the word that people see: an infeasible tile is an answer, but not an `ok` one."""
     if row["status"] == "ok" and row["attention"]:
         return str(row["allocation"]) if row["allocation"] in ("infeasible", "unknown") else "attention"
-    return "not run" if row["status"] == "pending" else str(row["status"])
+    if row["status"] == "pending":
+        return "not run" if row["stage"] == "manifest" else "unfinished"
+    return str(row["status"])
 
 
 def urgency(row: Row) -> tuple[bool, ...]:
@@ -53,7 +55,7 @@ def _findings(entry: Entry) -> Iterator[str]:
     if standing.status == "failed":
         yield f"failed at {stage}"
     elif standing.status == "pending":
-        yield "not run" if standing.reason else f"{stage} has not run"
+        yield from ["not run"] if standing.reason else [*entry.verdict.findings, f"{stage} has not run"]
     else:
         yield from entry.verdict.findings
         if entry.skipped:

@@ -1,6 +1,7 @@
 """Each of the adapter's uses of Snakemake's internals, asked of the real Snakemake."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,9 +22,20 @@ adapter.pass_to_jobs("HOME")
 if os.environ.get("STOP_AT"):
     adapter.before_file_operations(lambda: os.path.exists(os.environ["STOP_AT"]) and os._exit(1))
 watch = Watch(lambda: found.update(nothing_to_do=True))
-found["filters_terminal"] = adapter.filter_terminal(watch)
+found["filters_terminal"] = "SHOW" in os.environ or adapter.filter_terminal(watch)
+
+class Views:
+    reason = lambda self, file: "it is Tuesday" if file == "results/made" else None
+    has_changed = lambda self, file, change: change == "input"
+    files = lambda self, outputs: (["source.csv"], ["result.csv"])
+    summary = lambda self, row: [row, row | {"output_file": "result.csv", "input-file(s)": "source.csv"}]
+
+if os.environ.get("SHOW"):
+    adapter.show(Views())
 
 def probe(wildcards):
+    if "SHOW" in os.environ:
+        return []
     for name in (
         "is_module results_prefix host_has_a_target is_main_process is_deleting has_default_output runs_jobs "
         "stops_early waits_for_jobs is_on_cluster limits_threads"
@@ -82,8 +94,8 @@ PLAIN_RUN = {
 def answers(*options, env=(), snakefile="probe.smk"):
     Path("probe.smk").write_text(PROBE)
     command = ["env", *env, sys.executable, "-m", "snakemake", "-s", snakefile, "--cores=1", *options]
-    output = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
-    return json.loads(Path("found.json").read_text()), output
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    return json.loads(Path("found.json").read_text()), done.stderr + done.stdout
 
 
 def differences(*options, **more):
@@ -141,6 +153,18 @@ def test_a_declared_variable_reaches_a_job():
     submit = "--cluster-generic-submit-cmd=sh -c 'cp $0 job; false'"
     answers("--executor=cluster-generic", "--jobs=1", submit)
     assert "export HOME=" in Path("job").read_text()
+
+
+def test_views():
+    def shown(*options):
+        return answers(*options, env=["SHOW=1"])[1]
+
+    assert "reason: it is Tuesday" in shown("-n")
+    answers()
+    assert shown("--list-changes", "params").strip() == "Building DAG of jobs..."
+    assert "results/made" in shown("--list-changes", "input")
+    assert shown("--summary").endswith("\tmake\tresults/job/logs/make.log\tok\tno update\tsource.csv\n")
+    assert re.search(r">source\.csv<.*>result\.csv<", shown("--filegraph"), re.DOTALL)
 
 
 def test_a_module():

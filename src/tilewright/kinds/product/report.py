@@ -29,7 +29,7 @@ def summarize(outcome: Outcome[Any]) -> Verdict:
     figures = {"shape": list(record.product_shape), "arithmetic": record.system.name}
     on_chip = spatial.summarize(outcome)
     return Verdict(
-        findings=[*_findings(record, replay), *on_chip.findings],
+        findings=[*_findings(outcome, record), *on_chip.findings],
         warnings=[*warnings_of(record, replay), *on_chip.warnings],
         figures=figures | {name: replay.get(name) for name in _REPLAY_FIGURES} | on_chip.figures,
         result=outcome.first_of(*outcome.settings.matrix_results),
@@ -46,14 +46,15 @@ def warnings_of(record: Record, replay: dict[str, Any]) -> list[str]:
     return [*record.warnings(), *filter(None, [wrap_warning(replay)])]
 
 
-def _findings(record: Record, replay: dict[str, Any]) -> Iterator[str]:
-    if not replay.get("verified"):
-        return
-    count = record.stacking.count
+def _findings(outcome: Outcome[Any], record: Record) -> Iterator[str]:
+    replay, count = outcome.document("replay.json"), record.stacking.count
     size = f"{count:,} products of " * (count > 1) + shape_text(record.product_shape)
     system = "" if record.system == INT32 else f" {record.system.wording}"
     checked = "passed a probabilistic check" if replay.get("method") == "probabilistic" else "verified"
-    yield f"{size}{system} {checked}"
+    if replay.get("verified"):
+        yield f"{size}{system} {checked}"
+    elif outcome.has("gemm.json") and not replay:
+        yield f"{size}{system} computed and unchecked"
 
 
 def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:

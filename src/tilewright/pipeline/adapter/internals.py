@@ -2,9 +2,19 @@
 
 import logging
 import sys
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+
+class Views(Protocol):
+    """See `views.py`."""
+
+    def reason(self, file: str) -> str | None: ...
+    def has_changed(self, file: str, change: str) -> bool: ...
+    def files(self, outputs: Iterable[str]) -> tuple[list[str], list[str]]: ...
+    def summary(self, row: dict[str, str]) -> Iterator[dict[str, str]]: ...
 
 
 class Snakemake:
@@ -97,6 +107,19 @@ class Snakemake:
 
         self._workflow.execute = execute_and_check
 
+    def show(self, views: Views) -> None:
+        """Have a job's reason, `--summary`, `--filegraph` and `--list-changes` ask `views`."""
+        workflow, build_dag = self._workflow, self._workflow._build_dag
+
+        def build_and_show() -> None:
+            build_dag()
+            _show_reasons(workflow.dag, views)
+            _show_changes(workflow.dag, views)
+            _show_summary(workflow.dag, views, adds_inputs=not self.is_module)
+            _show_files(workflow.dag, views)
+
+        workflow._build_dag = build_and_show
+
     def before_file_operations(self, check: Callable[[], None]) -> None:
         """Such as removing a job's outputs, which Snakemake does before the job and after it fails."""
         async_run = self._workflow.async_run
@@ -118,3 +141,72 @@ class Snakemake:
                 handler.filters.insert(0, log_filter)
                 return True
         return False
+
+
+def _outputs(job: Any) -> list[str]:
+    return list(map(str, job.output))
+
+
+def _show_reasons(dag: Any, views: Views) -> None:
+    class Reason(dag._reason.default_factory):  # type: ignore[misc]
+        text = ""
+
+        def __str__(self) -> str:
+            return self.text
+
+        def get_names(self) -> Iterator[str]:
+            yield "not current, judged by content"
+
+    for job in dag.jobs:
+        if text := next(filter(None, map(views.reason, _outputs(job))), None):
+            theirs, ours = dag.reason(job), Reason()
+            for name in Reason.__slots__:
+                setattr(ours, name, getattr(theirs, name, None))
+            ours.text, dag._reason[job] = text, ours
+
+
+def _show_changes(dag: Any, views: Views) -> None:
+    get_outputs_with_changes = dag.get_outputs_with_changes
+
+    async def outputs_with_changes(change: Any) -> list[str]:
+        theirs, name = await get_outputs_with_changes(change), change.name.lower()
+        if name == "params":
+            # Snakemake lists the outputs of every job that it has compared, whatever it found.
+            changed = (job for job in dag.jobs if dag.workflow.persistence.params_changed(job))
+            theirs = [file for job in changed for file in _outputs(job)]
+        ours = (file for job in dag.jobs for file in _outputs(job) if views.has_changed(file, name))
+        return list(dict.fromkeys([*theirs, *ours]))
+
+    dag.get_outputs_with_changes = outputs_with_changes
+
+
+def _show_summary(dag: Any, views: Views, adds_inputs: bool) -> None:
+    summary = dag.summary
+
+    async def lines(detailed: bool = False) -> AsyncIterator[str]:
+        columns = (await anext(summary(detailed))).split("\t")
+        columns += ["input-file(s)"] if adds_inputs and not detailed else []
+        yield "\t".join(columns)
+        names, *rows = [line.split("\t") async for line in summary(True)]
+        for cells in rows:
+            cells[5:-2] = [" ".join(cells[5:-2])]  # A shell command may hold tabs.
+            for row in views.summary(dict(zip(names, cells, strict=True))):
+                yield "\t".join(row[column] for column in columns)
+
+    dag.summary = lines
+
+
+def _show_files(dag: Any, views: Views) -> None:
+    filegraph_dot = dag.filegraph_dot
+
+    def dot() -> Any:
+        outputs: dict[Any, list[str]] = defaultdict(list)
+        for job in dag.jobs:
+            outputs[job.rule] += _outputs(job)
+        for rule, files in outputs.items():
+            inputs, results = views.files(files)
+            if inputs or results:
+                rule._input, rule._output = inputs, [*results, *rule._output]
+        return filegraph_dot()
+
+    dag.filegraph_dot = dot

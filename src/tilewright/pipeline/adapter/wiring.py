@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from tilewright.pipeline.adapter.run import Run, plain_errors
+from tilewright.pipeline.adapter.views import Views
 from tilewright.pipeline.batches import choose_batches
 from tilewright.pipeline.kind import Needs
 from tilewright.pipeline.layout import (
@@ -27,6 +28,10 @@ from tilewright.pipeline.reporting import report_is_current
 
 _MAX_THREADS = 64
 _CLUSTER_THREADS = 8
+_MARKER = re.compile(
+    rf"{LOGS}/batch\.(?P<batch>\d+)\.done"
+    rf"|(?P<job>[^/]+)/(?:(?P<stage>\w+)\.receipt\.json|{LOGS}/(?P<sharded>\w+)[-\w]*\.\d+\.done)"
+)
 
 
 class Wildcards(Protocol):
@@ -49,6 +54,8 @@ class Wiring:
         self._run, self._snakemake, self._planner = run, run.snakemake, run.planner
         self._local = local
         self._host_jobs: dict[str, dict[str, Hashable]] = {}
+        if self._snakemake.is_main_process:
+            self._snakemake.show(Views(self._planner, self._stages_of))
 
     @property
     def result_pattern(self) -> str:
@@ -170,6 +177,19 @@ class Wiring:
         if job in self._batch_of:
             return f"{LOGS}/batch.{self._batch_of[job]}.done"
         return f"{job}/{receipt_name(stage)}"
+
+    def _stages_of(self, file: str) -> list[tuple[str, str]]:
+        """The jobs and stages for whose sake Snakemake builds this receipt or marker."""
+        jobs, prefix = self._planner.jobs, self._snakemake.results_prefix
+        if file == prefix + receipt_name(REPORT_STAGE):
+            return [(name, job.last_stage) for name, job in jobs.items()]
+        if not file.startswith(prefix) or not (match := _MARKER.fullmatch(file.removeprefix(prefix))):
+            return []
+        if match["batch"]:
+            names = self._batching.batches[int(match["batch"])]
+            return [(name, stage) for name in names for stage in jobs[name].stages]
+        job, stage = jobs.get(match["job"]), match["stage"] or match["sharded"]
+        return [(job.name, stage)] if job and stage in job.stages else []
 
     def _force(self, file: str) -> None:
         """Content decides what reruns. Snakemake's triggers miss an edited output, or an old timestamp."""
