@@ -202,6 +202,24 @@ def test_hdf5_values_in_other_files_are_refused(read, tmp_path, array):
         read(tmp_path / "m")
 
 
+@pytest.mark.parametrize("array", ["group/a", "/inner/soft", "back", "broken"])
+def test_no_path_may_cross_an_external_link(read, tmp_path, array):
+    with h5py.File(hdf5(tmp_path / "other", a={"data": VALUES}), "r+") as other:
+        other["back"] = h5py.ExternalLink(tmp_path / "m", "own")
+    with h5py.File(hdf5(tmp_path / "m", own={"data": VALUES}), "r+") as file:
+        file["group"] = h5py.ExternalLink(tmp_path / "other", "/")
+        file["inner/soft"] = h5py.SoftLink("/group/a")
+        file["inner/own"] = h5py.SoftLink("/own")
+        file["back"] = h5py.ExternalLink(tmp_path / "other", "back")
+        file["broken"] = h5py.ExternalLink(tmp_path / "missing", "a")
+    with pytest.raises(TilewrightError, match="keeps its values in other files"):
+        read(tmp_path / "m", array=array)
+    assert read(tmp_path / "m", array="inner/own") == VALUES.tolist()
+    assert not read.notes
+    assert read(tmp_path / "m") == VALUES.tolist()
+    assert "'own' was read, not what the file links to" in read.notes[0]
+
+
 def test_a_compressed_chunk_must_fit_the_budget(read, tmp_path):
     whole = {"data": np.ones((64, 64), "i4"), "chunks": (64, 64)}
     path = hdf5(tmp_path / "m", plain=whole, packed=whole | {"compression": "gzip"})

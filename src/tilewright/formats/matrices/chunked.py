@@ -63,6 +63,7 @@ def chunked_stream(
     *,
     column_major: bool = False,
     default_fill: Any = None,
+    notes: Iterable[str] = (),
 ) -> MatrixStream:
     """`array` can be sliced as NumPy's can. If it is `column_major`, its axes are reversed."""
     dtype = np.dtype(array.dtype)
@@ -88,6 +89,7 @@ def chunked_stream(
 
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
     decoder = CfDecoder(name, reading.validator, dtype, attributes, default_fill)
+    decoder.notes += notes
     pieces = validated(replace(reading, validator=decoder), name, shape, pieces)
     return MatrixStream(reading.oriented(shape), pieces, decoder.notes, word=word_name(dtype))
 

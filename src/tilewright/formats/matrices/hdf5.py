@@ -1,6 +1,7 @@
 """Datasets of HDF5 files, which netCDF-4, MATLAB 7.3, JLD2 and some Octave files are too."""
 
 import re
+from pathlib import PurePosixPath
 from typing import Any
 
 from tilewright.errors import TilewrightError
@@ -17,6 +18,10 @@ _MATLAB_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 # Marks a group that is a variable, with the members `type` and `value`.
 _OCTAVE_VARIABLE = "OCTAVE_NEW_FORMAT"
 _OCTAVE_NUMBERS = re.compile(r"(bool |float |u?int\d+ )?(matrix|scalar)|bool")
+_IN_OTHER_FILES = (
+    "keeps its values in other files, where a change would go unnoticed. "
+    "Name the file that holds them, or copy them into this one."
+)
 
 
 def is_hdf5(reading: Reading) -> bool:
@@ -30,18 +35,19 @@ def read_hdf5(reading: Reading) -> MatrixStream:
         file = reading.closing.enter_context(
             h5py.File(reading.path, "r", rdcc_nbytes=0, locking="best-effort")
         )
-        chosen = reading.source.array
-        if chosen is None or not _is_array(file.get(chosen)):
-            chosen = reading.choose_array(_array_names(file) or _external_links(file))
-        dataset, name = file[chosen], f"{reading.name}, array {chosen!r}"
-        if _OCTAVE_VARIABLE in dataset.attrs:
-            dataset = dataset["value"]
+        chosen, links = reading.source.array, []
+        if chosen is None or not (_leaves_file(file, chosen) or _is_array(file.get(chosen))):
+            links = _external_links(file)
+            chosen = reading.choose_array(_array_names(file) or links)
+        name = f"{reading.name}, array {chosen!r}"
+        is_octave = not _leaves_file(file, chosen) and _OCTAVE_VARIABLE in file[chosen].attrs
+        path = f"{chosen}/value" if is_octave else chosen
+        if _leaves_file(file, path):
+            raise TilewrightError(f"{name}: {_IN_OTHER_FILES}")
+        dataset = file[path]
         is_variable = _check_class(name, dataset)
-        if dataset.file != file or dataset.is_virtual or dataset.external:
-            raise TilewrightError(
-                f"{name}: keeps its values in other files, where a change would go unnoticed. "
-                "Name the file that holds them, or copy them into this one."
-            )
+        if dataset.is_virtual or dataset.external:
+            raise TilewrightError(f"{name}: {_IN_OTHER_FILES}")
         is_empty = "MATLAB_empty" in dataset.attrs or "OCTAVE_EMPTY_MATRIX" in dataset.parent.attrs
         if dataset.shape is None or is_empty:
             raise TilewrightError(f"{name}: is empty. Give at least one row and one column.")
@@ -51,6 +57,9 @@ def read_hdf5(reading: Reading) -> MatrixStream:
             chunks = None  # The library reads a part of such a chunk without loading the rest.
         column_major = is_variable or reading.start.startswith(_JULIA_HEADERS)
         fill = (dataset.fillvalue or None) if "_NCProperties" in file.attrs else None
+        doubt = (
+            f"{chosen!r} was read, not what the file links to in other files; if that is right, set `array`"
+        )
         return chunked_stream(
             reading,
             name,
@@ -60,6 +69,7 @@ def read_hdf5(reading: Reading) -> MatrixStream:
             dataset.attrs,
             column_major=column_major,
             default_fill=fill,
+            notes=[doubt] if links else [],
         )
 
 
@@ -86,6 +96,17 @@ def _external_links(file: Any) -> list[str]:
     links: dict[str, Any] = {}
     file.visititems_links(links.__setitem__)
     return [name for name, link in links.items() if hasattr(link, "filename")]
+
+
+def _leaves_file(group: Any, path: str) -> bool:
+    """Whether a path crosses an external link, even one that is broken or that leads back to this file."""
+    item = group.file if path.startswith("/") else group
+    for part in PurePosixPath(path.lstrip("/")).parts:
+        link: Any = item.get(part, getlink=True) if hasattr(item, "get") else None
+        if hasattr(link, "filename") or (hasattr(link, "path") and _leaves_file(item, link.path)):
+            return True
+        item = link and item.get(part)
+    return False
 
 
 def _check_class(name: str, item: Any) -> bool:
