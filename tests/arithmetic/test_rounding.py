@@ -42,9 +42,7 @@ def test_multipliers_and_shifts():
 
 def test_three_scales_are_combined_in_the_runtimes_precision():
     left, right, output = scales = np.float32([0.1, 0.3, 0.7])
-    narrow, wide = float(left * right) / float(output), float(left) * float(right) / float(output)
-    assert len({narrow, wide, float(left * right / output)}) == 3
-    assert combined_scale(0.1, 0.3, 0.7, "onnx", per_channel=True) == float(left * right / output)
-    assert combined_scale(*scales, "tflite", per_channel=False) == narrow
-    assert combined_scale(*scales, "tflite", per_channel=True) == wide
-    assert combined_scale(*scales, "float64", per_channel=False) == wide
+    narrow, wide = float(left * right / output), float(left) * float(right) / float(output)
+    assert len({narrow, wide, float(left * right) / float(output)}) == 3
+    assert combined_scale(0.1, 0.3, 0.7, "onnx") == narrow
+    assert combined_scale(*scales, "tflite") == combined_scale(*scales, "float64") == wide

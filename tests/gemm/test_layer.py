@@ -163,11 +163,9 @@ def compare_with_micro(micro, store, model, generator):
     interpreter.invoke()
     expected = interpreter.get_output(0)
 
-    # The runtime multiplies a layer's two scales in float32, but a channel's in float64.
-    scale = rows.scale * weights.scale.astype(np.float32 if len(weights.scale) == 1 else float)
     has_relu = graph.operators[0].builtinOptions.fusedActivationFunction
     clamp = (result_zero, 127) if has_relu else None
-    scale = scale.astype(float) / float(result.scale[0])
+    scale = rows.scale.astype(float) * weights.scale / result.scale
     layer = Layer(
         parameter(zero),
         bias=parameter(model.buffers[2].data.view("<i4")),

@@ -33,19 +33,15 @@ def real_scale(multiplier: ArrayLike, shift: ArrayLike) -> NDArray[np.float64]:
 
 
 def combined_scale(
-    left: ArrayLike, right: ArrayLike, output: ArrayLike, rounding: Rounding, *, per_channel: bool
+    left: ArrayLike, right: ArrayLike, output: ArrayLike, rounding: Rounding
 ) -> NDArray[np.float64]:
-    """left·right / output for three float32 scales, in the precision that the rounding's runtime uses.
-
-    TensorFlow Lite multiplies in float32 where a dense layer has one weight scale. `per_channel` is for
-    weights with several, and for every convolution.
-    """
-    is_narrow = rounding == "onnx" or (not per_channel and rounding not in ("ties-up", "float64"))
+    """left·right / output for three float32 scales, in the precision that the rounding's runtime uses."""
+    precision: Any = np.float32 if rounding == "onnx" else np.float64
     with np.errstate(all="ignore"):
-        first, second, divisor = (np.asarray(each, np.float32) for each in (left, right, output))
-        product = np.multiply(first, second, dtype=np.float32 if is_narrow else np.float64)
-        quotient = np.divide(product, divisor, dtype=np.float32 if rounding == "onnx" else np.float64)
-    return np.asarray(quotient, np.float64)
+        first, second, divisor = (
+            np.asarray(each, np.float32).astype(precision) for each in (left, right, output)
+        )
+        return np.asarray(first * second / divisor, np.float64)
 
 
 def multiplier_and_shift(how: Requantization) -> tuple[Integers, Integers]:

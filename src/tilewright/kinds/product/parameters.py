@@ -152,7 +152,7 @@ def _requantization(values: dict[str, Elements], settings: Requantize) -> Requan
         shift = Parameter(np.broadcast_to(values[SHIFT], scale.shape))
     else:
         left, right, output = (values[key].view("<f8") for key in THREE_SCALES)
-        scale = combined_scale(left, right, output, settings.rounding, per_channel=right.size > 1)
+        scale = combined_scale(left, right, output, settings.rounding)
         if not (scale <= _LARGEST_SCALE).all():
             raise TilewrightError("left_scale·right_scale / output_scale is beyond float32. Check all three.")
     clamp = (settings.clamp[0], settings.clamp[1]) if settings.clamp else None
