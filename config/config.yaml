@@ -23,6 +23,10 @@ jobs:
     modulus: 2^61-1
     until: replay
 
+  # Golden data and costs for each layer of a quantized model.
+  small-network:
+    network: config/examples/network.tflite
+
   # A program on its tape, a learner, and a product on 16 cores of the chip.
   small-program:
     program: config/examples/sum-of-squares.json

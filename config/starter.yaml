@@ -15,6 +15,12 @@ jobs:
   # Another job's result can be an input.
   # squared: {left: {job: product}, right: {job: product}, until: replay}
 
+  # Golden data for every layer of a quantized model, as TFLite Micro computes it.
+  # network:
+  #   network: config/examples/network.tflite
+  #   input: image.npy                 # leave it out for seeded noise
+  #   dumps: device/                   # a device's outputs, such as 7.hex: finds the first wrong layer
+
   # A spatial program: scored, placed for least energy, and run on its tape.
   program:
     program: config/examples/sum-of-squares.json

@@ -11,12 +11,23 @@ from tilewright.errors import TilewrightError
 if TYPE_CHECKING:
     from tilewright.gemm.matmul import matmul
     from tilewright.kinds.buffers.api import allocate
+    from tilewright.kinds.network.api import network
     from tilewright.kinds.product.api import multiply, verify
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
     from tilewright.spatial.optimize.optimizer import optimize
 
-__all__ = ["TilewrightError", "allocate", "matmul", "multiply", "optimize", "score", "snakefile", "verify"]
+__all__ = [
+    "TilewrightError",
+    "allocate",
+    "matmul",
+    "multiply",
+    "network",
+    "optimize",
+    "score",
+    "snakefile",
+    "verify",
+]
 
 # Every rule is a fresh process, so none should pay for the imports of another.
 _HOMES = {
@@ -24,6 +35,7 @@ _HOMES = {
     "matmul": "gemm.matmul",
     "multiply": "kinds.product.api",
     "verify": "kinds.product.api",
+    "network": "kinds.network.api",
     "optimize": "spatial.optimize.optimizer",
     "score": "spatial.api",
     "snakefile": "pipeline.layout",

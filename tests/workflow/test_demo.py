@@ -27,6 +27,7 @@ def test_the_demo_derives_the_published_values(tmp_path):
 
     assert demo.product("small-product").tolist() == [[-8, 48], [7, 90]]
     assert demo.product("small-chain").tolist() == [[400, 3936], [574, 8436]]
+    assert rows["small-network"]["multiply_adds"] == 144 * 16 * (27 + 9 + 16) + 144 * 10
     assert (rows["many-cores"]["cores"], rows["many-cores"]["execution"]) == (16, "matched")
     assert set(demo.read("two-memories/allocation.json")["memories"]) == {"sram", "psram"}
     assert np.load(demo / "results/small-program/output.npy").view("f4").tolist() == [30]

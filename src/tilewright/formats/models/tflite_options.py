@@ -16,7 +16,7 @@ _POOL = (5, f"{_WINDOW} filter_width:i filter_height:i {_ACTIVATION}")
 _REDUCER = (27, "keep_dims:B")
 # Each operator's member of the BuiltinOptions union, and its leading fields with their `struct` codes.
 _FIELDS = {
-    "ADD": (11, _ACTIVATION),
+    "ADD": (11, f"{_ACTIVATION} pot_scale_int16:B"),
     "AVERAGE_POOL_2D": _POOL,
     "CONCATENATION": (10, f"axis:i {_ACTIVATION}"),
     "CONV_2D": (1, f"{_WINDOW} {_ACTIVATION} {_DILATION}"),
@@ -33,10 +33,10 @@ _FIELDS = {
         32,
         "begin_mask:i end_mask:i ellipsis_mask:i new_axis_mask:i shrink_axis_mask:i offset:B",
     ),
-    "SUB": (28, _ACTIVATION),
+    "SUB": (28, f"{_ACTIVATION} pot_scale_int16:B"),
     "UNPACK": (64, "num:i axis:i"),
 }
-_DEFAULTS = {"dilation_w_factor": 1, "dilation_h_factor": 1}
+_DEFAULTS = {"dilation_w_factor": 1, "dilation_h_factor": 1, "pot_scale_int16": 1}
 
 
 def read_options(kind: str, operator: FlatBufferTable) -> Options:

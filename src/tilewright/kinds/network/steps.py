@@ -1,0 +1,47 @@
+"""The stages of a network job."""
+
+from functools import partial
+
+from tilewright.kinds.manifest import write_manifest
+from tilewright.kinds.network.results import Dumps, compute, input_tensors, load_dumps, load_network
+from tilewright.kinds.network.sentences import describe
+from tilewright.kinds.network.settings import DOCUMENT, LAYERS, NetworkJob
+from tilewright.kinds.network.tensors import read_tensor
+from tilewright.pipeline.meter import MULTIPLY_ADDS
+from tilewright.pipeline.step import JobStep
+
+
+def manifest(step: JobStep[NetworkJob]) -> None:
+    write_manifest(step, {key: {"digest": digest} for key, digest in step.inputs.digests.items()})
+
+
+def run(step: JobStep[NetworkJob]) -> None:
+    """A wrong device fails the stage, which leaves all of its files as evidence."""
+    settings = step.settings
+    network = step.read_input("network", partial(load_network, settings))
+    keys = sorted(
+        (key for key in step.inputs.digests if key.startswith("input")), key=lambda key: (len(key), key)
+    )
+    inputs = [
+        step.read_input(key, partial(read_tensor, tensor=tensor, words_per_line=settings.words_per_line))
+        for key, tensor in zip(keys, input_tensors(network, len(keys)), strict=True)
+    ]
+    dumps = Dumps({})
+    if step.job.has_input("dumps"):
+        dumps = step.read_input("dumps", partial(load_dumps, settings, network))
+    with step.progress(MULTIPLY_ADDS) as progress:
+        results = compute(
+            settings,
+            network,
+            inputs,
+            dumps,
+            step.threads,
+            lambda line: step.log(f"Warning: {line}"),
+            progress,
+        )
+    step.write_files(results.files(f"{LAYERS}/"))
+    step.write_json(DOCUMENT, results.document)
+    for line in describe(results.document):
+        step.log(line)
+    if rejection := results.rejection():
+        raise rejection
