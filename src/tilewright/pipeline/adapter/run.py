@@ -105,5 +105,5 @@ class Run:
         if not snakemake.runs_jobs or snakemake.stops_early or not snakemake.waits_for_jobs:
             return
         if unmet := list(dict.fromkeys(self.planner.unmet_requests(failed))):
-            more = f" So it is with {len(unmet) - 1:,} more." if unmet[1:] else ""
+            more = f" The same holds for {len(unmet) - 1:,} more." if unmet[1:] else ""
             raise TilewrightError(unmet[0] + more)
