@@ -192,7 +192,7 @@ def test_an_unproved_shortfall_has_bounds():
 
 
 def test_open_ended_search_ends_on_counted_work(monkeypatch):
-    monkeypatch.setattr(solve, "_WORK_PER_SECOND", 1e6)
+    monkeypatch.setattr(solve, "WORK_PER_SECOND", 1e6)
     first, second = (allocate(hard_rows(), time_limit=600) for _ in range(2))
     assert first == second
     assert (first.timed_out, first.optimal, first.lower_bound) == (False, False, 1024)

@@ -23,7 +23,9 @@ def test_options_are_read_as_the_schema_writes_them(kind):
     member, fields = _FIELDS[kind]
     table = next(name for name, number in vars(schema().BuiltinOptions).items() if number == member)
     codes = dict(field.split(":") for field in fields.split())
-    given = {name: {"B": 1, "f": 0.5}.get(code, at + 2) for at, (name, code) in enumerate(codes.items())}
+    given = {
+        name: {"B": 1, "f": 0.5, "s": name}.get(code, at + 2) for at, (name, code) in enumerate(codes.items())
+    }
     net = Net()
     net.apply(kind, [], [1], table, **{camel(name): value for name, value in given.items()})
     net.apply(kind, [], [1], table)

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tilewright.allocator.formats.models.tflite.runtime import loads
+
 EXAMPLE = Path(__file__).resolve().parents[2] / "config/examples/model.tflite"
 PLAN = b"OfflineMemoryAllocation"
 
@@ -154,6 +156,12 @@ def run(data, capfd, invocations=4):
     interpreter.print_allocations()
     total, head = (int(line.split()[-2]) for line in capfd.readouterr().err.splitlines()[:2])
     return head, total, outputs
+
+
+def assert_least_arena(data, arena, slack=0):
+    """The real interpreter loads the model in this arena, and in none that is over `slack` bytes smaller."""
+    assert loads(data, arena), f"{arena} is too small"
+    assert not loads(data, arena - slack - 16), f"{arena} is too large"
 
 
 if __name__ == "__main__":

@@ -5,13 +5,23 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from tilewright.allocator.problem import CHIP_TOP, Problem
-from tilewright.allocator.result import ArenaPlan, Count, Measurement, Peak, Proof, Repairs
+from tilewright.allocator.result import (
+    ArenaPlan,
+    Count,
+    Measurement,
+    Peak,
+    Proof,
+    Repairs,
+    Split,
+    SplitRegion,
+)
 from tilewright.allocator.sentences import (
     describe_arena,
     describe_drops,
     describe_measurement,
     describe_peak,
     describe_proof_size,
+    describe_split,
 )
 from tilewright.formats.units import plural
 
@@ -46,6 +56,7 @@ class Allocation:
     addresses: list[int] | None = None
     memories: list[str] | None = None
     arena: ArenaPlan | None = None
+    split: Split | None = None
     # Not in the artifact, since it depends on what is installed. Text says why the arena was not measured.
     measured: Measurement | str | None = field(default=None, compare=False)
     # Not in the artifact. It lets `describe` call buffers by their ids.
@@ -55,8 +66,9 @@ class Allocation:
         """The content of `allocation.json`."""
         document = {"format": FORMAT, **asdict(replace(self, _problem=Problem(())))}
         del document["_problem"], document["measured"]
-        if self.arena is None:
-            del document["arena"]
+        for name in ("arena", "split"):
+            if document[name] is None:
+                del document[name]
         if self.proof and self.proof.count:
             document["proof"]["count"]["memory"] = [list(span) for span in self.proof.count.memory]
         return document
@@ -81,13 +93,19 @@ class Allocation:
             fields["measured"] = Measurement(**measured)
         if arena := fields.get("arena"):
             fields["arena"] = ArenaPlan(**arena)
+        if split := fields.get("split"):
+            fields["split"] = Split(**split | {"regions": [SplitRegion(**each) for each in split["regions"]]})
         return Allocation(**fields, _problem=problem)
 
     def describe(self) -> list[str]:
         """The verdict, the peak, the proof and the repairs in plain sentences."""
         sentences = _describe(self, self._problem)
+        sentences += describe_split(self.split) if self.split else ()
         sentences += describe_arena(self.arena) if self.arena else ()
-        return sentences + ([describe_measurement(self.measured)] if self.measured else [])
+        if self.measured:
+            is_split = bool(self.split and self.split.regions)
+            sentences.append(describe_measurement(self.measured, self.arena, is_split))
+        return sentences
 
 
 def _describe(answer: Allocation, problem: Problem) -> list[str]:

@@ -11,15 +11,20 @@ from tilewright.allocator.solve import seconds_of, solve
 from tilewright.progress import Progress, no_progress
 
 
-def solve_file(file: BufferFile, time_limit: float, progress: Progress = no_progress) -> Allocation:
-    """`solve`, with the file's warnings in the answer, and for a .tflite model what becomes of its arena."""
+def solve_file(
+    file: BufferFile, time_limit: float, progress: Progress = no_progress
+) -> tuple[BufferFile, Allocation]:
+    """`solve`, with the file's warnings in the answer, and for a .tflite model what becomes of its arena.
+
+    The answer is for the file that comes with it. That is `file`, unless it is a model that was split.
+    """
     if isinstance(file, ModelFile):
         from tilewright.allocator.models import solve_model
 
-        answer = solve_model(file, seconds_of(time_limit), progress)
+        solved, answer = solve_model(file, seconds_of(time_limit), progress)
     else:
-        answer = solve(file.problem, time_limit, progress)
-    return replace(answer, warnings=list(file.warnings))
+        solved, answer = file, solve(file.problem, time_limit, progress)
+    return solved, replace(answer, warnings=list(file.warnings))
 
 
 def check_file(

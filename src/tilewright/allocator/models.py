@@ -18,10 +18,25 @@ from tilewright.errors import TilewrightError
 from tilewright.progress import Progress
 
 
-def solve_model(model: BufferFile, seconds: float, progress: Progress) -> Allocation:
-    """For TFLite Micro, minimize the height even if there is a capacity, and add the effect on the arena."""
+def solve_model(model: BufferFile, seconds: float, progress: Progress) -> tuple[BufferFile, Allocation]:
     if not isinstance(model, TfliteModel):
-        return solve(model.problem, seconds, progress)
+        return model, solve(model.problem, seconds, progress)
+    if model.settings.split:
+        from tilewright.allocator.strips.split import split_model
+
+        result, answer = split_model(model, seconds, progress)
+    else:
+        result, answer = model, _plan(model, seconds, progress)
+    if answer.addresses is None:
+        return result, answer
+    regions = answer.split.regions if answer.split else []
+    joined = [model.file.operators[region.last].outputs[0] for region in regions]
+    measured = measure(model.file.data, result.placed_bytes(answer.addresses), joined)
+    return result, replace(answer, measured=measured)
+
+
+def _plan(model: TfliteModel, seconds: float, progress: Progress) -> Allocation:
+    """Minimize the height even if there is a capacity, and add the effect on the arena."""
     capacity = model.capacity
     answer = solve(model.problem.with_capacity(None), seconds if capacity is None else seconds / 2, progress)
     if capacity is not None and (answer.height or 0) > capacity:
@@ -36,11 +51,7 @@ def solve_model(model: BufferFile, seconds: float, progress: Progress) -> Alloca
             f"within {capacity:,}. {plan.reason or 'The runtime places the tensors of later subgraphs.'}"
         )
         return replace(answer, status="unknown", reason=reason, addresses=None, height=None, optimal=None)
-    main = model.file.subgraphs[0]
-    measured = measure(
-        model.file.data, model.placed_bytes(answer.addresses), len(main.inputs), len(main.outputs)
-    )
-    return replace(answer, arena=plan, measured=measured)
+    return replace(answer, arena=plan)
 
 
 def check_model(model: BufferFile, placement: Any, warn: Callable[[str], None]) -> list[Violation]:
@@ -59,6 +70,9 @@ def check_model(model: BufferFile, placement: Any, warn: Callable[[str], None]) 
 def _placed_copy(model: TfliteModel, path: Path) -> TfliteModel:
     placed = read_model(path, model.capacity, (), model.settings)
     assert isinstance(placed, TfliteModel)
-    if (placed.file.tensors, placed.file.subgraphs) != (model.file.tensors, model.file.subgraphs):
-        raise TilewrightError(f"{path}: has other tensors or operators. Give a placed copy of the model.")
+    if placed.file.structure != model.file.structure:
+        raise TilewrightError(
+            f"{path}: has other tensors or operators. "
+            "Give a placed copy of the model, or check a split one alone."
+        )
     return placed

@@ -69,17 +69,55 @@ class Peak:
 
 @dataclass(frozen=True)
 class ArenaPlan:
-    """The planned part of TFLite Micro's arena, as computed. `reason` is why no plan is `written`."""
+    """TFLite Micro's arena, as computed. `reason` is why no plan is `written`.
+
+    The head is its planned part. A total is the least arena in which the model loads, if that is known.
+    """
 
     written: bool
     head_before: int
     head_after: int
     reason: str | None
+    total_before: int | None = None
+    total_after: int | None = None
+
+
+@dataclass(frozen=True)
+class SplitRegion:
+    """The original's operators from `first` through `last` run in `strips`, along `axis` of their result."""
+
+    first: int
+    last: int
+    axis: int
+    strips: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """Where a model runs in strips and what that costs, or the `reason` why it has no `regions`.
+
+    `origins` has, for each operator of the new main subgraph, the number of the one that it is or copies.
+    """
+
+    regions: list[SplitRegion]
+    reason: str | None
+    extra_work: float
+    multiply_adds_before: int
+    multiply_adds_after: int
+    operators_before: int
+    operators_after: int
+    file_bytes_before: int
+    file_bytes_after: int
+    new_operators: list[str]
+    origins: list[int | None] | None
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """The arena in the real interpreter, and in how many invocations the outputs were found the same."""
+    """The arena in the real interpreter, and in how many invocations the outputs were found the same.
+
+    A total is the least arena in which the model loads.
+    """
 
     head_before: int
     head_after: int

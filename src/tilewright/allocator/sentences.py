@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.allocator.problem import Problem
-from tilewright.allocator.result import ArenaPlan, Measurement, Peak, Proof, Repairs
+from tilewright.allocator.result import ArenaPlan, Measurement, Peak, Proof, Repairs, Split
 from tilewright.formats.units import plural
 
 MAX_LISTED = 12
@@ -71,33 +71,71 @@ def describe_drops(proof: Proof, repairs: Repairs, problem: Problem) -> Iterator
         yield f"Spilling {plural(len(roots), 'buffer')} of {size} in all is enough: {names(problem, roots)}."
 
 
+def describe_split(split: Split) -> Iterator[str]:
+    if not split.regions:
+        yield f"The model is not split. {split.reason}"
+        return
+    runs = [
+        f"{each.first}{f' to {each.last}' if each.last > each.first else ''} in {each.strips} strips"
+        for each in split.regions
+    ]
+    yield f"The model is split, to run operators {listing(runs)}."
+    before, after = split.multiply_adds_before, split.multiply_adds_after
+    work = f"{split.extra_work:.1%} more multiply-adds ({after:,} in place of {before:,})"
+    yield (
+        f"That takes {work if after > before else 'no more multiply-adds'}, "
+        f"{split.operators_after:,} operators in place of {split.operators_before:,}, "
+        f"and a file that is {split.file_bytes_after - split.file_bytes_before:,} bytes larger."
+    )
+    if split.new_operators:
+        yield f"The firmware must now also register {listing(split.new_operators)}."
+    else:
+        yield "The firmware needs no operator that it does not already register."
+
+
 def describe_arena(plan: ArenaPlan) -> Iterator[str]:
     if not plan.written:
         yield f"The model is unchanged. {plan.reason}"
+        if plan.total_before:
+            yield f"It loads in an arena of {plan.total_before:,} bytes."
         return
     saved = plan.head_before - plan.head_after
-    yield (
-        f"With the plan, the head of the arena goes from {plan.head_before:,} to {plan.head_after:,} bytes, "
-        f"which saves {saved / plan.head_before:.0%}."
-    )
+    yield f"With the plan, the head of the arena {_change(plan.head_before, plan.head_after)}."
+    if plan.total_before and plan.total_after:
+        saved = min(saved, plan.total_before - plan.total_after)
+        yield f"The whole arena in which the model loads {_change(plan.total_before, plan.total_after)}."
     yield (
         "That counts the reference kernels' scratch, and any that is stated. A target's own kernels may ask "
         f"for more. If one needs over {saved:,} bytes, it could undo the gain: state it with scratch."
     )
+    yield (
+        "A planned model does not load with the linear planner, which debugging with all tensors kept uses. "
+        "Debug with the original."
+    )
 
 
-def describe_measurement(measured: Measurement | str) -> str:
+def _change(before: int, after: int) -> str:
+    if before == after:
+        return f"stays at {before:,} bytes"
+    return f"goes from {before:,} to {after:,} bytes, which saves {1 - after / before:.0%}"
+
+
+def describe_measurement(measured: Measurement | str, plan: ArenaPlan | None, is_split: bool) -> str:
     if isinstance(measured, str):
-        return f"The real arena was not measured in TFLite Micro: {measured}."
+        unchecked = (
+            " So nothing has compared the split model's outputs with the original's." if is_split else ""
+        )
+        return f"The real arena was not measured in TFLite Micro: {measured}.{unchecked}"
     opening = "Measured in TFLite Micro with this machine's reference kernels, the whole arena"
     before = f"{measured.total_before:,} bytes (head {measured.head_before:,})"
+    is_larger = plan and plan.total_after and measured.total_after > plan.total_after
+    caution = " This interpreter needs more than was computed, so use its figure." if is_larger else ""
     if measured.total_before == measured.total_after:
-        return f"{opening} stays at {before}."
+        return f"{opening} stays at {before}.{caution}"
     outputs = (
         f"The outputs of {plural(measured.invocations, 'invocation')} are the same."
         if measured.invocations
         else "The model does not run on noise, so its outputs were not compared."
     )
-    return (
-        f"{opening} goes from {before} to {measured.total_after:,} (head {measured.head_after:,}). {outputs}"
-    )
+    after = f"{measured.total_after:,} (head {measured.head_after:,})"
+    return f"{opening} goes from {before} to {after}. {outputs}{caution}"

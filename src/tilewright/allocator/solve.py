@@ -24,7 +24,7 @@ from tilewright.formats.numerals import show
 from tilewright.progress import Progress, no_progress
 
 # Optimization and explanation stop on counted work, well before the clock, so that answers repeat.
-_WORK_PER_SECOND = 0.4 * SECOND
+WORK_PER_SECOND = 0.4 * SECOND
 # The step under way and the final check cannot be cut short.
 _SECONDS_TO_FINISH_PER_BUFFER = 12e-6
 
@@ -52,7 +52,7 @@ def seconds_of(time_limit: Any) -> float:
 
 
 def _solve(normalized: Normalized, clock: Clock) -> Allocation:
-    limit, problem = WorkLimit(clock, clock.seconds * _WORK_PER_SECOND), normalized.problem
+    limit, problem = WorkLimit(clock, clock.seconds * WORK_PER_SECOND), normalized.problem
     unbounded, capacity = Instance(problem.with_capacity(None)), problem.capacity
     with clock.paused():
         count = find_count(unbounded)

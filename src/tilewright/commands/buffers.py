@@ -1,7 +1,7 @@
 """Commands for tile dumps, buffer CSVs and models."""
 
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -65,6 +65,17 @@ def allocate(
     shape: ShapeOptions = None,
     scratch: ScratchOptions = None,
     fuse_qdq: FuseQdq = False,
+    split: Annotated[
+        bool, typer.Option("--split", help="In a .tflite model, run the operators around the peak in strips.")
+    ] = False,
+    max_extra_work: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The multiply-adds that --split may add, such as 5% or 0.05.",
+            show_default="15%",
+        ),
+    ] = None,
     encoding: Encoding = None,
     time_limit: Annotated[float, typer.Option(min=0, help="Seconds for search and explanation.")] = 20,
     output: Annotated[
@@ -85,12 +96,14 @@ def allocate(
     A CSV without a capacity is packed as low as can be found.
     Every verdict exits 0, unless --require-placed is given.
     Given a .tflite model, write a plan for TFLite Micro; given an ONNX model, a CSV of its tensors.
+    With --split, a capacity is for the whole arena, and the least extra work that fits it is spent.
     Given a spatial program, order its regions for least energy.
     """
     from tilewright.allocator.allocation import Allocation
     from tilewright.kinds.buffers.api import allocate_source
 
-    settings = _settings(capacity, memory, in_place, shape, scratch, fuse_qdq, encoding, time_limit)
+    settings = _settings(capacity, memory, in_place, shape, scratch, fuse_qdq, encoding)
+    settings = replace(settings, time_limit=time_limit, split=split, max_extra_work=max_extra_work)
     with meter("allocate", None) as progress:
         answer, old_file = allocate_source(buffers, settings, output, partial(warn, buffers), progress)
     document, lines = answer.document(), answer.describe()
@@ -118,7 +131,6 @@ def _settings(
     scratch: list[str] | None,
     fuse_qdq: bool,
     encoding: str | None,
-    time_limit: float = 0,
 ) -> "BuffersJob":
     from tilewright.allocator.formats.memories import memory_from_option
     from tilewright.allocator.formats.models.settings import scratch_from_options, shapes_from_options
@@ -126,7 +138,7 @@ def _settings(
 
     memories = [memory_from_option(each) for each in memory] if memory else None
     shapes, sizes = shapes_from_options(shape or ()), scratch_from_options(scratch or ())
-    return BuffersJob(capacity, time_limit, memories, in_place, shapes, sizes, encoding, fuse_qdq)
+    return BuffersJob(capacity, 0, memories, in_place, shapes, sizes, encoding, fuse_qdq)
 
 
 def check(

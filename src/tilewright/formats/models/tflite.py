@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 UNPLANNED = -1
 INT8, INT16, INT4, RESOURCE = 9, 7, 17, 13
 
-_PLAN_NAME = "OfflineMemoryAllocation"
+PLAN_NAME = "OfflineMemoryAllocation"
 _SCHEMA_VERSION = 3
 _MOST_DIMENSIONS = 64
 _BUFFERS, _METADATA, _MODEL_FIELDS = 4, 6, 10
@@ -110,6 +110,11 @@ class TfliteFile:
     def operators(self) -> list[Operator]:
         return [operator for subgraph in self.subgraphs for operator in subgraph.operators]
 
+    @property
+    def structure(self) -> object:
+        """The same for copies of a model, wherever in the file their constants lie."""
+        return [replace(tensor, content=(0, tensor.content[1])) for tensor in self.tensors], self.subgraphs
+
     def with_plan(self, offsets: Sequence[int]) -> bytes:
         """A new root in front of the old file, which stays whole, so that nothing unknown is lost.
 
@@ -117,7 +122,7 @@ class TfliteFile:
         """
         root = FlatBuffer(self.data).root()
         buffers = [table.position for table in root.tables(_BUFFERS)]
-        metadata = [table.position for table in root.tables(_METADATA) if table.text(0) != _PLAN_NAME]
+        metadata = [table.position for table in root.tables(_METADATA) if table.text(0) != PLAN_NAME]
         prefix = _Prefix()
         prefix.refer("root")
         prefix.data += b"TFL3"
@@ -134,7 +139,7 @@ class TfliteFile:
         prefix.words(len(buffers))
         prefix.table("buffer", [0])
         prefix.refer("plan")
-        prefix.string("name", _PLAN_NAME.encode())
+        prefix.string("name", PLAN_NAME.encode())
         words = (0, len(self.subgraphs), len(offsets), *offsets)
         prefix.string("plan", struct.pack(f"<{len(words)}i", *words))
         return prefix.finish() + self.data
@@ -216,7 +221,7 @@ def parse_tflite(data: bytes) -> TfliteFile:
     plans = [
         _plan(root.file, *_item(contents, entry.number(1, "I"), "buffer"), len(tensors))
         for entry, name in zip(entries, names, strict=True)
-        if name == _PLAN_NAME
+        if name == PLAN_NAME
     ]
     is_movable = (
         root.fields[-1] < _MODEL_FIELDS

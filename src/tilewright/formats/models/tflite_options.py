@@ -18,6 +18,7 @@ _REDUCER = (27, "keep_dims:B")
 _FIELDS = {
     "ADD": (11, f"{_ACTIVATION} pot_scale_int16:B"),
     "AVERAGE_POOL_2D": _POOL,
+    "BATCH_MATMUL": (101, "adj_x:B adj_y:B"),
     "CONCATENATION": (10, f"axis:i {_ACTIVATION}"),
     "CONV_2D": (1, f"{_WINDOW} {_ACTIVATION} {_DILATION}"),
     "DEPTHWISE_CONV_2D": (2, f"{_WINDOW} depth_multiplier:i {_ACTIVATION} {_DILATION}"),
@@ -35,8 +36,15 @@ _FIELDS = {
     ),
     "SUB": (28, f"{_ACTIVATION} pot_scale_int16:B"),
     "UNPACK": (64, "num:i axis:i"),
+    "VAR_HANDLE": (111, "container:s shared_name:s"),
 }
-_DEFAULTS = {"dilation_w_factor": 1, "dilation_h_factor": 1, "pot_scale_int16": 1}
+_DEFAULTS = {
+    "dilation_w_factor": 1,
+    "dilation_h_factor": 1,
+    "pot_scale_int16": 1,
+    "container": None,
+    "shared_name": None,
+}
 
 
 def read_options(kind: str, operator: FlatBufferTable) -> Options:
@@ -48,6 +56,8 @@ def read_options(kind: str, operator: FlatBufferTable) -> Options:
         name, code = field.split(":")
         if table is None or number not in table.fields:
             options[name] = _DEFAULTS.get(name, 0)
+        elif code == "s":
+            options[name] = table.text(number)
         else:
             options[name] = table.real(number) if code == "f" else table.number(number, code)
     return options

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.api import solve_file
-from tilewright.allocator.formats.models.settings import parse_settings
 from tilewright.allocator.formats.sources import BufferFile, Source, read_buffers
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.progress import Progress
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
 
 
 def read(settings: BuffersJob, source: Source) -> BufferFile:
-    model = parse_settings(settings.in_place, settings.shapes, settings.scratch, settings.fuse_qdq)
-    return read_buffers(source, settings.capacity, settings.memories, model, settings.encoding)
+    return read_buffers(source, settings.capacity, settings.memories, settings.for_model(), settings.encoding)
 
 
 def place(
@@ -30,9 +28,9 @@ def place(
     """Solve, and give the placed file to `write` if there is a placement."""
     for warning in file.warnings:
         warn(warning)
-    allocation = solve_file(file, time_limit, progress)
+    solved, allocation = solve_file(file, time_limit, progress)
     if write and allocation.addresses is not None:
-        write(file.placed_bytes(allocation.addresses, allocation.memories))
+        write(solved.placed_bytes(allocation.addresses, allocation.memories))
     return allocation
 
 

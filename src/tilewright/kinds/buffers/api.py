@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.allocator.formats.memories import Memories
 from tilewright.allocator.formats.models.detection import model_format
-from tilewright.allocator.formats.models.settings import Scratch, Shapes, parse_settings
+from tilewright.allocator.formats.models.settings import Scratch, Shapes
 from tilewright.allocator.formats.placed import is_placed_file
 from tilewright.allocator.formats.sources import BufferFile, Source
 from tilewright.errors import TilewrightError
@@ -37,6 +37,8 @@ def allocate(
     shapes: Shapes | None = None,
     scratch: Scratch | None = None,
     fuse_qdq: bool = False,
+    split: bool = False,
+    max_extra_work: float | str | None = None,
     encoding: str | None = None,
     output: str | os.PathLike[str] | None = None,
 ) -> "Allocation | RegionOrder":
@@ -54,9 +56,13 @@ def allocate(
     `source` may also be the path of a .tflite or ONNX model. Then `in_place` lets views and element-wise
     operators reuse an input's bytes, and `scratch` states the bytes that each kind of operator needs while it
     runs. For ONNX, `shapes` fixes dynamic tensors and symbols by name, and `fuse_qdq` plans a QDQ model
-    for a runtime that runs its operators on integers.
+    for a runtime that runs its operators on integers. For .tflite, `split` runs the operators around the peak
+    in strips, with at most `max_extra_work` more multiply-adds (0.15 or "15%", the default). Then `capacity`
+    is for the whole arena, and the least extra work that fits it is spent.
     """
-    settings = BuffersJob(capacity, time_limit, memories, in_place, shapes, scratch, encoding, fuse_qdq)
+    settings = BuffersJob(
+        capacity, time_limit, memories, in_place, shapes, scratch, encoding, fuse_qdq, split, max_extra_work
+    )
     warn = partial(warnings.warn, stacklevel=4)
     answer, not_written = allocate_source(source, settings, None if output is None else Path(output), warn)
     if not_written:
@@ -114,7 +120,7 @@ def _place_program(source: Any, settings: BuffersJob, output: Path | None) -> "R
     for name, value in (("capacity", settings.capacity), ("memories", settings.memories)):
         if value is not None:
             raise TilewrightError(f"{name}: a program's memory is the whole chip. Leave the {name} out.")
-    if given := parse_settings(settings.in_place, settings.shapes, settings.scratch, settings.fuse_qdq).given:
+    if given := settings.for_model().given:
         raise TilewrightError(f"{given[0]}: is for models, not for programs. Leave it out.")
     placement = place_program(load_program(source))
     if output:

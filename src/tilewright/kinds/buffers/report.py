@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.allocator.allocation import Allocation
 from tilewright.kinds.buffers.allocate import read
-from tilewright.kinds.buffers.arena import arena_findings, arena_parts
+from tilewright.kinds.buffers.arena import arena_findings, arena_parts, solved_file
 from tilewright.kinds.buffers.picture import memory_pictures
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.kinds.buffers.tables import tables
@@ -32,6 +32,7 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
     if outcome.has("allocation.json") and (
         file := outcome.read_input("buffers", partial(read, outcome.settings))
     ):
+        file = solved_file(outcome, file)
         allocation = Allocation.from_document(outcome.document("allocation.json"), file.problem)
         yield from allocation.describe()
         yield from arena_parts(outcome)
@@ -51,4 +52,6 @@ def _finding(allocation: dict[str, Any]) -> str:
         return f"infeasible, {allocation['shortfall_bytes']:,} bytes short"
     if allocation["shortfall_bounds"]:
         return "infeasible, {:,} to {:,} bytes short".format(*allocation["shortfall_bounds"])
-    return "infeasible" if allocation["status"] == "infeasible" else "unknown within the time limit"
+    if allocation["status"] == "infeasible":
+        return "infeasible"
+    return "unknown within the time limit" if allocation["timed_out"] else "unknown"

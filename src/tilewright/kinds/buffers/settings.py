@@ -3,13 +3,16 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB, parse_size
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
+
+if TYPE_CHECKING:
+    from tilewright.allocator.formats.models.settings import ModelSettings
 
 _MOST_SMALL_BYTES = MIB
 
@@ -26,6 +29,8 @@ class BuffersJob(Kind):
     scratch: Mapping[str, int | str] | None = None
     encoding: str | None = None
     fuse_qdq: bool = False
+    split: bool = False
+    max_extra_work: float | str | None = None
 
     name = "buffers"
     marks = input_keys = ("buffers",)
@@ -45,11 +50,7 @@ class BuffersJob(Kind):
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
         capacity = parse_size(config["capacity"]) if "capacity" in config else None
-        optional = {
-            key: config[key]
-            for key in ("memories", "in_place", "shapes", "scratch", "encoding", "fuse_qdq")
-            if key in config
-        }
+        optional = {each.name: config[each.name] for each in fields(cls)[2:] if each.name in config}
         return cls(capacity, float(config["time_limit"]), **optional)
 
     @classmethod
@@ -62,10 +63,15 @@ class BuffersJob(Kind):
             from tilewright.allocator.formats.memories import parse_memories
 
             parse_memories(self.memories)
-        if self.shapes or self.scratch:
-            from tilewright.allocator.formats.models.settings import parse_settings
+        if self.shapes or self.scratch or self.max_extra_work:
+            self.for_model()
 
-            parse_settings(self.in_place, self.shapes, self.scratch)
+    def for_model(self) -> "ModelSettings":
+        from tilewright.allocator.formats.models.settings import parse_settings
+
+        return parse_settings(
+            self.in_place, self.shapes, self.scratch, self.fuse_qdq, self.split, self.max_extra_work
+        )
 
     def settings_for(self, stage: str) -> Any:
         return asdict(self) if stage == "allocate" else None

@@ -44,7 +44,8 @@ def test_the_measurement_is_shown_but_changes_no_artifact(monkeypatch):
     validate("allocation", answer, "the answer")
     measured = answer.pop("measured")
     assert (measured["head_before"], measured["head_after"], measured["invocations"]) == (2048, 1536, 3)
-    assert answer["arena"] == {"written": True, "head_before": 2048, "head_after": 1536, "reason": None}
+    sizes = {name: size for name, size in measured.items() if name != "invocations"}
+    assert answer["arena"] == {"written": True, "reason": None, **sizes}
 
     run_all(job={"buffers": "model.tflite"})
     assert read("job/logs/allocate.metrics.json")["measured"] == measured
@@ -164,11 +165,8 @@ def test_damage_gives_an_answer_or_a_clear_error():
         model.evaluate_plan([0] * len(model.problem.buffers))
         plan = (16,) * len(model.file.tensors)
         again = parse_tflite(model.file.with_plan(plan))
-        assert (again.tensors, again.subgraphs, again.plan) == (
-            model.file.tensors,
-            model.file.subgraphs,
-            plan,
-        )
+        # As text, since a damaged scale may be NaN.
+        assert (repr(again.structure), again.plan) == (repr(model.file.structure), plan)
     assert 100 < refused < 900
 
 

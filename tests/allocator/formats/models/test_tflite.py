@@ -7,6 +7,7 @@ from support.models import (
     EXAMPLE,
     PLAN,
     Net,
+    assert_least_arena,
     example,
     make,
     needs_runtime,
@@ -74,6 +75,11 @@ def test_reference_models(shared, capfd, name):
     data = (shared / f"tile/reference/models/{name}.tflite").read_bytes()
     apart, in_place = assert_harmless(data, capfd), assert_harmless(data, capfd, in_place=True)
     assert (apart.head_before, apart.head_after, in_place.head_after) == HEADS[name]
+    if name == "audio_preprocessor_int8":  # It has custom operators.
+        assert apart.total_before is apart.total_after is None
+    else:
+        assert_least_arena(data, apart.total_before)
+        assert_least_arena(plan(data)[1], apart.total_after)
 
     # Where the last layers hide even a wrong plan, they are cut off until it shows.
     while not is_a_wrong_plan_noticed(data, capfd):
@@ -196,7 +202,9 @@ KERNELS = {
 def test_scratch_is_what_the_kernels_ask_for(capfd, name):
     build, dtype = KERNELS[name]
     net = Net(dtype)
-    assert "nothing to gain" in assert_harmless(net.finish(build(net)), capfd).reason
+    arena = assert_harmless(data := net.finish(build(net)), capfd)
+    assert "nothing to gain" in arena.reason
+    assert_least_arena(data, arena.total_before, slack=1024)
 
 
 @pytest.mark.parametrize(
@@ -303,6 +311,12 @@ def test_random_models_with_branches_and_loops(capfd):
         if assert_harmless(random_model(seed), capfd, in_place=in_place).written
     ]
     assert len(set(gains)) == 4
+
+
+def test_the_whole_arena_of_random_models():
+    for seed in range(12):
+        arena, planned = plan(random_model(seed))
+        assert_least_arena(planned, arena.total_after)
 
 
 def test_a_plan_means_the_same_to_runtimes_that_restart_the_list_for_each_subgraph():

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from tilewright.allocator.formats.memories import parse_bytes
@@ -14,17 +14,23 @@ Shapes = Mapping[str, int | Sequence[int]]
 Scratch = Mapping[str, int | str]
 
 _LONGEST_SIDE = 1 << 40
+_SHARE = re.compile(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) ?(%?)")
 _DIMENSIONS = re.compile(r"([0-9]{1,18}([x×,][0-9]{1,18})*)?")
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """`shapes` is by tensor or symbol. `scratch` is in bytes, by an operator's kind or label."""
+    """`shapes` is by tensor or symbol. `scratch` is in bytes, by an operator's kind or label.
+
+    `max_extra_work` is a fraction of the model's multiply-adds.
+    """
 
     in_place: bool = False
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     scratch: Mapping[str, int] = field(default_factory=dict)
     fuse_qdq: bool = False
+    split: bool = False
+    max_extra_work: float | None = None
 
     @property
     def given(self) -> list[str]:
@@ -32,9 +38,14 @@ class ModelSettings:
 
 
 def parse_settings(
-    in_place: Any = False, shapes: Any = None, scratch: Any = None, fuse_qdq: Any = False
+    in_place: Any = False,
+    shapes: Any = None,
+    scratch: Any = None,
+    fuse_qdq: Any = False,
+    split: Any = False,
+    max_extra_work: Any = None,
 ) -> ModelSettings:
-    for key, flag in (("in_place", in_place), ("fuse_qdq", fuse_qdq)):
+    for key, flag in (("in_place", in_place), ("fuse_qdq", fuse_qdq), ("split", split)):
         if not isinstance(flag, bool):
             raise TilewrightError(f"{key}: {show(flag)} is neither true nor false. Give one of them.")
     shapes = _by_name(shapes, "shapes", "{x: [1, 3, 48, 192]}")
@@ -44,6 +55,8 @@ def parse_settings(
         {name: _shape(shape, name) for name, shape in shapes.items()},
         {name: parse_bytes(size, f"scratch, {name}") for name, size in scratch.items()},
         fuse_qdq,
+        split,
+        None if max_extra_work is None else _share(max_extra_work),
     )
 
 
@@ -80,6 +93,20 @@ def _by_name(entries: Any, key: str, example: str) -> Mapping[str, Any]:
     if not isinstance(entries, Mapping) or not all(isinstance(name, str) for name in entries):
         raise TilewrightError(f"{key}: {show(entries)} is not a mapping from names. Write it as {example}.")
     return entries
+
+
+def _share(value: Any) -> float:
+    """A plain number above 1 is refused, since 15 is more likely to mean 15% than 1500%."""
+    if isinstance(value, str) and (match := _SHARE.fullmatch(value.strip())):
+        if match[2]:
+            return float(match[1]) / 100
+        value = float(match[1])
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise TilewrightError(
+            f"max_extra_work: {show(value)} is neither a percentage nor a fraction from 0 to 1. "
+            "Write it as 15% or 0.15."
+        )
+    return float(value)
 
 
 def _shape(shape: Any, name: str) -> tuple[int, ...]:

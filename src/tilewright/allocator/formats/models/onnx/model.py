@@ -32,6 +32,10 @@ def read_onnx(
     data: bytes, path: Path, capacity: int | None, memories: tuple[Memory, ...], settings: ModelSettings
 ) -> OnnxModel:
     name = str(path)
+    if settings.split or settings.max_extra_work is not None:
+        raise TilewrightError(
+            f"{name}: only a .tflite model can be split. Leave split and max_extra_work out."
+        )
     if not find_spec("onnx"):
         raise TilewrightError(
             f"{name}: reading it needs onnx. Install it with `pip install 'tilewright[onnx]'`."

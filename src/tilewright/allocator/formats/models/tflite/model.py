@@ -14,6 +14,7 @@ from tilewright.allocator.formats.models.tflite.arena import (
     runtime_offsets,
     trace,
 )
+from tilewright.allocator.formats.models.tflite.footprint import Footprint, footprint
 from tilewright.allocator.formats.models.tflite.kernels import POSITION_BOUND, RESIZING, scratch_requests
 from tilewright.allocator.formats.models.timeline import Call, Timeline, with_aliases_used
 from tilewright.allocator.problem import Buffer, Problem, Span
@@ -26,7 +27,7 @@ from tilewright.formats.models.tflite import UNPLANNED, TfliteFile, parse_tflite
 
 # The runtime counts bytes in 32-bit integers.
 _ARENA_LIMIT = 1 << 31
-_MOST_BUFFERS = 5_000
+MOST_BUFFERS = 5_000
 
 Offsets = Sequence[int | None]
 
@@ -44,32 +45,51 @@ class TfliteModel(ModelFile):
 
     @cached_property
     def problem(self) -> Problem:
-        # The runtime finds room for all of an operator's requests in one gap of their total size.
-        scratch = [
-            call.scratch_buffer(size, ALIGNMENT)
-            for call, own, target in zip(self.timeline.calls, self._reference, self._target, strict=True)
-            if (size := max(sum(own), sum(target)))
-        ]
+        sizes = zip(self.timeline.calls, self.scratch_bytes, strict=True)
+        scratch = [call.scratch_buffer(size, ALIGNMENT) for call, size in sizes if size]
         return Problem((*self._tensors, *scratch)).with_capacity(self.capacity)
 
     @property
     def warnings(self) -> list[str]:
-        return list(self.timeline.unapplied(self.settings.scratch))
+        is_unused = self.settings.max_extra_work is not None and not self.settings.split
+        unused = ["max_extra_work is not applied, since split is not set."] if is_unused else []
+        return [*self.timeline.unapplied(self.settings.scratch), *unused]
 
     @property
     def lacks_plan(self) -> bool:
         return self.file.plan is None
 
     def evaluate_plan(self, addresses: Sequence[int]) -> ArenaPlan:
-        """What writing this placement would do to the head of the arena."""
-        offsets, (before, before_with_reference) = self._offsets(addresses), self._heads_before
-        after, reason = self._head(offsets, self._target), self._obstacle
+        """What writing this placement would do to the arena."""
+        before, before_with_reference = self.heads(None)
+        (after, after_with_reference), reason = self.heads(addresses), self.obstacle
         if reason is None and after >= before:
             own = "runtime's own plan" if self.lacks_plan else "plan that it already carries"
             reason = f"There is nothing to gain: no plan was found that is smaller than the {own}."
-        if reason is None and self._head(offsets, self._reference) > before_with_reference:
+        if reason is None and after_with_reference > before_with_reference:
             reason = "With the reference kernels in place of the stated scratch, the arena would grow."
-        return ArenaPlan(reason is None, before, before if reason else after, reason)
+        after = before if reason else after
+        return ArenaPlan(not reason, before, after, reason, self.whole_arena(before), self.whole_arena(after))
+
+    def heads(self, addresses: Sequence[int] | None) -> tuple[int, int]:
+        """With this placement or as the model is: on the user's target, and with the reference kernels."""
+        return self._heads_before if addresses is None else self._heads(self._offsets(addresses))
+
+    def whole_arena(self, head: int) -> int | None:
+        """The least arena in which the model loads with this head, if all its kernels are known."""
+        return None if self.footprint.unknown else self.footprint.arena(head)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        requests = [0] * len(self.file.operators)
+        for call, own, target in zip(self.timeline.calls, self._reference, self._target, strict=True):
+            requests[call.number] = max(len(own), len(target))
+        return footprint(self.file, len(self.indices), requests)
+
+    @cached_property
+    def scratch_bytes(self) -> list[int]:
+        """For each operator. The runtime finds room for all its requests in one gap of their total size."""
+        return [max(sum(own), sum(target)) for own, target in zip(self._reference, self._target, strict=True)]
 
     def placed_bytes(self, addresses: Sequence[int], memories: Sequence[str] | None = None) -> bytes:
         if not self.evaluate_plan(addresses).written:
@@ -133,14 +153,15 @@ class TfliteModel(ModelFile):
 
     @cached_property
     def _heads_before(self) -> tuple[int, int]:
-        """On the user's target, and with the reference kernels."""
-        target = self._head(self._existing_offsets, self._target)
-        return target, target if self._target == self._reference else self._head(
-            self._existing_offsets, self._reference
-        )
+        return self._heads(self._existing_offsets)
+
+    def _heads(self, offsets: Offsets) -> tuple[int, int]:
+        target = self._head(offsets, self._target)
+        return target, target if self._target == self._reference else self._head(offsets, self._reference)
 
     @cached_property
-    def _obstacle(self) -> str | None:
+    def obstacle(self) -> str | None:
+        """Why no plan may be written."""
         return next(self._obstacles(), None)
 
     def _stated(self, call: Call) -> list[int] | None:
@@ -242,9 +263,10 @@ def read_tflite(data: bytes, name: str, capacity: int | None, settings: ModelSet
                 "Convert the model with fixed shapes and numeric types."
             )
     buffers = model.problem.buffers
-    if len(buffers) > _MOST_BUFFERS:
+    if len(buffers) > MOST_BUFFERS:
         raise TilewrightError(
-            f"{name}: has {len(buffers):,} buffers, and the limit is {_MOST_BUFFERS:,}. Split it."
+            f"{name}: has {len(buffers):,} buffers, and the limit is {MOST_BUFFERS:,}. "
+            "Divide it into smaller models."
         )
     if sum(buffer.size for buffer in buffers) >= _ARENA_LIMIT:
         largest = max(buffers, key=lambda buffer: buffer.size)
