@@ -239,6 +239,29 @@ def test_an_input_may_merge_its_axes(golden, values):
 
 
 @pytest.mark.parametrize(
+    "described",
+    [{"path": "two.npz", "array": "image"}, {"path": "x.dat", "dtype": ">i2", "shape": [24, 24, 3]}],
+)
+def test_an_input_takes_a_matrixs_options(golden, described):
+    np.savez("two.npz", other=-IMAGE, image=IMAGE)
+    IMAGE.astype(">i2").tofile("x.dat")
+    run_all(net=JOB | {"input": described})
+    assert read("net/network.json") == network(NETWORK, described).document == golden.document
+    assert call(f"net.tflite {json.dumps(described, separators=(',', ':'))} --json") == golden.document
+    with pytest.raises(TilewrightError, match="aray: unknown key. Did you mean `array`"):
+        network(NETWORK, described | {"aray": "image"})
+
+
+def test_an_inputs_options_are_in_the_key():
+    np.savez("two.npz", other=-IMAGE, image=IMAGE)
+    keys = set()
+    for name in ("image", "other"):
+        run_all(net=JOB | {"input": {"path": "two.npz", "array": name}})
+        keys.add(read("net/network.receipt.json")["key"])
+    assert len(keys) == 2
+
+
+@pytest.mark.parametrize(
     ("command", "message"),
     [
         ("x.npy", "is not a .tflite model"),

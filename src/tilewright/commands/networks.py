@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tilewright.commands.output import AsJson, show
-from tilewright.commands.products import Threads, WordsPerLine
+from tilewright.commands.products import Threads, WordsPerLine, matrix_argument
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import printable
 from tilewright.pipeline.meter import MULTIPLY_ADDS, meter
@@ -16,7 +16,11 @@ from tilewright.pipeline.meter import MULTIPLY_ADDS, meter
 def network(
     model: Annotated[Path, typer.Argument(help="A quantized .tflite model.")],
     input: Annotated[
-        list[Path] | None, typer.Argument(help="A file for each of its inputs.", show_default="seeded noise")
+        list[str] | None,
+        typer.Argument(
+            help="A file for each of its inputs, or {path: FILE, ...} with options.",
+            show_default="seeded noise",
+        ),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A folder for network.json and each layer's files.")
@@ -47,11 +51,12 @@ def network(
     if export and output is None:
         raise TilewrightError("--export: has nowhere to write. Add --output and a folder.")
     roundings = dict(_rounding(text) for text in rounding or ())
+    inputs = list(map(matrix_argument, input or ()))
     settings = parse_settings(
-        runtime=runtime, rounding=roundings, export=export or [], words_per_line=words_per_line
+        inputs, runtime=runtime, rounding=roundings, export=export or [], words_per_line=words_per_line
     )
     with meter("network", MULTIPLY_ADDS) as progress:
-        results = run_directly(settings, model, input or (), dumps, output, threads, _warn, progress)
+        results = run_directly(settings, model, inputs, dumps, output, threads, _warn, progress)
     lines = [
         *describe(results.document),
         *([f"Wrote network.json and the layers' files to {output}."] if output else []),

@@ -94,14 +94,15 @@ def verify(
     _show(answer, f"{claimed} is the product", as_json)
 
 
-def _config(**given: str | None) -> dict[str, Any]:
+def matrix_argument(text: str | None) -> Any:
     """Text in braces is YAML, unless a file has that name."""
     from tilewright.pipeline.config.files import parse_yaml
 
-    return {
-        key: parse_yaml(text, text)[0] if text and text[0] == "{" and not os.path.exists(text) else text  # noqa: PTH110
-        for key, text in given.items()
-    }
+    return parse_yaml(text, text)[0] if text and text[0] == "{" and not os.path.exists(text) else text  # noqa: PTH110
+
+
+def _config(**given: str | None) -> dict[str, Any]:
+    return {key: matrix_argument(text) for key, text in given.items()}
 
 
 def _show(answer: "CheckedProduct", outcome: str, as_json: bool) -> None:

@@ -131,6 +131,10 @@ class Network:
     def inputs(self) -> tuple[int, ...]:
         return self.file.subgraphs[0].inputs
 
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return [self.file.tensors[number] for number in self.inputs]
+
 
 @contextmanager
 def naming_faults(name: str, node: Node | None = None) -> Iterator[None]:

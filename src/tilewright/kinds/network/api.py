@@ -12,9 +12,9 @@ from typing import Any
 from tilewright.errors import TilewrightError, describe_os_error
 from tilewright.files import atomic_write, destination, write_bytes
 from tilewright.gemm.matmul_inputs import as_array, thread_count
-from tilewright.kinds.network.results import Dumps, Results, compute, input_tensors, load_dumps, load_network
+from tilewright.kinds.network.results import Dumps, Results, compute, load_dumps, load_input, load_network
 from tilewright.kinds.network.settings import DOCUMENT, NetworkJob
-from tilewright.kinds.network.tensors import read_dumps, read_tensor
+from tilewright.kinds.network.tensors import read_dumps
 from tilewright.networks.node import Array
 from tilewright.pipeline.config.settings import check_settings
 from tilewright.pipeline.kind import Stage
@@ -62,19 +62,19 @@ def network(
 ) -> CheckedNetwork:
     """Compute every layer of a quantized .tflite model as its runtime does, and compare a device's dumps.
 
-    `input` is a path or an array, or a list with one for each of the model's inputs. Without it, the model
-    runs on seeded noise. `dumps` is a folder, or paths and arrays by their layers' indices. `output` is a
-    folder for network.json and each layer's files. A wrong device is an answer, not an error: the result is
-    false, and has `first_wrong_layer` and a `message`.
+    `input` is a path, an array or a description as in the config, or a list with one for each of the model's
+    inputs. Without it, the model runs on seeded noise. `dumps` is a folder, or paths and arrays by their
+    layers' indices. `output` is a folder for network.json and each layer's files. A wrong device is an
+    answer, not an error: the result is false, and has `first_wrong_layer` and a `message`.
     """
     export = export if isinstance(export, str) else list(export)
-    settings = parse_settings(
-        runtime=runtime, rounding=rounding or {}, export=export, words_per_line=words_per_line
-    )
     is_list = isinstance(input, list | tuple) and all(
-        isinstance(each, str | os.PathLike) or getattr(each, "ndim", 0) for each in input
+        isinstance(each, str | os.PathLike | Mapping) or getattr(each, "ndim", 0) for each in input
     )
     inputs = input if is_list else [] if input is None else [input]
+    settings = parse_settings(
+        inputs, runtime=runtime, rounding=dict(rounding or {}), export=export, words_per_line=words_per_line
+    )
     try:
         results = run_directly(
             settings, Path(model), inputs, dumps, output, threads, partial(warnings.warn, stacklevel=4)
@@ -87,7 +87,10 @@ def network(
     )
 
 
-def parse_settings(**given: Any) -> NetworkJob:
+def parse_settings(inputs: Sequence[Any], **given: Any) -> NetworkJob:
+    if inputs:
+        described = list(map(_described, inputs))
+        given["input"] = described if len(described) > 1 else described[0]
     config, mistakes = check_settings(NetworkJob, {"network": "model", **given})
     if mistakes:
         raise TilewrightError("\n".join(f"{'.'.join(map(str, keys))}: {text}" for keys, text in mistakes))
@@ -107,17 +110,12 @@ def run_directly(
     folder = None if output is None else Path(output)
     if folder and destination(folder).exists() and not folder.is_dir():
         raise TilewrightError(f"{folder}: is not a folder. Give one for the layers' files.")
-    loaded, width = load_network(settings, model), settings.words_per_line
-    sources = [_source(each, "input") for each in inputs]
-    given = [
-        read_tensor(source, tensor, width, "input" if len(sources) == 1 else f"input[{position}]")
-        for position, (source, tensor) in enumerate(
-            zip(sources, input_tensors(loaded, len(sources)), strict=True)
-        )
-    ]
+    loaded = load_network(settings, model)
+    sources = [_source(each["path"] if isinstance(each, Mapping) else each, "input") for each in inputs]
+    given = [load_input(settings, loaded, *each) for each in enumerate(sources)]
     if isinstance(dumps, Mapping):
         dumped = {(index, 0): _source(each, f"dumps[{index}]") for index, each in dumps.items()}
-        found = Dumps(read_dumps(loaded, dumped, width))
+        found = Dumps(read_dumps(loaded, dumped, settings.words_per_line))
         sources += dumped.values()
     else:
         found = Dumps({}) if dumps is None else load_dumps(settings, loaded, Path(dumps))
@@ -126,6 +124,15 @@ def run_directly(
     if folder:
         _write(results, folder, [each for each in sources if isinstance(each, Path)])
     return results
+
+
+def _described(given: Any) -> Any:
+    """An input as a config would give it. Only its options matter."""
+    if not isinstance(given, Mapping):
+        return "file or array"
+    return {
+        key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()
+    }
 
 
 def _source(given: Any, name: str) -> Path | Array:

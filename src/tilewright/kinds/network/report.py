@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tilewright.formats.npy import shape_text
-from tilewright.formats.units import format_bytes, format_count, format_energy
-from tilewright.kinds.network.sentences import counted, describe
+from tilewright.formats.units import format_bytes, format_count, format_energy, plural
+from tilewright.kinds.network.sentences import describe
 from tilewright.kinds.network.settings import DOCUMENT, NetworkJob
 from tilewright.pipeline.outcome import Outcome
 from tilewright.report.drawing import Picture, Table
@@ -26,7 +26,7 @@ _MEASURES = (
 )
 # The share of its band that a measure's tallest bar takes.
 _BAR_HEIGHT = 0.75
-_MOST_TICKS = 16
+_MOST_TICKS = 8
 
 
 def summarize(outcome: Outcome[NetworkJob]) -> Verdict:
@@ -35,9 +35,9 @@ def summarize(outcome: Outcome[NetworkJob]) -> Verdict:
     layers, wrong = document["layers"], document["first_wrong_layer"]
     compared = sum(layer["matches"] is not None for layer in layers)
     findings = [
-        f"{counted(len(layers), 'layer')}, {sum(layer['replayed'] for layer in layers):,} replayed",
+        f"{plural(len(layers), 'layer')}, {sum(layer['replayed'] for layer in layers):,} replayed",
         *([format_energy(document["energy_fj"])] if document["energy_fj"] else []),
-        *([f"device right in {counted(compared, 'layer')}"] if compared else []),
+        *([f"device right in {plural(compared, 'layer')}"] if compared else []),
     ]
     figures = {name: document[name] for name in ("multiply_adds", "energy_fj", "height", "timed_out")}
     figures |= {"first_wrong_layer": wrong, "verified": wrong is None if compared else None}

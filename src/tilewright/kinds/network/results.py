@@ -12,12 +12,12 @@ from tilewright.errors import TilewrightError, VerificationError
 from tilewright.formats.compression import read_input
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.models.tflite import INT4, Tensor
-from tilewright.formats.units import GIB
+from tilewright.formats.units import GIB, plural
 from tilewright.kinds.network.costs import plan_memory, work_of
 from tilewright.kinds.network.evaluation import Evaluated, check_coverage, evaluate, input_stem
 from tilewright.kinds.network.sentences import describe_faults, layer_folder
 from tilewright.kinds.network.settings import NetworkJob
-from tilewright.kinds.network.tensors import Given, dump_files, noise_inputs, read_dumps
+from tilewright.kinds.network.tensors import Given, dump_files, noise_inputs, read_dumps, read_tensor
 from tilewright.networks.model import Network, read_network
 from tilewright.networks.node import Array
 from tilewright.progress import Progress
@@ -67,7 +67,22 @@ class Results:
 
 
 def load_network(settings: NetworkJob, path: Path) -> Network:
-    return read_network(read_input(path, _MOST_MODEL_BYTES), str(path), settings.runtime, settings.rounding)
+    network = read_network(
+        read_input(path, _MOST_MODEL_BYTES), str(path), settings.runtime, settings.rounding
+    )
+    names = [tensor.name for tensor in network.input_tensors]
+    if len(settings.reading) not in (0, len(names)):
+        raise TilewrightError(
+            f"{path}: has {plural(len(names), 'input')}, not {len(settings.reading)}. "
+            f"Give one for each, in this order: {', '.join(names)}."
+        )
+    return network
+
+
+def load_input(settings: NetworkJob, network: Network, position: int, source: Path | Array) -> Given:
+    name = "input" if len(network.inputs) == 1 else f"input[{position}]"
+    tensor = network.input_tensors[position]
+    return read_tensor(source, tensor, settings.words_per_line, name, **settings.reading[position])
 
 
 def load_dumps(settings: NetworkJob, network: Network, folder: Path) -> Dumps:
@@ -75,17 +90,6 @@ def load_dumps(settings: NetworkJob, network: Network, folder: Path) -> Dumps:
     named = ", ".join(others[:_MOST_NAMED_FILES]) + ", ..." * (len(others) > _MOST_NAMED_FILES)
     warnings = [f"not read as dumps, whose names are like 7.npy: {named}"] if others else []
     return Dumps(read_dumps(network, sources, settings.words_per_line), warnings)
-
-
-def input_tensors(network: Network, count: int) -> list[Tensor]:
-    """Those that `count` given inputs are for."""
-    tensors = [network.file.tensors[number] for number in network.inputs]
-    if count not in (0, len(tensors)):
-        raise TilewrightError(
-            f"{network.name}: has {len(tensors)} input{'s' * (len(tensors) != 1)}, not {count}. "
-            f"Give one for each, in this order: {', '.join(tensor.name for tensor in tensors)}."
-        )
-    return tensors[:count]
 
 
 def compute(
@@ -100,7 +104,7 @@ def compute(
     """Without `inputs`, the network runs on noise. All warnings are given before the work starts."""
     notes = (note for each in (*inputs, *dumps.given.values()) for note in each.notes)
     warnings = [*check_coverage(network, dumps.given), *dumps.warnings, *notes]
-    values = list(map(Given.checked, inputs, input_tensors(network, len(inputs)))) or noise_inputs(network)
+    values = list(map(Given.checked, inputs, network.input_tensors)) or noise_inputs(network)
     for warning in warnings:
         warn(warning)
     plan, places = plan_memory(network)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.formats.units import format_energy
+from tilewright.formats.units import format_energy, plural
 
 _MOST_DESCRIBED = 3
 _MOST_LISTED = 20
@@ -13,17 +13,13 @@ def layer_folder(index: int) -> str:
     return f"{index:03}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def describe(document: dict[str, Any]) -> Iterator[str]:
     layers = document["layers"]
     computed, replayed = (sum(layer[field] for layer in layers) for field in ("computed", "replayed"))
     yield (
         f"Computed {_share(computed, layers)} as {document['runtime']} does"
         f"{', on seeded noise' * document['seeded_input']}. Replay checked "
-        f"{counted(replayed, 'product')}{'; the other layers have no second check' * (replayed < computed)}."
+        f"{plural(replayed, 'product')}{'; the other layers have no second check' * (replayed < computed)}."
     )
     energy = "more than fits" if document["energy_fj"] is None else format_energy(document["energy_fj"])
     yield (
@@ -55,7 +51,7 @@ def describe_fault(layer: dict[str, Any], is_first: bool) -> str:
     subject = f"The first wrong layer is {name}" if is_first else f"Layer {name} is wrong too"
     first = layer["first_mismatches"][0]
     return (
-        f"{subject}: {layer['mismatch_count']:,} of {counted(layer['elements_checked'], 'element')} "
+        f"{subject}: {layer['mismatch_count']:,} of {plural(layer['elements_checked'], 'element')} "
         f"in {layer['dump']}. At {first['position']} it has {_value(first['found'])} for {first['expected']}."
     )
 
@@ -65,4 +61,4 @@ def _value(found: float | None) -> str:
 
 
 def _share(count: int, layers: list[Any]) -> str:
-    return f"{f'{count:,} of ' * (count < len(layers))}{counted(len(layers), 'layer')}"
+    return f"{f'{count:,} of ' * (count < len(layers))}{plural(len(layers), 'layer')}"

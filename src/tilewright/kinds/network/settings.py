@@ -16,8 +16,12 @@ _MOST_SMALL_BYTES = MIB
 
 @dataclass(frozen=True)
 class NetworkJob(Kind):
-    """The command and `tilewright.network` use these settings too. `rounding` goes by kind of operator."""
+    """The command and `tilewright.network` use these settings too.
 
+    `reading` has the options of each input that is given, and `rounding` goes by kind of operator.
+    """
+
+    reading: tuple[Mapping[str, Any], ...]
     runtime: Any
     rounding: Mapping[str, Any]
     export: tuple[str, ...]
@@ -38,8 +42,12 @@ class NetworkJob(Kind):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        export = [config["export"]] if isinstance(config["export"], str) else config["export"]
-        return cls(config["runtime"], config["rounding"], tuple(sorted({*export})), config["words_per_line"])
+        reading = tuple(
+            {key: value for key, value in each.items() if key != "path"} if isinstance(each, dict) else {}
+            for each in _listed(config.get("input", []))
+        )
+        export = tuple(sorted({*_listed(config["export"])}))
+        return cls(reading, config["runtime"], config["rounding"], export, config["words_per_line"])
 
     def settings_for(self, stage: str) -> Any:
         return asdict(self) if stage == "network" else None
@@ -51,3 +59,7 @@ class NetworkJob(Kind):
         with suppress(OSError, KeyError):
             return paths["network"].stat().st_size <= _MOST_SMALL_BYTES
         return False
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -3,10 +3,9 @@
 from functools import partial
 
 from tilewright.kinds.manifest import write_manifest
-from tilewright.kinds.network.results import Dumps, compute, input_tensors, load_dumps, load_network
+from tilewright.kinds.network.results import Dumps, compute, load_dumps, load_input, load_network
 from tilewright.kinds.network.sentences import describe
 from tilewright.kinds.network.settings import DOCUMENT, LAYERS, NetworkJob
-from tilewright.kinds.network.tensors import read_tensor
 from tilewright.pipeline.meter import MULTIPLY_ADDS
 from tilewright.pipeline.step import JobStep
 
@@ -19,12 +18,12 @@ def run(step: JobStep[NetworkJob]) -> None:
     """A wrong device fails the stage, which leaves all of its files as evidence."""
     settings = step.settings
     network = step.read_input("network", partial(load_network, settings))
-    keys = sorted(
-        (key for key in step.inputs.digests if key.startswith("input")), key=lambda key: (len(key), key)
-    )
     inputs = [
-        step.read_input(key, partial(read_tensor, tensor=tensor, words_per_line=settings.words_per_line))
-        for key, tensor in zip(keys, input_tensors(network, len(keys)), strict=True)
+        step.read_input(
+            "input" if step.job.has_input("input") else f"input.{position}",
+            partial(load_input, settings, network, position),
+        )
+        for position in range(len(settings.reading))
     ]
     dumps = Dumps({})
     if step.job.has_input("dumps"):

@@ -70,8 +70,10 @@ class _Validator:
         return SystemValidator(number_system("int64", None)).validate(values, place)
 
 
-def read_tensor(source: Path | Array, tensor: Tensor, words_per_line: int, name: str = "") -> Given:
-    """`name` is what messages call an array. Hex and raw files hold a float's bits."""
+def read_tensor(
+    source: Path | Array, tensor: Tensor, words_per_line: int, name: str, **options: Any
+) -> Given:
+    """`name` is what messages call an array. A hex or raw file with no `dtype` holds a float's bits."""
     name = str(source) if isinstance(source, Path) else name
     if tensor.type_name not in NUMBER_TYPES:
         raise TilewrightError(
@@ -79,12 +81,15 @@ def read_tensor(source: Path | Array, tensor: Tensor, words_per_line: int, name:
         )
     is_real = tensor.type_name == "float32"
     suffixes = {suffix.lower() for suffix in source.suffixes[-2:]} if isinstance(source, Path) else set()
-    as_bits = is_real and bool(suffixes & _BIT_SUFFIXES)
+    if "format" in options:
+        suffixes = {f".{options['format']}"}
+    as_bits = is_real and bool(suffixes & _BIT_SUFFIXES) and "dtype" not in options
     validator = _Validator(np.dtype(np.float32) if is_real and not as_bits else I64, _remedy(tensor))
     undefined, notes = np.zeros(tensor.shape, bool), tuple[str, ...]()
     if isinstance(source, Path):
         expected = Expected(tensor.shape or (1,), np.dtype("int32" if is_real else tensor.type_name))
-        matrix = MatrixSource(str(source), words_per_line=words_per_line if suffixes & _WORD_SUFFIXES else 1)
+        options.setdefault("words_per_line", words_per_line if suffixes & _WORD_SUFFIXES else 1)
+        matrix = MatrixSource(str(source), **options)
         with open_matrix(matrix, None, AMPLE_MEMORY, validator, expected) as stream:
             _check_shape(stream.array_shape, name, tensor)
             values = gather(tensor.shape, stream.pieces, validator.dtype)
@@ -101,12 +106,9 @@ def read_tensor(source: Path | Array, tensor: Tensor, words_per_line: int, name:
 
 def noise_inputs(network: Network) -> list[Array]:
     """Uniform over each input's type. A float input spans the range that it is quantized to."""
-    random, inputs = (
-        np.random.RandomState(0),
-        list[Array](),
-    )  # Its stream is the same in every version of NumPy.
-    for number in network.inputs:
-        tensor = network.file.tensors[number]
+    random = np.random.RandomState(0)  # Its stream is the same in every version of NumPy.
+    inputs: list[Array] = []
+    for number, tensor in zip(network.inputs, network.input_tensors, strict=True):
         if tensor.type_name not in NUMBER_TYPES or tensor.type_name == "float32":
             readers = (each for each in network.layers if each.kind == "QUANTIZE" and number in each.reads)
             low, high = next((_real_range(each.node.output) for each in readers), (-1, 1))
