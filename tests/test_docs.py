@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
 def test_examples_run(here, language, code):
+    if "iverilog" in code and not (shutil.which("iverilog") or os.environ.get("CI")):
+        pytest.skip("needs Icarus Verilog")
     tilewright = [sys.executable, "-m", "tilewright"]
     if language == "yaml":
         subprocess.run([*tilewright, "init"], check=True)

@@ -135,6 +135,7 @@ def test_only_the_faulty_layer_is_blamed_though_all_after_it_differ(golden):
         np.save(f"device/{index}.npy", arrays["output"])
     document = call("net.tflite x.npy --dumps device -o out --json", code=1)
     assert document["first_wrong_layer"] == 1
+    assert document["layers"][1]["diagnosis"]["cause"] == "rounding"
     assert [layer["index"] for layer in document["layers"] if not layer["matches"]] == [1]
     assert np.array_equal(np.load("out/003/output.npy"), golden.arrays[3]["output"])
     call("net.tflite x.npy --dumps device --rounding DEPTHWISE_CONV_2D=single")
@@ -169,7 +170,7 @@ def test_undefined_words_are_wrong_elements():
         [[8, 10]],
         None,
     )
-    assert after["matches"]
+    assert (wrong["diagnosis"]["cause"], after["matches"]) == ("undefined", True)
 
 
 @needs_runtime

@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.checks import checked, integers, integers_of, reduced, subject_of, truth
+from support.checks import checked, integers, integers_of, put, reduced, subject_of, truth
 from support.layers import requantization, true_requantized
 
-from tilewright.arithmetic.layer import Parameter
+from tilewright.arithmetic.layer import ZERO, Parameter
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.errors import TilewrightError
-from tilewright.replay.diagnosis import missing_terms, outputs
+from tilewright.replay.diagnosis import orders, terms
 from tilewright.replay.tiles import Budget
 
 A, B = integers((20, 48), 7).astype(np.int64), integers((48, 24), 7).astype(np.int64)
@@ -90,8 +90,8 @@ def test_errors_without_a_tested_cause_are_given_none(diagnosis):
     "shapes", [((9, 4), (4, 9)), ((7, 4), (4, 9)), ((1, 4), (4, 9)), ((5, 3, 4), (5, 4, 2))]
 )
 def test_transposed(diagnosis, store, monkeypatch, shapes, room):
-    is_transpose = outputs.is_transpose
-    monkeypatch.setattr(outputs, "is_transpose", lambda *given: is_transpose(*given[:3], room))
+    is_transpose = orders.is_transpose
+    monkeypatch.setattr(orders, "is_transpose", lambda *given: is_transpose(*given[:3], room))
     a, b = (integers(shape, 9) for shape in shapes)
     claim = (a @ b).swapaxes(-1, -2)
     assert diagnosis(claim, a, b)["cause"] == "transposed"
@@ -135,7 +135,7 @@ def test_saturated_sums(diagnosis):
 @pytest.mark.parametrize("system", SYSTEMS, ids=lambda system: system.name)
 def test_missing_terms(diagnosis, system):
     a, b = reduced(integers((2, 12, 40), 80), system), reduced(integers((2, 40, 16), 80), system)
-    for first, end, block in [(16, 32, np.s_[1, 2:12, 4:16]), (39, 40, np.s_[:]), (0, 40, np.s_[0, :8, :8])]:
+    for first, end, block in [(16, 32, np.s_[1, 2:12, 4:16]), (39, 40, np.s_[:]), (0, 39, np.s_[0, :8, :8])]:
         claim = a @ b
         claim[block] -= (a[..., first:end] @ b[:, first:end])[block]
         assert picked(diagnosis(claim, a, b, system=system), "terms") == ["missing-terms", [first, end]]
@@ -149,7 +149,7 @@ def test_missing_terms_that_the_first_samples_do_not_show(diagnosis):
 
 
 def test_missing_terms_of_a_sum_too_long_for_the_budget(diagnosis, monkeypatch):
-    monkeypatch.setattr(missing_terms, "_BYTES_PER_SORTED_DIGEST", Budget(16 << 20, 0, 1, None).room() // 999)
+    monkeypatch.setattr(terms, "_BYTES_PER_SORTED_DIGEST", Budget(16 << 20, 0, 1, None).room() // 999)
     a, b = (integers(shape, 3).astype(np.int32) | 1 for shape in [(4, 5000), (5000, 4)])
     claim = a @ b - a[:, 700:4101] @ b[700:4101]
     assert picked(diagnosis(claim, a, b), "terms") == ["missing-terms", [700, 4101]]
@@ -157,7 +157,7 @@ def test_missing_terms_of_a_sum_too_long_for_the_budget(diagnosis, monkeypatch):
 
 @pytest.mark.parametrize("most_edges", [4096, 7])
 def test_missing_terms_behind_requantization(diagnosis, monkeypatch, most_edges):
-    monkeypatch.setattr(missing_terms, "_MOST_EDGES", most_edges)
+    monkeypatch.setattr(terms, "_MOST_EDGES", most_edges)
     sums = truth(UNSIGNED, B, **OFFSETS)
     sums[8:16, :8] -= ((UNSIGNED - 120)[:, 32:] @ (B - OFFSETS["right_zero"])[32:])[8:16, :8]
     found = diagnosis(requantized(sums), UNSIGNED, **LAYER)
@@ -180,8 +180,9 @@ def test_stuck_bits(diagnosis):
 def test_signedness(diagnosis):
     assert picked(diagnosis(A % 256 @ B), "read_as") == ["signedness", {"left": "uint8"}]
     assert picked(diagnosis(A @ (B % 2**32), system=EXACT), "read_as") == ["signedness", {"right": "uint32"}]
-    claim = truth(UNSIGNED.astype(np.int8), B % 256, how=HOW, **OFFSETS)
-    assert diagnosis(claim, UNSIGNED, **LAYER)["read_as"] == {"left": "int8", "right": "uint8"}
+    layer = LAYER | {"how": requantization(1e-4, -3, "int8")}
+    claim = truth(UNSIGNED.astype(np.int8), B % 256, how=layer["how"], **OFFSETS)
+    assert diagnosis(claim, UNSIGNED, **layer)["read_as"] == {"left": "int8", "right": "uint8"}
     assert diagnosis(requantized(C) % 256, how=HOW)["read_as"] == {"result": "uint8"}
 
 
@@ -230,16 +231,10 @@ def test_faults_in_one_block_or_lane_or_of_a_dot_product_unit(diagnosis):
     [
         (C, {"offsets": {"bias": OFFSETS["bias"]}}, "lacks the bias"),
         (C, {"how": HOW}, "sums before they are requantized"),
-        (
-            (np.rint(C / 256).astype(int) - 3).astype(np.int8),
-            {"how": replace(HOW, scale=Parameter(np.array([1 / 256])))},
-            "were not clamped",
-        ),
-        (C.astype(np.int16), {}, "wrapped around in 16 bits"),
-        (changed(C, np.s_[4:8, 8:16], lambda _: -1), {}, "Every wrong element is -1,"),
+        (changed(C, np.s_[4:8, 8:16], lambda _: -1), {}, "Every wrong element is -1."),
         (C - 1000, {"system": EXACT}, "too small by 1000"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_findings_that_are_no_named_cause(diagnosis, claim, settings, sentence):
     found = diagnosis(claim, **settings)
@@ -267,3 +262,15 @@ def test_the_difference_is_claimed_less_expected(store, system):
         outcome = checked(subject_of(store, a, b, a @ b + error, system), difference_store=store)
         expected = reduced(0 * (a @ b) + error, system).reshape(6, 5)
         assert integers_of(outcome.difference).tolist() == expected.tolist()
+
+
+def test_undefined_words_are_wrong_even_where_zero_is_right(store):
+    a, flags = changed(A, 2, lambda _: 0), changed(0 * C, np.s_[2:4, 5:8], lambda _: 1)
+    for how in (None, replace(HOW, zero_point=ZERO)):
+        claim = changed(truth(a, B, how=how) * (1 - flags), (19, 0), lambda value: value ^ 1)
+        outcome = checked(subject_of(store, a, B, claim, how=how, undefined=put(store, flags)))
+        document, found = outcome.document(), outcome.diagnosis
+        assert picked(found, "undefined_count", "box") == ["undefined", 6, [2, 0, 20, 8]]
+        assert document["mismatch_count"] == np.sum(found["map"]["counts"]) == 7
+        assert [each["found"] for each in document["first_mismatches"]] == [None] * 6 + [claim[19, 0]]
+        assert "row 2, column 5: expected 0, found undefined bits" in str(outcome.rejection())

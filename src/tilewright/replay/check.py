@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from tilewright.progress import Progress, no_progress
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.diagnosis.diagnose import corrected, diagnose, diagnose_shape, store_difference
+from tilewright.replay.diagnosis.diagnose import (
+    corrected,
+    diagnose,
+    diagnose_shape,
+    store_difference,
+    with_undefined,
+)
 from tilewright.replay.notes import Notes, done_note, progress_note
 from tilewright.replay.outcome import ReplayOutcome
 from tilewright.replay.overflow import find_overflow
@@ -12,7 +18,7 @@ from tilewright.replay.shares import check_share, product_of
 from tilewright.replay.sources import Stored
 from tilewright.replay.subject import Method, Resources, Subject
 from tilewright.replay.tiles import Budget
-from tilewright.replay.verdict import Errors, merge_verdicts
+from tilewright.replay.verdict import Errors, compare, merge_verdicts
 from tilewright.store.tensors import Store
 
 __all__ = ["Method", "Notes", "ReplayOutcome", "Resources", "Subject", "check", "check_shard"]
@@ -64,8 +70,16 @@ def _explained(outcome: ReplayOutcome, budget: Budget, difference_store: Store |
             whole = Rectangle.whole(subject.shape)
             misplaced = replace(verdict, sums=Errors(), requantized=Errors(whole.size, (), (whole,)))
             outcome = replace(outcome, verdict=misplaced, diagnosis=diagnose_shape(subject, expected, budget))
+        elif subject.undefined:
+            marked = with_undefined(expected, claim, Stored(subject.undefined, subject.shape))
+            errors = compare(expected.pieces(Rectangle.whole(subject.shape)), marked)
+            counted = (
+                replace(verdict, requantized=errors) if subject.requantized else replace(verdict, sums=errors)
+            )
+            diagnosis = diagnose(subject, product, sums, marked, errors, budget)
+            outcome = replace(outcome, verdict=counted, diagnosis=diagnosis)
         elif errors.total:
-            outcome = replace(outcome, diagnosis=diagnose(subject, product, expected, claim, errors, budget))
+            outcome = replace(outcome, diagnosis=diagnose(subject, product, sums, claim, errors, budget))
         if difference_store and not subject.has_transposed_shape:
             shape = subject.expression.stacking.stored_shape
             difference = store_difference(expected, claim, product.system, shape, difference_store)

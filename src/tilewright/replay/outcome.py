@@ -8,6 +8,7 @@ from tilewright.errors import VerificationError
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.overflow import Overflow
 from tilewright.replay.probabilistic import ERROR_BOUND
+from tilewright.replay.sources import Stored
 from tilewright.replay.subject import Subject
 from tilewright.replay.verdict import ReplayVerdict
 from tilewright.store.tensors import Tensor
@@ -60,7 +61,7 @@ class ReplayOutcome:
             ),
             "elements_checked": sum(part.size for part in self.verdict.checked),
             "mismatch_count": errors.total,
-            "first_mismatches": [mismatch._asdict() for mismatch in errors.first],
+            "first_mismatches": self._first_mismatches(),
             **({"diagnosis": self.diagnosis} if self.diagnosis else {}),
         }
 
@@ -74,11 +75,22 @@ class ReplayOutcome:
             heading, explanation = f"{checker} disagrees with gemm", [_ENGINE_ADVICE]
         lines = [f"{heading}: {self._finding()}.", *explanation]
         if examples := "; ".join(
-            f"row {row}, column {column}: expected {shown_number(expected)}, found {shown_number(found)}"
-            for row, column, expected, found in self.verdict.errors.first[:_SHOWN_MISMATCHES]
+            f"row {each['row']}, column {each['column']}: expected {shown_number(each['expected'])}, "
+            f"found {'undefined bits' if each['found'] is None else shown_number(each['found'])}"
+            for each in self._first_mismatches()[:_SHOWN_MISMATCHES]
         ):
             lines.append(f"The first, counted from 0: {examples}.")
         return VerificationError("\n".join(lines), **self.document())
+
+    def _first_mismatches(self) -> list[dict[str, Any]]:
+        """An undefined word has no value."""
+        subject, listed = self.subject, [mismatch._asdict() for mismatch in self.verdict.errors.first]
+        flags = Stored(subject.undefined, subject.shape) if subject.undefined and self.blames_claim else None
+        for each in listed:
+            row, column = each["row"], each["column"]
+            if flags and flags.read(Rectangle(row, row + 1, column, column + 1)).any():
+                each["found"] = None
+        return listed
 
     def _finding(self) -> str:
         stacking, total = self.subject.expression.stacking, self.verdict.errors.total

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from tilewright.arithmetic.elements import Elements, ElementType, limits, narrowest_type
-from tilewright.arithmetic.layer import ZERO, Layer, Parameter
+from tilewright.arithmetic.layer import Layer, Parameter
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.replay.areas import Rectangle
@@ -91,17 +91,6 @@ class Product:
     def matrices(self, area: Rectangle) -> Elements:
         """A column that says in which matrix of the stack each row lies."""
         return np.arange(area.row_start, area.row_stop)[:, None] // self.stacking.rows
-
-    def without_terms(self, terms: range, *, as_stored: bool) -> Self:
-        """`as_stored` leaves the left zero point's share in, as a device does that folds it into the bias."""
-
-        def blanked(values: Elements, area: Rectangle) -> Elements:
-            first, end = (max(0, k - area.column_start) for k in (terms.start, terms.stop))
-            values[:, first:end] = np.zeros(1, values.dtype)
-            return values
-
-        product = self if as_stored else replace(self, left=self.left_factor).with_layer(left_zero=ZERO)
-        return replace(product, left=product.left.mapped(blanked))
 
     def _less_zero(self, operand: Source, zero: Parameter, by_rows: bool) -> Source:
         def shifted(values: Elements, area: Rectangle) -> Elements:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.arithmetic import layer as quantized
 from tilewright.kinds.network.tensors import Given
 from tilewright.networks.model import Layer
 from tilewright.networks.node import Array
-from tilewright.networks.products import Multiply
+from tilewright.networks.products import operands
+from tilewright.replay.diagnosis.arrays import Operands, find_cause
 from tilewright.replay.diagnosis.pattern import LISTED_RANGES
 from tilewright.replay.diagnosis.sentences import worded_lines
 
@@ -18,7 +20,7 @@ _AXES = {"batches": "image", "rows": "row", "columns": "column", "channels": "ch
 
 
 def compare(
-    layer: Layer, inputs: Sequence[Array], expected: Array, dump: Given, unseen: list[int], multiply: Multiply
+    layer: Layer, inputs: Sequence[Array], expected: Array, dump: Given, unseen: list[int]
 ) -> dict[str, Any]:
     """A layer's fields in network.json. `unseen` are the layers without dumps that made its inputs."""
     is_wrong = np.asarray((dump.values != expected) | dump.undefined)
@@ -34,8 +36,9 @@ def compare(
             _mismatch(place, expected, dump) for place in places[:_LISTED_MISMATCHES]
         ]
         axes, sentence = _locate(is_wrong.reshape(as_image(expected.shape)))
-        lines = [sentence, *_doubts(unseen)]
-        fields["diagnosis"] = {**axes, "cause": None, "undumped_layers": unseen, "lines": lines}
+        cause = _cause(layer, inputs, expected, dump)
+        lines = [*cause["lines"], sentence, *_doubts(unseen)]
+        fields["diagnosis"] = {**axes, **cause, "undumped_layers": unseen, "lines": lines}
     return fields
 
 
@@ -45,6 +48,22 @@ def as_image(shape: tuple[int, ...]) -> tuple[int, ...]:
         *outer, channels = shape or (1,)
         return 1, *(*outer, 1, 1)[:2], channels
     return math.prod(shape[:-3]), *shape[-3:]
+
+
+def _cause(layer: Layer, inputs: Sequence[Array], expected: Array, dump: Given) -> dict[str, Any]:
+    found, product = dump.values, None
+    if expected.dtype.kind == "f":
+        # By their bits. Adding zero makes −0 and 0 alike.
+        expected, found = ((each.astype(np.float32) + 0).view(np.int32) for each in (expected, found))
+    if given := layer.convolution:
+        offsets = ([given.input_zero], [given.weight_zero], given.bias)
+        left_zero, right_zero, bias = (
+            quantized.Parameter(np.array(each, given.bias.dtype)) for each in offsets
+        )
+        product = Operands(
+            *operands(given, inputs[0]), quantized.Layer(left_zero, right_zero, bias, given.requantize)
+        )
+    return find_cause(expected, found, dump.undefined, product)
 
 
 def _mismatch(place: int, expected: Array, dump: Given) -> dict[str, Any]:

@@ -1,142 +1,97 @@
-"""A wrong claim under examination. A cause is guessed from a few elements, and then tested on all."""
+"""A wrong claim under examination, and the form of a fault that might explain it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I32, OBJECT, U64, Elements, convert
-from tilewright.replay.areas import Rectangle, piece_length, spans
-from tilewright.replay.diagnosis.pattern import Pattern, side_by_side
+from tilewright.arithmetic.elements import I64, Elements, ElementType, convert, is_wide
+from tilewright.arithmetic.systems import NumberSystem
+from tilewright.replay.areas import Rectangle
+from tilewright.replay.diagnosis.pattern import Pattern
+from tilewright.replay.diagnosis.samples import Samples
 from tilewright.replay.product import Product
-from tilewright.replay.rounding import requantize
-from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
-from tilewright.replay.subject import Subject
-from tilewright.replay.sweep import Pieces, sweep
+from tilewright.replay.sources import Derived, Source
 from tilewright.replay.tiles import Budget
-from tilewright.replay.values import differ
-from tilewright.replay.verdict import Errors, Mismatch
+from tilewright.replay.verdict import Errors
+
+Bias = Callable[[Rectangle], Elements]
+Change = Callable[[Elements, Rectangle], Elements]
+
+_BYTES_PER_HELD_ELEMENT = 56
 
 
 @dataclass(frozen=True)
-class Cause:
-    name: str | None
+class Fault:
+    """A faulty version of the computation: the values of `computed`, after `finish` if there is one.
+
+    It was picked from `choices` like it. One that `is_local` may lie in part of a device, and so spare
+    elements that it would change. A `region` flags the elements to which it is confined.
+    """
+
+    cause: str | None
     sentence: str
-    details: dict[str, Any]
+    computed: Product | Source
+    details: dict[str, Any] = field(default_factory=dict)
+    finish: Change | None = None
+    choices: int = 1
+    is_local: bool = False
+    region: Callable[[Rectangle], Elements] | None = None
 
 
-class _RefutedError(Exception):
-    """Stops every lane at the first element that a guess does not explain."""
+@dataclass(frozen=True)
+class Claim:
+    """The values alone, in matrices of `matrix_rows`. `dtype` is theirs if they were requantized."""
+
+    expected: Source
+    found: Source
+    errors: Errors
+    pattern: Pattern
+    budget: Budget
+    system: NumberSystem
+    matrix_rows: int
+    dtype: ElementType | None
+    nouns: tuple[str, str]  # For a row and a column.
+
+    @property
+    def whole(self) -> Rectangle:
+        return Rectangle.whole(self.found.shape)
+
+    @property
+    def has_residues(self) -> bool:
+        return bool(self.system.modulus) and not self.system.wraps
+
+    @property
+    def fits_in_memory(self) -> bool:
+        is_narrow = not is_wide(self.found.dtype)
+        return is_narrow and self.whole.size * _BYTES_PER_HELD_ELEMENT <= self.budget.room()
 
 
 @dataclass(frozen=True)
 class Case:
-    subject: Subject
+    """A claim with what went into it: the product, its true `sums`, and the terms of some wrong elements."""
+
+    claim: Claim
     product: Product
-    expected: Source
-    claim: Source
-    errors: Errors
-    pattern: Pattern
-    budget: Budget
+    sums: Source
+    samples: Samples
+    reduced: frozenset[str] = frozenset()
 
-    def is_explained_by(
-        self, variant: Product, finish: Callable[[Elements, Rectangle], Elements] | None = None
-    ) -> bool:
-        """Whether every element of the claim is that of another product, after `finish` if given."""
+    @cached_property
+    def biases(self) -> list[Bias]:
+        """What is added to the sums after they leave an accumulator: nothing, or the bias."""
+        bias = self.product.layer.bias
+        after = [] if bias.is_zero else [lambda area: bias.at(area.columns, self.product.matrices(area))]
+        return [lambda _: np.zeros(1, I64), *after]
 
-        def confirm(pieces: Pieces) -> None:
-            for piece, values in pieces:
-                if differ(finish(values, piece) if finish else values, self.claim.read(piece)).any():
-                    raise _RefutedError
-
-        row, column, _, _ = self.pattern.samples[0]
-        try:
-            for area in (Rectangle(row, row + 1, column, column + 1), Rectangle.whole(self.claim.shape)):
-                sweep(variant, area, self.budget, confirm)
-        except _RefutedError:
-            return False
-        return True
-
-    def holds_where_wrong(self, test: Callable[[Elements, Elements], Elements]) -> bool:
-        """`test` is given the expected and the claimed values of wrong elements."""
-        for _, right, found in side_by_side(self.expected, self.claim):
-            if (is_wrong := differ(right, found)).any() and not test(right[is_wrong], found[is_wrong]).all():
-                return False
-        return True
+    def finish(self, sums: Elements, area: Rectangle) -> Elements:
+        """What a device would write for these sums."""
+        system = self.product.system
+        return self.product.finish(convert(sums, self.product.dtype) if system.wraps else sums, area)
 
 
-class Samples:
-    """The factors of some wrong elements. Arrays have one of these elements in each place of their last axis.
-
-    Arithmetic is modulo the system's modulus, or 2^64 for true integers, which is enough for a guess.
-    """
-
-    def __init__(self, product: Product, elements: list[Mismatch], left: Source, right: Source) -> None:
-        self._product, self._left, self._right = product, left, right
-        self._modulus = product.system.modulus or 1 << 64
-        self.dtype = U64 if self._modulus.bit_count() == 1 else OBJECT
-        self.rows, self.columns, expected, found = map(list, zip(*elements, strict=True))
-        self.expected, self.found = self.numbers(expected), self.numbers(found)
-
-    def numbers(self, integers: list[int]) -> Elements:
-        return np.array([integer % self._modulus for integer in integers], self.dtype)
-
-    def reduced(self, values: Elements) -> Elements:
-        return values & self._modulus - 1 if self.dtype == U64 else values % self._modulus
-
-    def factors(self) -> Iterator[tuple[Elements, Elements]]:
-        """The left and the right factors of the terms, for some values of k at a time."""
-        depth, count = self._right.shape
-        for first, end in spans(0, depth, max(1, piece_length(self._left.dtype) // (4 * count))):
-            left = self._left.read(Rectangle(0, count, first, end)).T
-            right = self._right.read(Rectangle(first, end, 0, count))
-            yield convert(left, self.dtype), convert(right, self.dtype)
-
-    def left_zeros(self) -> Elements:
-        values = self._product.layer.left_zero.values
-        return self.numbers([int(values[self._product.left_row(row) % len(values)]) for row in self.rows])
-
-    def bias(self) -> Elements:
-        values = self._product.layer.bias.at(self.columns, np.array(self.rows) // self._product.stacking.rows)
-        return self.numbers(np.broadcast_to(values, len(self.rows)).tolist())
-
-    def fit(self, sums: Elements) -> Elements:
-        """Which rows of sums would give the claimed values. They may be those of the first few only."""
-        count = sums.shape[-1]
-        if how := self._product.layer.requantize:
-            matrices = np.array(self.rows[:count]) // self._product.stacking.rows
-            sums = requantize(sums.astype(I32), how.at(self.columns[:count], matrices)).astype(U64)
-        return np.asarray((self.reduced(sums) == self.found[:count]).all(axis=-1))
-
-
-@contextmanager
-def sampled(case: Case, elements: list[Mismatch]) -> Iterator[Samples]:
-    product, count, depth = case.product, len(elements), case.product.stacking.depth
-    left, right = product.left_factor, product.right_factor
-    with (
-        scratch_matrix(case.budget.scratch, (count, depth), left.dtype) as left_rows,
-        scratch_matrix(case.budget.scratch, (depth, count), right.dtype) as right_columns,
-    ):
-        columns_by_top: dict[int, dict[int, int]] = {}
-        for index, element in enumerate(elements):
-            row = product.left_row(element.row)
-            for piece, values in left.pieces(Rectangle(row, row + 1, 0, depth)):
-                left_rows.save(values, piece.with_rows(index, index + 1))
-            columns_by_top.setdefault(product.right_top(element.row), {})[index] = element.column
-        for top, columns in columns_by_top.items():
-            _copy_columns(right, top, columns, right_columns)
-        yield Samples(product, elements, left_rows, right_columns)
-
-
-def _copy_columns(source: Source, top: int, columns: dict[int, int], target: ScratchMatrix) -> None:
-    """In one pass, from row `top` on. `columns` gives the source's column for some of the target's."""
-    start, stop = min(columns.values()), max(columns.values()) + 1
-    for place, gathered in target.pieces(Rectangle.whole(target.shape)):
-        area = Rectangle(top + place.row_start, top + place.row_stop, start, stop)
-        for piece, values in source.pieces(area):
-            for index, column in columns.items():
-                if column in piece.columns:
-                    gathered[piece.within(area)[0], index] = values[:, column - piece.column_start]
-        target.save(gathered, place)
+def source_of(values: Elements) -> Source:
+    whole = Rectangle.whole((len(values), values.shape[1]))
+    return Derived(whole.shape, values.dtype, lambda area: values[area.within(whole)])

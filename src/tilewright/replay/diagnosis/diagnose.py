@@ -4,43 +4,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tilewright.arithmetic.elements import Elements, convert, narrowest_type, value_range
 from tilewright.arithmetic.systems import NumberSystem
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.diagnosis import conventions, outputs, saturation
-from tilewright.replay.diagnosis.case import Case
-from tilewright.replay.diagnosis.findings import finding, unreduced
-from tilewright.replay.diagnosis.missing_terms import missing_terms
+from tilewright.replay.diagnosis import orders
+from tilewright.replay.diagnosis.case import Case, Claim
+from tilewright.replay.diagnosis.causes import explain, other_reading
 from tilewright.replay.diagnosis.pattern import empty_map, side_by_side, survey
+from tilewright.replay.diagnosis.samples import sampled
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Source, Stored, scratch_matrix
+from tilewright.replay.sources import Derived, Source, Stored, scratch_matrix
 from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import write_out
 from tilewright.replay.tiles import Budget
 from tilewright.replay.values import common_type, subtract
 from tilewright.replay.verdict import Errors, bands_around, box_around, cell_size, cells
 from tilewright.store.tensors import Store, Tensor
-
-# Those that must explain every element come first, since the others allow for a fault in one block.
-_CAUSES = (
-    unreduced,
-    outputs.transposed,
-    outputs.result_signedness,
-    saturation.saturated_result,
-    conventions.other_rounding,
-    conventions.operand_signedness,
-    conventions.transposed_operand,
-    conventions.result_zero_point,
-    conventions.operand_zero_point,
-    conventions.wrapped_difference,
-    saturation.saturated_sums,
-    saturation.saturated_part,
-    missing_terms,
-    outputs.stuck_bits,
-    finding,
-)
-_NO_CAUSE = "None of the usual causes explains them all."
 
 
 @contextmanager
@@ -57,36 +39,55 @@ def corrected(product: Product, claim: Source, errors: Errors, budget: Budget) -
         yield sheet
 
 
+def with_undefined(expected: Source, claim: Source, undefined: Source) -> Source:
+    """The claim with every bit of its undefined words wrong."""
+    dtype = common_type(expected.dtype, claim.dtype)
+
+    def marked(area: Rectangle) -> Elements:
+        inverted = (~convert(expected.read(area), dtype).view(np.uint8)).view(dtype)
+        return np.where(undefined.read(area), inverted, convert(claim.read(area), dtype))
+
+    return Derived(claim.shape, dtype, marked)
+
+
 def diagnose(
-    subject: Subject, product: Product, expected: Source, claim: Source, errors: Errors, budget: Budget
+    subject: Subject, product: Product, sums: Source, found: Source, errors: Errors, budget: Budget
 ) -> dict[str, Any]:
-    box, (height, width) = box_around(errors.rectangles), claim.shape
-    with survey(expected, claim, product.layer.requantize, budget.scratch) as pattern:
-        case = Case(subject, product, expected, claim, errors, pattern, budget)
-        cause = next(filter(None, (test(case) for test in _CAUSES)), None)
-        explanation = [*filter(None, (cause.sentence if cause else None, outputs.other_reading(case)))]
+    """`sums` are the true ones."""
+    box, (height, width), stacking = box_around(errors.rectangles), found.shape, product.stacking
+    how = product.layer.requantize
+    expected, dtype = (sums.mapped(product.finish), np.dtype(how.dtype)) if how else (sums, None)
+    undefined = sum(int(piece.sum()) for piece in subject.undefined.pieces()) if subject.undefined else 0
+    turned = Stored(subject.result, (stacking.count * stacking.columns, stacking.rows))
+    with (
+        survey(expected, found, dtype, budget.scratch) as pattern,
+        sampled(product, pattern.samples, budget.scratch) as samples,
+    ):
+        nouns = "row", "column"
+        claim = Claim(expected, found, errors, pattern, budget, product.system, stacking.rows, dtype, nouns)
+        fields = explain(claim, Case(claim, product, sums, samples, subject.reduced), undefined, turned)
+        advice = other_reading(claim, subject.other_dtype) if subject.other_dtype else []
         rows, columns = pattern.rows.summary(box.rows), pattern.columns.summary(box.columns)
-    bits = set_bits(pattern.raised | pattern.lowered)
+    bits = set_bits(pattern.bits)
     lines = [
-        *(explanation or [_NO_CAUSE]),
+        *([*fields["lines"], *advice] or ["None of the usual causes explains them all."]),
         f"The wrong elements lie in {worded_lines('row', rows, box.row_stop, height)}, "
         f"and in {worded_lines('column', columns, box.column_stop, width)}.",
-        f"They differ in {worded_bits(bits)}.",
+        *([] if undefined else [f"They differ in {worded_bits(bits)}."]),
         *_stack_lines(product, box),
     ]
-    fields = {"cause": cause.name, **cause.details} if cause else {"cause": None}
-    return _document(claim.shape, box, rows, columns, bits, pattern.counts) | fields | {"lines": lines}
+    return _document(found.shape, box, rows, columns, bits, pattern.counts) | fields | {"lines": lines}
 
 
 def diagnose_shape(subject: Subject, expected: Source, budget: Budget) -> dict[str, Any]:
     """Of a claim with the transposed shape, in which no element is in its place."""
     claim, whole = Stored(subject.result), Rectangle.whole(subject.shape)
-    if not outputs.is_transpose(expected, claim, subject.expression.stacking.rows, budget.room()):
+    if not orders.is_transpose(expected, claim, subject.expression.stacking.rows, budget.room()):
         raise subject.shape_error()
     rows, columns = ({"count": count, "ranges": [[0, count]], "stride": None} for count in subject.shape)
     counts = empty_map(subject.shape)
     counts.flat[:] = [cell.size for cell in cells(whole, subject.shape)]
-    cause = {"cause": outputs.TRANSPOSED.name, "lines": [outputs.TRANSPOSED.sentence]}
+    cause = {"cause": "transposed", "lines": [orders.TRANSPOSED]}
     return _document(subject.shape, whole, rows, columns, [], counts) | cause
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.arithmetic.elements import (
     U64,
     Elements,
+    ElementType,
     convert,
     is_wide,
     limits,
@@ -18,14 +19,13 @@ from tilewright.arithmetic.elements import (
     value_range,
     words_of,
 )
-from tilewright.arithmetic.layer import Requantization
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.values import common_type, differ
 from tilewright.replay.verdict import Mismatch, cell_size, cells, mismatches_at
 
 LISTED_RANGES = 16
-_SAMPLES = 16
+_SAMPLES = 20
 _FLAG = np.dtype(bool)
 
 
@@ -75,10 +75,11 @@ class Pattern:
     wrong_range: tuple[int, int]
     raised: int
     lowered: int
+    bits: int  # Those of both, less any that only repeat a word's sign.
 
 
 @contextmanager
-def survey(expected: Source, claim: Source, how: Requantization | None, scratch: Path) -> Iterator[Pattern]:
+def survey(expected: Source, claim: Source, dtype: ElementType | None, scratch: Path) -> Iterator[Pattern]:
     """Of a claim that has a wrong element."""
     with (
         scratch_matrix(scratch, (1, claim.shape[0]), _FLAG) as row_flags,
@@ -106,9 +107,9 @@ def survey(expected: Source, claim: Source, how: Requantization | None, scratch:
             lowered |= _any_bits(bits_of(right) & ~bits_of(found))
         if not (claim_range and wrong_range and true_range):
             raise ValueError("no element is wrong")
-        mask = (1 << _word_bits(claim, how, [*claim_range, *true_range])) - 1
+        bits = (raised | lowered) % (1 << _word_bits(claim, dtype, [*claim_range, *true_range]))
         samples = [sample for _, sample in ranked]
-        yield Pattern(rows, columns, counts, samples, claim_range, wrong_range, raised & mask, lowered & mask)
+        yield Pattern(rows, columns, counts, samples, claim_range, wrong_range, raised, lowered, bits)
 
 
 def side_by_side(expected: Source, claim: Source) -> Iterator[tuple[Rectangle, Elements, Elements]]:
@@ -131,10 +132,10 @@ def _any_bits(words: Elements) -> int:
     return int.from_bytes(np.bitwise_or.reduce(words).tobytes(), "little")
 
 
-def _word_bits(claim: Source, how: Requantization | None, values: list[int]) -> int:
+def _word_bits(claim: Source, dtype: ElementType | None, values: list[int]) -> int:
     """Bits beyond these only repeat the sign."""
     least, greatest = min(values), max(values)
-    dtypes = [np.dtype(how.dtype)] if how else []
+    dtypes = [dtype] if dtype else []
     dtypes += [claim.dtype, narrowest_type(least, greatest)]
     return next(
         8 * each.itemsize for each in dtypes if limits(each)[0] <= least <= greatest <= limits(each)[1]
