@@ -249,7 +249,7 @@ def test_an_input_takes_a_matrixs_options(golden, described):
     run_all(net=JOB | {"input": described})
     assert read("net/network.json") == network(NETWORK, described).document == golden.document
     assert call(f"net.tflite {json.dumps(described, separators=(',', ':'))} --json") == golden.document
-    with pytest.raises(TilewrightError, match="aray: unknown key. Did you mean `array`"):
+    with pytest.raises(TilewrightError, match=r"aray: unknown key\. Did you mean `array`"):
         network(NETWORK, described | {"aray": "image"})
 
 
