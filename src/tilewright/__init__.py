@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
     from tilewright.spatial.optimize.optimizer import optimize
+    from tilewright.spatial.run.api import execute
 
 __all__ = [
     "TilewrightError",
     "allocate",
+    "execute",
     "matmul",
     "multiply",
     "network",
@@ -32,6 +34,7 @@ __all__ = [
 # Every rule is a fresh process, so none should pay for the imports of another.
 _HOMES = {
     "allocate": "kinds.buffers.api",
+    "execute": "spatial.run.api",
     "matmul": "gemm.matmul",
     "multiply": "kinds.product.api",
     "verify": "kinds.product.api",

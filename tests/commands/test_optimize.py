@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.spatial_programs import reference_path
 from typer.testing import CliRunner
@@ -37,6 +38,18 @@ def test_the_input_is_never_the_output(learner):
     Path("mine.json.gz").write_bytes(learner.read_bytes())
     assert "is also an input" in call("mine.json.gz", "--output", "mine.json.gz", code=2).output
     assert Path("mine.json.gz").read_bytes() == learner.read_bytes()
+
+
+def test_a_time_limit_and_a_tape_of_ones_own(learner):
+    words = tilewright.score(learner).input_tape_words
+    np.save("tape.npy", np.linspace(0, 1, words, dtype=np.float32))
+    printed = call(learner, "--time-limit", 0, "--tape", "tape.npy").stdout
+    assert "stopped at its time limit" in printed
+    assert "in full on your tape (3 words sent" in printed
+    result = tilewright.optimize(learner, 0, tape=np.load("tape.npy"))
+    assert (result.timed_out, result.saving_fj, result.execution.trials[-1].tape) == (True, 0, "own")
+    np.save("tape.npy", np.zeros(words + 1, np.float32))
+    assert "tape.npy: is too long" in call(learner, "--tape", "tape.npy", code=2).output
 
 
 def test_a_many_core_program_is_refused(shared, here):

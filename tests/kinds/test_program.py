@@ -129,6 +129,13 @@ def test_an_optimized_program_is_written_run_and_reported_until_the_key_goes():
     assert not list(Path("results/job").glob("optimiz*"))
 
 
+def test_a_job_reruns_when_its_time_limit_changes():
+    job = {"program": str(PROGRAM), "optimize": True}
+    [warning] = run_all(job=job | {"time_limit": 0})["job"]["warnings"]
+    assert ("time limit" in warning, read("job/optimization.json")["timed_out"]) == (True, True)
+    assert run_all(job=job)["job"]["warnings"] == []
+
+
 def test_a_job_warns_of_an_optimized_program_without_a_proof(monkeypatch):
     monkeypatch.setattr(proof, "_MOST_STEPS", 1)
     row = run_all(job={"program": str(PROGRAM), "optimize": True})["job"]

@@ -21,6 +21,12 @@ def optimize(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .json or .json.gz file for the new program.")
     ] = None,
+    time_limit: Annotated[
+        float, typer.Option(min=0, help="Seconds of counted work for the search. The check comes on top.")
+    ] = 120,
+    tape: Annotated[
+        Path | None, typer.Option(help="Input words as .npy, on which both programs also run in full.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rewrite a serial program to send the same bits for less energy, and check that it does."""
@@ -29,10 +35,14 @@ def optimize(
     from tilewright.spatial.api import load_program, require_serial
     from tilewright.spatial.optimize.optimizer import optimize_program
 
-    check_output(output, program, suffixes=(".json", ".gz"))
+    check_output(output, program, tape, suffixes=(".json", ".gz"))
     loaded = require_serial(load_program(program), str(program))
-    with meter("check", INSTRUCTIONS) as progress:
-        result = optimize_program(loaded, progress)
+    with (
+        meter("search", None) as searching,
+        meter("proof", None) as proving,
+        meter("trials", INSTRUCTIONS) as executing,
+    ):
+        result = optimize_program(loaded, time_limit, tape, searching, proving, executing)
     document = result.document()
     validate("optimization", document, str(program))
     if output is not None:

@@ -58,20 +58,17 @@ def execute(
     as_json: AsJson = False,
 ) -> None:
     """Compile a spatial program to native code, and run it on a tape."""
-    import numpy as np
-
     from tilewright.spatial.api import load_program
+    from tilewright.spatial.run.api import load_tape
     from tilewright.spatial.run.execute import execute as execute_program
-    from tilewright.spatial.run.tape import measure_accuracy, read_labels, read_tape
+    from tilewright.spatial.run.tape import measure_accuracy, read_labels
 
     check_output(output, program, tape, labels, suffixes=(".npy",))
     loaded = load_program(program)
-    if tape is None and loaded.input_words:
-        raise TilewrightError(f"{program}: reads {loaded.input_words:,} words. Give a tape after it.")
-    words = np.empty(0, np.uint32) if tape is None else read_tape(tape)
+    words, name = load_tape(loaded, tape)
     expected = None if labels is None else read_labels(labels)
     with meter("execute", INSTRUCTIONS) as progress:
-        sent = execute_program(loaded, words, str(tape), progress=progress).output
+        sent = execute_program(loaded, words, name, progress=progress).output
     result: dict[str, Any] = {"input_words": len(words), "output_words": len(sent)}
     lines = [f"Read {len(words):,} words and sent {len(sent):,}."]
     if output is None:

@@ -1,6 +1,7 @@
 """The one interface to serial and many-core programs: reading, writing, scoring and placing them."""
 
 import gc
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.text import read_json
+from tilewright.formats.text import parse_json, read_text
 from tilewright.spatial.cost.score import Score, score_serial
 from tilewright.spatial.machine import Integers
 from tilewright.spatial.optimize.place import place
@@ -26,6 +27,9 @@ from tilewright.spatial.program.serialize import serial_bytes
 
 Source = str | PathLike[str] | dict[str, Any]
 P = TypeVar("P")
+
+# Only comments and the addresses of its inputs come before the first instruction of an `.ir` file.
+_IR_START = re.compile(r"(?:[\s\d,;]|#.*+)*+(?:set|copy|add|sub|mul|div|cmp|x?or|and|recv|send)[ \t]+\d")
 
 
 class SerialForm(NamedTuple):
@@ -84,12 +88,22 @@ def load_program(source: Source) -> Program:
     """Parse and validate a program, given its file (compressed or not) or its parsed JSON."""
     document, name = source, "program"
     if isinstance(source, str | PathLike):
-        document, name = read_json(Path(source)), str(Path(source))
+        document, name = _read_document(Path(source)), str(Path(source))
     # A document that names neither format goes to the serial parser, which says what is wrong with it.
     declared = str(document.get("format")) if isinstance(document, dict) else ""
     program_type = ParallelProgram if declared.startswith(PARALLEL_FORMAT_FAMILY) else SerialProgram
     program: Program = _FORMATS[program_type].parse(document, name)
     return program
+
+
+def _read_document(path: Path) -> Any:
+    text = read_text(path)
+    if _IR_START.match(text) or (".ir" in path.suffixes and not text.lstrip().startswith("{")):
+        raise TilewrightError(
+            f"{path}: is a program in the challenge's .ir format, a listing of plain instructions that "
+            "Tilewright does not read. Give a spatial program in JSON, such as `program.spatial.json`."
+        )
+    return parse_json(text, str(path))
 
 
 def require_serial(program: Program, name: str, remedy: str = "Give a serial one.") -> SerialProgram:

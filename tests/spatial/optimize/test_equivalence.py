@@ -1,6 +1,7 @@
 from pathlib import Path
 from random import Random
 
+import numpy as np
 import pytest
 from support.loop_nests import nested_program, tangled_program
 from support.spatial_oracle import interpret, upstream_proof_visits
@@ -122,8 +123,68 @@ def test_induction_never_proves_a_mutant_that_behaves_differently(generate, monk
 
 
 def test_trials_name_the_first_word_that_differs():
-    with pytest.raises(VerificationError, match="other bits as word 1 on the tape of mixed"):
-        run_trials(small(send(A), send(B)), small(send(A), send(C)), no_progress)
+    with pytest.raises(VerificationError, match="other bits as word 1 in the trial `mixed`"):
+        run_trials(small(send(A), send(B)), small(send(A), send(C)), no_progress, 100)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (op("add", A, A, B), op("add", A, B, A)),
+        (op("add", A, A, B), op("sub", A, A, B)),
+        (op("select", A, A, B, C), op("select", A, A, C, B)),
+        (op("cmp", A, A, B), op("cmp", A, A, B) | {"predicate": "le"}),
+    ],
+)
+@pytest.mark.parametrize("steps", [1, 10**6])
+def test_fingerprints_show_a_change_that_the_output_hides(one, other, steps):
+    def hiding(step):
+        fading = loop("i", steps, op("mul", A, A, A), op("add", A, A, B))
+        return small(step, fading, op("cmp", A, A, A), send(A))
+
+    with pytest.raises(VerificationError, match="in the trial `fingerprints`"):
+        run_trials(hiding(one), hiding(other), no_progress, 10**7)
+
+
+def test_a_long_round_still_runs_until_what_it_carries_shows():
+    def iterating(fed):
+        work = loop("i", 2**20, op("add", word("m"), word("m"), word("m", i=1)))
+        carry = [op("copy", A, B), op("copy", B, C), op("copy", C, fed)]
+        return small(loop("e", 300, work, *carry), send(A), words=2**20)
+
+    with pytest.raises(VerificationError):
+        run_trials(iterating(word("m")), iterating(word("m", 1)), no_progress, 100)
+
+
+def test_a_tape_of_ones_own_runs_the_iterations_that_were_cut():
+    def reading(*before):
+        inner = loop("i", 4000, op("add", A, A, word("m", e=1)))
+        return small(*before, loop("e", 500, inner), send(A), words=500)
+
+    programs, tape = (reading(), reading(put(word("m", 499)))), np.ones(503, np.float32).view(np.uint32)
+    assert run_trials(*programs, no_progress, 100).shortened == [Cut("e", 500, 3)]
+    with pytest.raises(VerificationError, match="in the trial `own`"):
+        run_trials(*programs, no_progress, 100, tape)
+
+
+@pytest.mark.parametrize(
+    ("size", "first_of_edge", "is_right"), [(4, 1000, True), (4, 999, False), (5, 1000, False)]
+)
+def test_the_name_of_a_block_is_only_a_hint(size, first_of_edge, is_right):
+    def sums(variable, count, *place, **strides):
+        return loop(variable, count, loop("i", 5000, op("add", A, A, word("m", *place, **strides))))
+
+    original = small(sums("j", 1002, j=1), send(A), words=1002)
+    blocks = loop(f"j/{size}", 1002 // size, sums("j", size, **{"j": 1, f"j/{size}": 4}))
+    blocked = small(blocks, sums("j", 2, first_of_edge, j=1), send(A), words=1002)
+    if is_right:
+        assert prove(original, blocked) == "induction"
+        assert run_trials(original, blocked, no_progress, 100).shortened == [Cut("j/4", 250, 3)]
+    else:
+        with pytest.raises(VerificationError):
+            prove(original, blocked)
+        with pytest.raises(VerificationError):
+            run_trials(original, blocked, no_progress, 100)
 
 
 def test_trials_cut_only_rounds_and_say_so():
@@ -132,8 +193,8 @@ def test_trials_cut_only_rounds_and_say_so():
         return small(loop("epoch", 10**9, update), loop("n", 64, send(word("m", n=1))), words=64)
 
     result = run_trials(training(A), training(A), no_progress, most_instructions=100)
-    assert result.shortened == [Cut("epoch", 10**9, 2)]
-    assert result.instructions == 3 + 64 + 2 * 64 + 64
+    assert result.shortened == [Cut("epoch", 10**9, 3)]
+    assert result.instructions == 3 + 64 + 3 * 64 + 64
     with pytest.raises(VerificationError):
         run_trials(training(A), training(B), no_progress, most_instructions=100)
 
@@ -144,7 +205,7 @@ def test_trials_leave_a_namesake_of_a_round_whole():
     out = loop("n", 1100, send(word("m", n=1)))
     original = small(rounds, loop("j", 2, loop("i", 1100, step)), out, words=1100)
     swapped = small(rounds, loop("i", 1100, loop("j", 2, step)), out, words=1100)
-    assert run_trials(original, swapped, no_progress, most_instructions=2000).shortened == [Cut("i", 1100, 2)]
+    assert run_trials(original, swapped, no_progress, most_instructions=2000).shortened == [Cut("i", 1100, 3)]
 
 
 @pytest.mark.parametrize("name", ["loop-shapes", "many-tiles", "tiny-sgd", "sgd-w32-e300"])

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -8,6 +9,7 @@ from support.spatial_oracle import early_reads, expand, upstream_proof_visits
 from support.spatial_programs import clear, loop, op, program, put, send, word
 
 from tilewright.spatial.api import load_program, program_bytes, score
+from tilewright.spatial.optimize.budget import Budget
 from tilewright.spatial.optimize.clearing import clear_late_words
 from tilewright.spatial.optimize.draft import (
     FreshNames,
@@ -18,17 +20,21 @@ from tilewright.spatial.optimize.draft import (
     uses,
 )
 from tilewright.spatial.optimize.layout import share, stack
+from tilewright.spatial.optimize.passes import distribute as distribution
+from tilewright.spatial.optimize.passes import roll
 from tilewright.spatial.optimize.passes.bands import Band, Part, loops_of_band
+from tilewright.spatial.optimize.passes.block import in_blocks
 from tilewright.spatial.optimize.passes.copies import forward_copies
 from tilewright.spatial.optimize.passes.dead_stores import drop_dead_stores
-from tilewright.spatial.optimize.passes.distribute import distribute
+from tilewright.spatial.optimize.passes.distribute import distribute, isolate_reuse
+from tilewright.spatial.optimize.passes.fuse import fuse_receives
 from tilewright.spatial.optimize.passes.lifetimes import separate_lifetimes
 from tilewright.spatial.optimize.passes.peel import peel_first_steps
 from tilewright.spatial.optimize.passes.split import split_arrays
 from tilewright.spatial.optimize.passes.stage import stage_reused_data
 from tilewright.spatial.optimize.passes.staging import find_streams, rebuild
 from tilewright.spatial.program.model import BINARY32, make_program
-from tilewright.spatial.program.nodes import Loop, executed
+from tilewright.spatial.program.nodes import Loop, executed, measure
 
 SEEDS = 15
 
@@ -134,6 +140,81 @@ def test_any_legal_nesting_with_any_buffers_keeps_every_formula():
     assert seen == {"tiled", "stored"}
 
 
+@pytest.mark.parametrize("way", [distribute, isolate_reuse])
+def test_blocks_of_any_size_keep_every_formula(way, monkeypatch):
+    monkeypatch.setattr(distribution, "_MANY_WORDS", 1)
+
+    def block(nodes):
+        for node in nodes:
+            if not isinstance(node, Loop) or node.count < 2 or node.variable == "word":
+                yield node
+                continue
+            size = random.randint(2, min(node.count, 3))
+            blocked = in_blocks(node, f"{node.variable}/{size}", size, way, mentions)
+            edges.update([min(node.count % size, 2)] if blocked else [])
+            yield from blocked or [replace(node, body=tuple(block(node.body)))]
+
+    edges = set()
+    for seed in range(4 * SEEDS):
+        random = Random(seed)
+        original = (nested_program if seed % 2 else tangled_program)(random)
+        body = separate_lifetimes(split_arrays(draft_of(load_program(original))))[0]
+        mentions = Counter(use.operand.region for use in uses(body))
+        assert_same_formulas(original, share(tuple(block(body))))
+    assert edges == {0, 1, 2}
+
+
+def test_only_cold_text_with_constant_steps_is_rolled(monkeypatch):
+    monkeypatch.setattr(roll, "_FEWEST_NODES", 0)
+
+    def steps(places):
+        return [
+            step
+            for index, place in enumerate(places)
+            for step in (op("mul", word("t"), word("m", place), word("m", 99 - index)), send(word("t")))
+        ]
+
+    hot = loop("i", 1000, *steps(range(4)))
+    original = program({"m": 100, "t": 1}, receive("m", 100), *steps([0, 3, 6, 9, 12, 1, 2, 4, 8]), hot)
+    body = roll.roll_cold_text(draft_of(load_program(original)))
+    assert [measure([node]).nodes for node in body] == [2, 3, *[1] * 8, 9]
+    assert_same_formulas(original, stack(body))
+
+
+def test_fusing_a_receive_keeps_every_formula():
+    fused = 0
+    for seed in range(20 * SEEDS):
+        random = Random(seed)
+        count = random.choice([3, 4, 4, 5])
+        read, other = (
+            word("x", random.choice([0, 1, 1, 2]), i=random.choice([3, 3, 3, 2]), k=1) for _ in "ab"
+        )
+        step = random.choice([op("add", word("y", i=1), word("y", i=1), read), op("mul", other, read, read)])
+        between = random.choice([put(word("y")), put(word("y")), op("recv", word("y")), send(word("x", 5))])
+        original = program(
+            {"x": 20, "y": 5},
+            receive("x", 20),
+            receive("y", 5),
+            loop("n", 12, op("recv", word("x", 1, n=1))),
+            between,
+            loop("i", count, loop("k", random.choice([2, 3]), step)),
+            *(loop("n", words, send(word(name, n=1))) for name, words in (("x", 20), ("y", 5))),
+        )
+        body = draft_of(load_program(original))
+        changed = fuse_receives(body, False)
+        fused += changed != body
+        assert_same_formulas(original, share(changed))
+    assert fused > 10
+
+
+@pytest.mark.parametrize(("stride", "pin_rounds", "words"), [(1, True, 3), (0, False, 3), (0, True, 12)])
+def test_received_rows_shrink_to_one_unless_a_pinned_round_reads_them(stride, pin_rounds, words):
+    total = word("y", i=stride)
+    rows = loop("i", 4, put(total), loop("k", 3, op("add", total, total, word("x", i=3, k=1))), send(total))
+    body = fuse_receives(draft({"x": 12, "y": 4}, receive("x", 12), rows), pin_rounds)
+    assert ("x", words) in sizes(share(body).body)
+
+
 def test_split_parts_words_that_only_a_filling_loop_joins():
     body = draft({"m": 10}, receive("m", 10), send(word("m", 9)), loop("i", 4, send(word("m", 2, i=1))))
     assert sizes(split_arrays(body)) == [("m", 1), ("m", 2), ("m", 3), ("m", 4)]
@@ -233,7 +314,7 @@ def test_staging_tiles_a_product_of_prime_sizes_in_any_loop_order(order):
     regions = {"t": 1, "a": 211 * 223, "b": 223 * 199, "c": 211 * 199}
     out = loop("n", 211 * 199, send(word("c", n=1)))
     body = draft(regions, *(receive(name, regions[name]) for name in "abc"), *nest, out)
-    result = score(as_json(stage_reused_data(share(body), pin_rounds=False)))
+    result = score(as_json(stage_reused_data(share(body), False, Budget(120))))
     memory_fj = sum(result.components[name]["energy_fj"] for name in ("reads", "writes"))
     # Six accesses at 64 fJ are the floor, and a word in another tile costs 320 fJ or more.
     assert memory_fj / (211 * 199 * 223) < 600

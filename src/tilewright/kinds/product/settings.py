@@ -20,7 +20,7 @@ from tilewright.kinds.product.sources import (
     reading_options,
     sources_of,
 )
-from tilewright.kinds.spatial.stages import PLACE, SCORE_LOWERED, SpatialSettings, spatial_needs
+from tilewright.kinds.spatial.stages import PLACE, SCORE_LOWERED, SpatialSettings
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
 
@@ -189,6 +189,8 @@ class ProductJob(Multiplying):
         yield from SpatialSettings.mistakes(config)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
+        if stage in ("allocate", "execute"):
+            return self.spatial.needs(stage)
         return _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, self.shards)
 
 
@@ -227,4 +229,4 @@ def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
 def _needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:
     if stage in ("gemm", "replay"):
         return Needs(threads, memory + _OVERHEAD_BYTES, shards=shards, passes=("",))
-    return Needs(memory_bytes=memory + _OVERHEAD_BYTES) if stage == "manifest" else spatial_needs(stage)
+    return Needs(memory_bytes=memory + _OVERHEAD_BYTES) if stage == "manifest" else Needs()

@@ -25,8 +25,10 @@ def run(step: JobStep[Any]) -> None:
 def _optimize(step: JobStep[Any], program: SerialProgram) -> None:
     from tilewright.spatial.optimize.optimizer import optimize_program
 
-    with step.progress(INSTRUCTIONS) as progress:
-        result = optimize_program(program, progress)
+    with step.progress(None) as working, step.progress(INSTRUCTIONS) as executing:
+        result = optimize_program(
+            program, step.settings.spatial.time_limit, None, working, working, executing
+        )
     step.write("optimized.json.gz", program_bytes(result.program))
     step.write_json("optimized-score.json", result.score.document())
     step.write_json("optimization.json", result.document())

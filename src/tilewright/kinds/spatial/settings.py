@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tilewright.kinds.spatial.stages import SpatialSettings, program_stages, spatial_needs
+from tilewright.kinds.spatial.stages import SpatialSettings, program_stages
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 from tilewright.spatial.build.mlp_settings import MlpSettings
 
@@ -26,7 +26,7 @@ class _SpatialJob(Kind):
         return self.spatial.extras_wanted()
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
-        return spatial_needs(stage)
+        return self.spatial.needs(stage)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The stages on the spatial computer, for the kinds that have them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -24,14 +25,15 @@ PLACE = Stage(
 
 @dataclass(frozen=True)
 class SpatialSettings:
-    """The keys `chip_cores` and `optimize`."""
+    """The keys `chip_cores`, `optimize` and `time_limit`."""
 
     cores: int = 1
     optimize: bool = False
+    time_limit: float = 120
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(int(config.get("chip_cores", 1)), config["optimize"])
+        return cls(int(config.get("chip_cores", 1)), config["optimize"], float(config["time_limit"]))
 
     @staticmethod
     def mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
@@ -43,7 +45,13 @@ class SpatialSettings:
 
     def settings_for(self, stage: str) -> Any:
         """The cores key both lower, which writes a product's program, and score, which writes a learner's."""
-        return {"lower": self.cores, "score": self.cores, "allocate": self.optimize}.get(stage)
+        search = {"time_limit": self.time_limit} if self.optimize else False
+        return {"lower": self.cores, "score": self.cores, "allocate": search}.get(stage)
+
+    def needs(self, stage: str) -> Needs:
+        if stage == "allocate" and self.optimize:
+            return Needs(memory_bytes=3072 * MIB, minutes=60 + math.ceil(self.time_limit / 30))
+        return Needs(memory_bytes=3072 * MIB) if stage == "execute" else Needs()
 
 
 def program_stages(score_step: str) -> tuple[Stage, ...]:
@@ -57,7 +65,3 @@ def program_stages(score_step: str) -> tuple[Stage, ...]:
             {"execution.json": "execution", "output.npy": None},
         ),
     )
-
-
-def spatial_needs(stage: str) -> Needs:
-    return Needs(memory_bytes=3072 * MIB) if stage == "execute" else Needs()

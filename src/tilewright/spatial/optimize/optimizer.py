@@ -1,9 +1,10 @@
 """Optimizes a serial program, and checks the result before it is returned."""
 
+import sys
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tilewright.files import write_bytes
 from tilewright.progress import Progress, no_progress
@@ -15,11 +16,18 @@ from tilewright.spatial.api import (
     without_garbage_collection,
 )
 from tilewright.spatial.cost.score import Score, score_serial
+from tilewright.spatial.optimize.budget import Budget
 from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED, UnprovedError, fault, prove
-from tilewright.spatial.optimize.equivalence.trials import TapeTrials, run_trials
+from tilewright.spatial.optimize.equivalence.trials import (
+    INSTRUCTIONS_IF_PROVED,
+    INSTRUCTIONS_IF_UNPROVED,
+    TapeTrials,
+    run_trials,
+)
 from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_limit
 from tilewright.spatial.optimize.search import Saving, find_cheapest
 from tilewright.spatial.program.model import BINARY32, SerialProgram
+from tilewright.spatial.run.api import TapeSource, load_tape
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,8 @@ class Optimization:
     cycles_before: int
     cycles_after: int
     passes: list[Saving]
+    timed_out: bool
+    evidence: Literal["proved", "strong", "partial"]
     proof: EquivalenceProof
     execution: TapeTrials
     initialization_proof_visits: int | None
@@ -60,23 +70,33 @@ class Optimization:
         write_bytes(Path(path), program_bytes(self.program))
 
 
-def optimize(source: Source) -> Optimization:
+def optimize(source: Source, time_limit: float = 120, *, tape: TapeSource | None = None) -> Optimization:
     """A serial program that sends the same bits on every tape for less energy, or at worst the same.
 
-    `source` is the path of a program or its parsed JSON. The result has the fields of optimization.json as
-    attributes, the new program's `score`, and `save(path)` to write it.
+    `source` is the path of a program or its parsed JSON. `time_limit` is for the search, in seconds of
+    counted work. Both programs also run in full on `tape`, if there is one. The result has the fields of
+    optimization.json as attributes, the new program's `score`, and `save(path)` to write it.
     """
     program = load_program(source)
-    return optimize_program(require_serial(program, program.name))
+    return optimize_program(require_serial(program, program.name), time_limit, tape)
 
 
-def optimize_program(original: SerialProgram, progress: Progress = no_progress) -> Optimization:
-    """`progress` counts the instructions of the trials."""
+def optimize_program(
+    original: SerialProgram,
+    time_limit: float,
+    tape: TapeSource | None = None,
+    searching: Progress = no_progress,
+    proving: Progress = no_progress,
+    executing: Progress = no_progress,
+) -> Optimization:
+    """`searching` and `proving` count work toward their limits, and `executing` the trials' instructions."""
+    budget = Budget(time_limit, searching)
+    own_tape = None if tape is None else load_tape(original, tape)[0]
     within_limit = count_visits(original) is not None
     # The check handles a long program by its rounds, so it must find them where they were.
     pin_rounds = original.instruction_count > MOST_EXPANDED
     with without_garbage_collection():
-        optimized, savings = find_cheapest(original, within_limit=within_limit, pin_rounds=pin_rounds)
+        optimized, savings = find_cheapest(original, budget, within_limit=within_limit, pin_rounds=pin_rounds)
     before, after = score_serial(original), score_serial(optimized)
     visits = count_visits(optimized)
     saving = before.energy_fj - after.energy_fj
@@ -87,6 +107,10 @@ def optimize_program(original: SerialProgram, progress: Progress = no_progress) 
     ):
         if not holds:
             raise fault(original, otherwise)
+    proof = _try_proof(original, optimized, proving)
+    most = INSTRUCTIONS_IF_PROVED if proof.proved else INSTRUCTIONS_IF_UNPROVED
+    # Rounds that the passes were free to move cannot be cut alike in both programs.
+    execution = run_trials(original, optimized, executing, most if pin_rounds else sys.maxsize, own_tape)
     return Optimization(
         energy_before_fj=before.energy_fj,
         energy_after_fj=after.energy_fj,
@@ -94,8 +118,10 @@ def optimize_program(original: SerialProgram, progress: Progress = no_progress) 
         cycles_before=before.cycles,
         cycles_after=after.cycles,
         passes=savings,
-        execution=run_trials(original, optimized, progress),
-        proof=_try_proof(original, optimized),
+        timed_out=budget.timed_out,
+        evidence="proved" if proof.proved else "partial" if execution.shortened else "strong",
+        proof=proof,
+        execution=execution,
         initialization_proof_visits=visits,
         initialization_proof_limit=visit_limit(optimized),
         submittable=visits is not None and optimized.arithmetic == BINARY32,
@@ -104,8 +130,8 @@ def optimize_program(original: SerialProgram, progress: Progress = no_progress) 
     )
 
 
-def _try_proof(original: SerialProgram, optimized: SerialProgram) -> EquivalenceProof:
+def _try_proof(original: SerialProgram, optimized: SerialProgram, progress: Progress) -> EquivalenceProof:
     try:
-        return EquivalenceProof(True, method=prove(original, optimized))
+        return EquivalenceProof(True, method=prove(original, optimized, progress))
     except UnprovedError as error:
         return EquivalenceProof(False, reason=str(error))

@@ -41,7 +41,8 @@ def execute(
     instructions. `hot_executions` moves the line between interpreted and compiled code, never the result.
     """
     tape = as_words(tape, name)
-    form = _runnable(program, len(tape), name)
+    check_runnable(program, len(tape), name)
+    form = serial_form(program)
     memory = np.zeros(program.words, np.uint32)
     sent = WordReader(_run_reordered(form, memory, [tape], progress, hot_executions))
     # Asking for a word too many runs the program to its end.
@@ -52,7 +53,8 @@ def execute(
 
 def stream(program: Program, tape: Iterable[Words], progress: Progress = no_progress) -> Iterator[Words]:
     """As `execute`, for a whole tape that comes in pieces. Each piece of output lasts until the next."""
-    form = _runnable(program, program.input_words, "tape")
+    check_runnable(program, program.input_words, "tape")
+    form = serial_form(program)
     memory = np.zeros(program.words, np.uint32)
     return _run_reordered(form, memory, tape, progress, bytecode.HOT_EXECUTIONS)
 
@@ -100,7 +102,7 @@ def _run(
         yield output[: state[bytecode.SENT]]
 
 
-def _runnable(program: Program, tape_words: int, name: str) -> SerialForm:
+def check_runnable(program: Program, tape_words: int, name: str) -> None:
     if tape_words != program.input_words:
         fault = "short" if tape_words < program.input_words else "long"
         raise TilewrightError(
@@ -116,4 +118,3 @@ def _runnable(program: Program, tape_words: int, name: str) -> SerialForm:
                 f"{program.name}: runs to {count:,} {what}, and the limit for execution is {limit:,}. "
                 "Score it instead, or shorten its loops."
             )
-    return serial_form(program)

@@ -7,7 +7,6 @@ from typing import Any
 
 from tilewright.native.emit import I32, I64, Function, IRValue, Pointer, Variable, module_text
 from tilewright.native.llvm import load_cached
-from tilewright.spatial.program.model import BINARY32
 from tilewright.spatial.program.nodes import SOURCE_COUNTS
 from tilewright.spatial.run import bytecode
 from tilewright.spatial.run.semantics import DualWord, Tape, evaluate
@@ -81,8 +80,7 @@ class _Interpreter:
         elif op == "recv":
             destination.store(self._advance(self._input, bytecode.RECEIVED).load())
         else:
-            # Integer programs have no `div`, but the table of opcodes does.
-            destination.store(evaluate(op, predicate, sources, BINARY32 if op == "div" else arithmetic).bits)
+            destination.store(evaluate(op, predicate, sources, arithmetic).bits)
 
     def _continue_at(self, counter: Pointer, reached: IRValue, count: IRValue, record: IRValue) -> None:
         counter.store(self.function.constant(0))

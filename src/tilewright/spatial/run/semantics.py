@@ -1,14 +1,21 @@
 """What each instruction computes, as LLVM IR. The interpreter and the compiler both take it from here."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import NamedTuple
+from zlib import crc32
 
 from tilewright.native.emit import I32, IRValue, Pointer, Variable
-from tilewright.spatial.program.model import BINARY32
+from tilewright.spatial.program.model import I32_WRAP
 
 # Hosts differ in the NaN that arithmetic gives, so every one is replaced by this.
 CANONICAL_NAN = 0x7FC00000
 
+# An arithmetic that no file can ask for. Operations hash their operands, so a word identifies its formula.
+FINGERPRINTS = "fingerprints"
+
+# It is 1 modulo 4, so a word that is both operands loses only one bit.
+_MULTIPLIER = 0x2C1B3C6D
 _COMPARISONS = {"lt": "fcmp olt", "le": "fcmp ole", "gt": "fcmp ogt", "ge": "fcmp oge"}
 
 
@@ -48,6 +55,9 @@ def evaluate(op: str, predicate: str | None, sources: Sequence[DualWord], arithm
     first, function = sources[0], sources[0].bits.function
     if op == "copy":
         return first
+    if arithmetic == FINGERPRINTS:
+        name = (predicate or "lt") if op == "cmp" else op
+        return DualWord.of(reduce(partial(_hash, crc32(name.encode())), (source.bits for source in sources)))
     if op == "select":
         chosen = function.value("i1", f"icmp ne {first.bits}, 0")
         pairs = zip(sources[1], sources[2], strict=True)
@@ -59,7 +69,8 @@ def evaluate(op: str, predicate: str | None, sources: Sequence[DualWord], arithm
         else:
             test = f"{_COMPARISONS[predicate or 'lt']} {first.number}, {second.number.name}"
         return DualWord.of(function.value("i1", test).convert("zext", I32))
-    if arithmetic != BINARY32:
+    # Integer programs have no `div`, but the interpreter's table of opcodes does.
+    if arithmetic == I32_WRAP and op != "div":
         return DualWord.of(first.bits.binary(op, second.bits))
     # Without fast-math flags LLVM neither fuses nor reorders, and keeps subnormals.
     number = first.number.binary(f"f{op}", second.number)
@@ -67,3 +78,9 @@ def evaluate(op: str, predicate: str | None, sources: Sequence[DualWord], arithm
     return DualWord(
         function.value(I32, f"select {is_nan}, i32 {CANONICAL_NAN}, {number.bitcast(I32)}"), number
     )
+
+
+def _hash(salt: int, left: IRValue, right: IRValue) -> IRValue:
+    """One-to-one in each operand, so that a difference survives a sum of any length."""
+    mixed = (left * _MULTIPLIER + right) ^ (salt >> 1)
+    return (mixed << 15) | mixed.binary("lshr", 17)

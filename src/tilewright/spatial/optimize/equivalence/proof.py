@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.errors import VerificationError
+from tilewright.progress import Progress, no_progress
 from tilewright.spatial.optimize.equivalence import terms
-from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
+from tilewright.spatial.optimize.equivalence.rounds import align_rounds, is_round, writes_in_place
 from tilewright.spatial.optimize.equivalence.stretch import Stretch, SymbolicLoop, Window
 from tilewright.spatial.program.model import SerialProgram
 from tilewright.spatial.program.nodes import Loop, Node, measure
@@ -51,23 +52,23 @@ def fault(original: SerialProgram, how: str) -> VerificationError:
     )
 
 
-def prove(original: SerialProgram, optimized: SerialProgram) -> str:
+def prove(original: SerialProgram, optimized: SerialProgram, progress: Progress = no_progress) -> str:
     """The method that succeeded, `expansion` or `induction`.
 
     Expansion is exact, and the passes keep every term. So there, terms that differ are a fault.
     """
     sides = _Side(original.body, {}), _Side(optimized.body, {})
     if original.instruction_count > _FEWEST_FOR_INDUCTION:
-        prover = _Prover(original, optimized)
+        prover = _Prover(original, optimized, progress)
         try:
-            prover.follow(*sides)
+            prover.follow(_Side(align_rounds(original.body, optimized.body), {}), sides[1])
         except UnprovedError:
             if original.instruction_count > MOST_EXPANDED:
                 raise
         else:
             return "induction" if prover.rounds else "expansion"
     try:
-        _Prover(original, optimized).expand(*sides)
+        _Prover(original, optimized, progress).expand(*sides)
     except _MismatchError:
         raise fault(original, "computes a word that it sends in another way") from None
     return "expansion"
@@ -76,7 +77,7 @@ def prove(original: SerialProgram, optimized: SerialProgram) -> str:
 class _Prover:
     """`_memory` has the words of the first program, then those of the second."""
 
-    def __init__(self, first: SerialProgram, second: SerialProgram) -> None:
+    def __init__(self, first: SerialProgram, second: SerialProgram, progress: Progress) -> None:
         if first.words + second.words > _MOST_WORDS:
             raise UnprovedError(f"the two programs have more than {_MOST_WORDS:,} words")
         self.rounds = 0
@@ -86,6 +87,7 @@ class _Prover:
         self._terms = terms.FOREIGN + 1
         self._named: dict[object, int] = {}
         self._steps = 0
+        self._progress = progress
 
     def follow(self, first: _Side, second: _Side) -> None:
         """Pairs each round of the first program with the second's next loop of the same name and length."""
@@ -183,6 +185,7 @@ class _Prover:
         return self._terms - count
 
     def _spend(self, steps: int) -> None:
+        self._progress(self._steps, _MOST_STEPS)
         self._steps += steps
         if self._steps > _MOST_STEPS:
             raise UnprovedError(f"the proof would take more than {_MOST_STEPS:,} steps")

@@ -1,7 +1,10 @@
-"""Executing both programs on seeded tapes.
+"""Executing both programs on seeded tapes, and on the user's own.
 
 Programs that would run for long are shortened first: the same rounds are cut to the same length in both.
 Every other loop, and so every tile, edge and buffer, still runs in full.
+
+A learner's labels hide most errors, and on random numbers they are often all alike. So one trial runs on
+fingerprints: each operation hashes its operands, and any change to a word's formula changes the word.
 """
 
 from collections import Counter
@@ -13,14 +16,19 @@ from numpy.typing import NDArray
 
 from tilewright.progress import Progress
 from tilewright.spatial.optimize.equivalence.proof import fault
-from tilewright.spatial.optimize.equivalence.rounds import is_round, writes_in_place
+from tilewright.spatial.optimize.equivalence.rounds import align_rounds, is_round, writes_in_place
 from tilewright.spatial.program.model import BINARY32, SerialProgram, make_program
 from tilewright.spatial.program.nodes import Loop, Node, measure
 from tilewright.spatial.run.execute import execute
+from tilewright.spatial.run.semantics import FINGERPRINTS
 
-_MOST_INSTRUCTIONS = 1 << 29
-_TAPES = ("mixed", "fractions", "bits")
-_MOST_OVERRUN = 16
+# What rounds are shortened to fit, beside a proof and without one.
+INSTRUCTIONS_IF_PROVED, INSTRUCTIONS_IF_UNPROVED = 1 << 29, 1 << 35
+_TAPES = ("mixed", "fractions", "bits", FINGERPRINTS)
+# A longer run is made on fingerprints alone.
+_MOST_ON_NUMBERS = 1 << 33
+# The second iteration uses what the first carries over, and the third what was computed from that.
+_FEWEST_ITERATIONS = 3
 # Tapes take memory as well as time.
 _INSTRUCTIONS_PER_TAPE_WORD = 64
 _SEED = 0x7113
@@ -49,7 +57,7 @@ class TapeTrial:
 
 @dataclass(frozen=True)
 class TapeTrials:
-    """`instructions` are those of the original on one tape. Without `shortened` loops that is all of it."""
+    """`instructions` are those of the original on a seeded tape: all of it, unless loops are `shortened`."""
 
     instructions: int
     shortened: list[Cut]
@@ -60,15 +68,21 @@ def run_trials(
     original: SerialProgram,
     optimized: SerialProgram,
     progress: Progress,
-    most_instructions: int = _MOST_INSTRUCTIONS,
+    most_instructions: int,
+    own_tape: NDArray[np.uint32] | None = None,
 ) -> TapeTrials:
-    counts = _choose_cuts(original.body, optimized.body, most_instructions)
-    pair = [_shorten(program, counts) for program in (original, optimized)]
-    if len({(program.input_words, program.output_words) for program in pair}) > 1:
+    """The programs are never shortened for `own_tape`."""
+    aligned = replace(original, body=align_rounds(original.body, optimized.body))
+    counts = _choose_cuts(aligned.body, optimized.body, most_instructions)
+    short = [_shorten(aligned, counts), _shorten(optimized, counts)] if counts else [original, optimized]
+    if len({(program.input_words, program.output_words) for program in short}) > 1:
         raise fault(original, "reads or sends another number of words")
-    # What cannot be shortened runs in full, but only once.
-    tapes = _TAPES if pair[0].instruction_count <= _MOST_OVERRUN * most_instructions else _TAPES[:1]
-    total = len(tapes) * sum(program.instruction_count for program in pair)
+    pairs = {FINGERPRINTS: [replace(program, arithmetic=FINGERPRINTS) for program in short]}
+    if short[0].instruction_count <= _MOST_ON_NUMBERS:
+        pairs = {kind: pairs.get(kind, short) for kind in _TAPES}
+    if own_tape is not None:
+        pairs["own"] = [original, optimized]
+    total = sum(program.instruction_count for pair in pairs.values() for program in pair)
     done = 0
 
     def advance(now: int, _: int) -> None:
@@ -76,31 +90,32 @@ def run_trials(
 
     advance(0, total)
     trials = []
-    for kind in tapes:
-        tape = _make_tape(kind, pair[0].input_words, original.arithmetic)
+    for kind, pair in pairs.items():
+        tape = own_tape if kind == "own" and own_tape is not None else _make_tape(kind, pair[0])
         outputs = []
         for program in pair:
             outputs.append(execute(program, tape, progress=advance).output)
             done += program.instruction_count
         if len(wrong := np.flatnonzero(outputs[0] != outputs[1])):
-            raise fault(original, f"sends other bits as word {wrong[0]:,} on the tape of {kind}")
+            raise fault(original, f"sends other bits as word {wrong[0]:,} in the trial `{kind}`")
         trials.append(TapeTrial(kind, len(outputs[0]), _count_distinct(outputs[0])))
     cuts = [Cut(" / ".join(name for name, _ in path), path[-1][1], count) for path, count in counts.items()]
-    return TapeTrials(pair[0].instruction_count, cuts, trials)
+    return TapeTrials(short[0].instruction_count, cuts, trials)
 
 
 def _count_distinct(words: NDArray[np.uint32]) -> int:
     return int(np.count_nonzero(np.diff(np.sort(words)))) + (len(words) > 0)
 
 
-def _make_tape(kind: str, words: int, arithmetic: str) -> NDArray[np.uint32]:
+def _make_tape(kind: str, program: SerialProgram) -> NDArray[np.uint32]:
     """Fractions keep a learner finite, small integers serve as labels, and random bits test edge cases."""
     random = np.random.Generator(np.random.PCG64([_SEED, _TAPES.index(kind)]))
-    if kind != "bits" and arithmetic == BINARY32:
+    words = program.input_words
+    if kind != "bits" and program.arithmetic == BINARY32:
         tape = random.random(words, np.float32).view(np.uint32)
     else:
         tape = random.integers(0, 1 << 32, words, np.uint32)
-    if kind != "fractions":
+    if kind in ("mixed", "bits"):
         others = np.array(_EDGES if kind == "bits" else range(10), np.uint32)
         chosen = random.integers(0, 2 if kind == "mixed" else 16, words, np.uint8) == 0
         tape[chosen] = random.choice(others, np.count_nonzero(chosen))
@@ -124,9 +139,8 @@ def _choose_cuts(body: Sequence[Node], other: Sequence[Node], most_instructions:
         rounds = [(own, loop) for own, loop in loops if own not in barred]
         for own, loop in rounds:
             share = allowance // len(rounds)
-            iteration = fit(loop.body, own, share // min(loop.count, 2))
-            # Two iterations show that one hands its state to the next, so one is the last resort.
-            count = min(loop.count, max(share // iteration, 2 if iteration <= most_instructions else 1))
+            iteration = fit(loop.body, own, share // min(loop.count, _FEWEST_ITERATIONS))
+            count = min(loop.count, max(share // iteration, _FEWEST_ITERATIONS))
             if count < loop.count:
                 counts[own] = min(count, counts.get(own, count))
             length += count * iteration - _length([loop])
@@ -163,8 +177,6 @@ def _cut(body: Sequence[Node], path: LoopPath, counts: Mapping[LoopPath, int]) -
 
 
 def _shorten(program: SerialProgram, counts: Mapping[LoopPath, int]) -> SerialProgram:
-    if not counts:
-        return program
     return make_program(
         program.arithmetic, program.regions, _cut(program.body, (), counts), {}, name=program.name
     )

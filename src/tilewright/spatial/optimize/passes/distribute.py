@@ -5,52 +5,51 @@ costs accesses, but the middle nest is then a band that includes the loop of the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
-from tilewright.spatial.optimize.draft import Draft, NodePath, arrays_of, make_operand, uses
+from tilewright.spatial.optimize.draft import Draft, arrays_of, make_operand, uses
 from tilewright.spatial.optimize.flow import flow_of
-from tilewright.spatial.optimize.passes.bands import count_rounds, outer_strides
-from tilewright.spatial.program.nodes import Instruction, Loop, Operand, map_operands, measure
+from tilewright.spatial.optimize.passes.bands import outer_strides
+from tilewright.spatial.program.nodes import Instruction, Loop, Node, Operand, map_operands, measure
 
-# A shorter sum fits near the core whole.
-_LONG_SUM = 64
-_LEAST_SHARE = 0.02
-_MOST_NESTS = 6
-_MOST_NODES = 500
+# Fewer words than this fit near the core whole.
+_MANY_WORDS = 64
 _MOST_WORDS = 1 << 24
 
-
-def distribute_nests(body: Draft, pin_rounds: bool) -> list[tuple[NodePath, Draft]]:
-    """The largest nests that may gain, with what would replace each, from the end of the text."""
-    least = _LEAST_SHARE * measure(body).instructions
-    mentions = Counter(use.operand.region for use in uses(body))
-
-    def visit(
-        nodes: Draft, path: NodePath, executions: int, pinning: bool
-    ) -> Iterator[tuple[int, NodePath, Draft]]:
-        for index, node in enumerate(nodes):
-            if isinstance(node, Loop) and executions * node.instructions >= least:
-                pinned = pinning and count_rounds([node]) > 0
-                parts = None if pinned or node.iteration.nodes > _MOST_NODES else distribute(node, mentions)
-                if parts is None:
-                    yield from visit(node.body, (*path, index), executions * node.count, pinned)
-                elif len(parts) > 1 and _may_gain(node):
-                    yield executions * node.instructions, (*path, index), parts
-
-    largest = sorted(visit(body, (), 1, pin_rounds), reverse=True)[:_MOST_NESTS]
-    return sorted(((path, parts) for _, path, parts in largest), reverse=True)
+# Nests that do what a loop does, if there are any. The counter has the number of each array's operands.
+Distribution = Callable[[Loop, Counter[str]], Draft | None]
 
 
-def _may_gain(nest: Loop) -> bool:
+def may_gain(nest: Loop) -> bool:
+    """Whether the nest has a long sum, or a tape that ties its loops to their order."""
     innermost = [use.loops[-1].count for use in uses(nest.body) if use.loops]
     has_tape = nest.iteration.input_words or nest.iteration.output_words
-    return bool(innermost) and (bool(has_tape) or max(innermost) >= _LONG_SUM)
+    return bool(innermost) and (bool(has_tape) or max(innermost) >= _MANY_WORDS)
+
+
+def isolate_reuse(loop: Loop, mentions: Counter[str]) -> Draft | None:
+    """Gives a nest of its own to each inner loop that goes through the same many words in every iteration."""
+
+    def has_reuse(node: Node) -> bool:
+        return any(
+            use.executions >= _MANY_WORDS <= use.bounds[1] - use.bounds[0]
+            and use.operand.region in needed
+            and loop.variable not in dict(use.operand.coefficients)
+            for use in uses([node])
+        )
+
+    needed = {run.array for run in flow_of(loop.body).needs}
+    parts: list[Draft] = []
+    for alone, group in groupby(loop.body, has_reuse):
+        nodes = tuple(group)
+        parts += [(node,) for node in nodes] if alone else [nodes]
+    return _separate(loop, parts, mentions) if len(parts) > 1 else None
 
 
 def distribute(loop: Loop, mentions: Counter[str]) -> Draft | None:
-    """Perfect nests that do what the loop does, if there are any. `mentions` counts each array's operands."""
+    """Perfect nests that do what the loop does."""
     parts: list[Draft] = []
     for is_plain, nodes in groupby(loop.body, lambda node: isinstance(node, Instruction)):
         if is_plain:
@@ -60,6 +59,10 @@ def distribute(loop: Loop, mentions: Counter[str]) -> Draft | None:
             if not isinstance(node, Loop) or (inner := distribute(node, mentions)) is None:
                 return None
             parts += [(nest,) for nest in inner]
+    return _separate(loop, parts, mentions)
+
+
+def _separate(loop: Loop, parts: list[Draft], mentions: Counter[str]) -> Draft | None:
     works = [measure(part) for part in parts]
     if sum(work.input_words > 0 for work in works) > 1 or sum(work.output_words > 0 for work in works) > 1:
         return None

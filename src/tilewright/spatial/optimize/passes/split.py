@@ -35,7 +35,7 @@ def split_arrays(body: Draft) -> Draft:
     return map_operands(tuple(_cut_fills(body, edges)), move)
 
 
-def _filled(loop: Loop) -> Operand | None:
+def filled_by(loop: Loop) -> Operand | None:
     """The destination of a loop that sets or receives consecutive words and does nothing else."""
     only = loop.body[0]
     if len(loop.body) == 1 and isinstance(only, Instruction) and only.dst and not only.src:
@@ -46,7 +46,7 @@ def _filled(loop: Loop) -> Operand | None:
 def _find_edges(body: Draft) -> dict[str, list[int]]:
     bounds = defaultdict(set)
     for use in uses(body):
-        if not (use.loops and _filled(use.loops[-1])):
+        if not (use.loops and filled_by(use.loops[-1])):
             bounds[use.operand.region].add(use.bounds)
     edges: dict[str, list[int]] = defaultdict(list)
     for array, found in bounds.items():
@@ -63,7 +63,7 @@ def _cut_fills(body: Draft, edges: dict[str, list[int]]) -> Iterator[Node]:
     for node in body:
         if isinstance(node, Instruction):
             yield node
-        elif filled := _filled(node):
+        elif filled := filled_by(node):
             cuts, first = edges[filled.region], filled.offset
             inside = cuts[bisect_right(cuts, first) : bisect_left(cuts, first + node.count)]
             for start, end in pairwise([0, *(cut - first for cut in inside), node.count]):

@@ -9,6 +9,7 @@ from functools import cache, reduce
 from math import prod
 from typing import NamedTuple
 
+from tilewright.spatial.optimize.budget import Budget
 from tilewright.spatial.optimize.draft import Draft, FreshNames, NodePath, splice
 from tilewright.spatial.optimize.heat import EnergyModel, StagingBuffer
 from tilewright.spatial.optimize.layout import ArrayLayout, share
@@ -24,6 +25,10 @@ _SWEEPS = 2
 # A band is searched if it has this share of all instructions. A change must save this share of the energy.
 _LEAST_SHARE = 1e-4
 _LEAST_GAIN = 1e-6
+# The work of laying out one node, of an estimate, and of considering one stream at one depth.
+SHARE_MICROSECONDS = 70
+_ESTIMATE_MICROSECONDS = 80
+_CHOICE_MICROSECONDS = 3
 
 
 class _Staging(NamedTuple):
@@ -32,30 +37,32 @@ class _Staging(NamedTuple):
     buffers: tuple[StagingBuffer, ...]
 
 
-def stage_reused_data(layout: ArrayLayout, pin_rounds: bool) -> ArrayLayout:
+def stage_reused_data(layout: ArrayLayout, pin_rounds: bool, budget: Budget) -> ArrayLayout:
     """With `pin_rounds`, outermost loops that write the same words in every iteration stay in place."""
     for height in range(1, _MOST_HEIGHTS + 1):
-        if bands := _find_bands(layout.body, height, pin_rounds):
-            layout = _stage_bands(layout, bands)
+        if (bands := _find_bands(layout.body, height, pin_rounds)) and budget.allows_more():
+            layout = _stage_bands(layout, bands, budget)
     return layout
 
 
-def _stage_bands(layout: ArrayLayout, bands: dict[NodePath, Band]) -> ArrayLayout:
+def _stage_bands(layout: ArrayLayout, bands: dict[NodePath, Band], budget: Budget) -> ArrayLayout:
     """Each band's best choice depends on the cells that the others take, so they choose in turns."""
     heat = EnergyModel.of(layout)
     choices = {path: _Staging(band.as_written, {}, ()) for path, band in bands.items()}
     for _ in range(min(_SWEEPS, len(bands))):
         for path, band in bands.items():
             others = [choice.buffers for other, choice in choices.items() if other != path]
-            choices[path] = _StagingSearch(band, reduce(EnergyModel.with_band, others, heat)).climb(
-                choices[path].nesting
-            )
+            search = _StagingSearch(band, reduce(EnergyModel.with_band, others, heat), budget)
+            choices[path] = search.climb(choices[path].nesting)
     body, names = layout.body, FreshNames(layout.body)
     # From the end, so that new nodes do not shift the paths still to come.
     for path in sorted(bands, reverse=True):
         if choices[path].depths:
             body = splice(body, path, rebuild(bands[path], *choices[path][:2], names))
-    return layout if body is layout.body else share(body)
+    if body is layout.body:
+        return layout
+    budget.spend(SHARE_MICROSECONDS * measure(body).nodes)
+    return share(body)
 
 
 def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[NodePath, Band]:
@@ -84,9 +91,11 @@ def _find_bands(body: Draft, height: int, pin_rounds: bool) -> dict[NodePath, Ba
 
 
 class _StagingSearch:
-    def __init__(self, band: Band, heat: EnergyModel) -> None:
+    def __init__(self, band: Band, heat: EnergyModel, budget: Budget) -> None:
         self._band = band
-        self._energy = cache(lambda buffers: heat.with_band(buffers).energy())
+        self._heat = heat
+        self._budget = budget
+        self._energy = cache(self._estimate)
         self._buffer = cache(self._make_buffer)
         self._streams = sorted(find_streams(band), key=self._accesses, reverse=True)[:_MOST_STREAMS]
         self._least_gain = _LEAST_GAIN * heat.energy()
@@ -96,17 +105,22 @@ class _StagingSearch:
         while True:
             for variable in self._band.counts:
                 for neighbour in self._band.neighbours(best.nesting, variable):
-                    if self._energy.cache_info().misses < _MOST_ESTIMATES:
+                    if self._energy.cache_info().misses < _MOST_ESTIMATES and self._budget.allows_more():
                         best = self._cheaper(best, self._choose_depths(neighbour))
             if best.nesting == nesting:
                 return best
             nesting = best.nesting
+
+    def _estimate(self, buffers: tuple[StagingBuffer, ...]) -> float:
+        self._budget.spend(_ESTIMATE_MICROSECONDS + len(self._heat.words) // 3)
+        return self._heat.with_band(buffers).energy()
 
     def _cheaper(self, old: _Staging, new: _Staging) -> _Staging:
         return new if self._energy(new.buffers) < self._energy(old.buffers) - self._least_gain else old
 
     def _choose_depths(self, nesting: Nesting) -> _Staging:
         extents = [tuple(self._band.extents(nesting[:depth]).items()) for depth in range(len(nesting) + 1)]
+        self._budget.spend(_CHOICE_MICROSECONDS * len(extents) * (1 + len(self._streams)))
         best = _Staging(nesting, {}, ())
         for stream in self._streams:
             earlier = best
