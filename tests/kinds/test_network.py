@@ -123,9 +123,10 @@ def test_our_exports_pass_as_dumps_and_inputs(words):
     for index, name in enumerate(["0.npy", "001.hex", "2.raw", "03.csv", "4.hex", "5.raw", "6.hex"]):
         shutil.copy(f"out/{index:03}/output{Path(name).suffix}", f"device/{name}")
     Path("device/notes.txt").touch()
+    shutil.copytree("out/007", "device/007")
     document = call(f"net.tflite out/000/input.hex --dumps device --words-per-line {words} --json")
     assert [layer["matches"] for layer in document["layers"]] == [*[True] * 7, None]
-    assert document["warnings"] == ["not read as dumps, whose names are like 7.npy: notes.txt"]
+    assert document["warnings"] == ["not read as dumps, whose names are like 7.npy: 007/, notes.txt"]
 
 
 def test_only_the_faulty_layer_is_blamed_though_all_after_it_differ(golden):
@@ -135,7 +136,7 @@ def test_only_the_faulty_layer_is_blamed_though_all_after_it_differ(golden):
         np.save(f"device/{index}.npy", arrays["output"])
     document = call("net.tflite x.npy --dumps device -o out --json", code=1)
     assert document["first_wrong_layer"] == 1
-    assert document["layers"][1]["diagnosis"]["cause"] == "rounding"
+    assert document["layers"][1]["diagnosis"].items() >= {"cause": "rounding", "rounding": "single"}.items()
     assert [layer["index"] for layer in document["layers"] if not layer["matches"]] == [1]
     assert np.array_equal(np.load("out/003/output.npy"), golden.arrays[3]["output"])
     call("net.tflite x.npy --dumps device --rounding DEPTHWISE_CONV_2D=single")
@@ -160,6 +161,73 @@ def test_a_fault_is_placed_in_rows_columns_and_channels(golden):
     assert layer["diagnosis"]["undumped_layers"] == [1, 2]
 
 
+def diagnosis_of(model, inputs, index, dump):
+    return network(model, inputs, dumps={index: dump}).layers[index]["diagnosis"]
+
+
+def test_a_convolution_that_is_padded_wrongly(golden):
+    """Layer 0 has 3×3 filters and a stride of 2, so that it has one line of padding, after the image."""
+    arrays, layer = golden.arrays[0], golden.layers[0]
+    zero, weights = layer["arrays"]["input"]["zero_point"], arrays["weights"].reshape(16, -1).T
+    how = {name: arrays[name] for name in ("multiplier", "shift")} | {
+        "dtype": "int8",
+        "clamp": layer["clamp"],
+    }
+    how["zero_point"] = layer["arrays"]["output"]["zero_point"]
+
+    def device(margins, fill, used_zero=zero):
+        image = np.pad(IMAGE[0], [margins, margins, (0, 0)], constant_values=fill)
+        patches = [image[y : y + 3, x : x + 3].ravel() for y in range(0, 24, 2) for x in range(0, 24, 2)]
+        left = {"values": np.array(patches), "zero_point": used_zero}
+        return tilewright.multiply(left, weights, bias=arrays["bias"], requantize=how).requantized
+
+    assert network(NETWORK, IMAGE, dumps={0: device((0, 1), zero)})
+    for dump, cause, sentence in [
+        (device((0, 1), 0), "padding", "padded with 0, and not with its zero point of -10"),
+        (device((1, 0), zero), "padding", "padded with the larger half first"),
+        (device((0, 1), zero, 0), "zero-point", "The dump is what comes of an input zero point of 0."),
+    ]:
+        found = diagnosis_of(NETWORK, IMAGE, 0, dump)
+        assert (found["cause"], sentence in found["lines"][0]) == (cause, True)
+
+
+@needs_runtime
+def test_a_rounding_or_a_clamp_outside_the_products():
+    def model(activation):
+        net = Case("int8", 1)
+        inputs = [net.input([40, 50], scale=0.125) for _ in range(2)]
+        output = net.tensor([40, 50], scale=0.7)
+        return saved(net, net.apply("MUL", inputs, output, "MulOptions", fusedActivationFunction=activation))
+
+    unclamped = network(model(0)).arrays[0]["output"]
+    single = network(model(1), rounding={"MUL": "single"}).arrays[0]["output"]
+    assert diagnosis_of(model(1), None, 0, unclamped)["cause"] == "activation"
+    assert diagnosis_of(model(1), None, 0, single)["rounding"] == "single"
+
+
+def test_dumps_take_the_options_that_messages_advise(golden):
+    words = golden.arrays[2]["output"].view("u1").reshape(-1, 2)
+    Path("device/2.mem").write_text("".join(f"{high:08b}{low:08b}\n" for low, high in words))
+    assert "Set `format: memb`" in call("net.tflite x.npy --dumps device --words-per-line 2", code=2)
+    dumps = {"path": "device", "format": "memb", "words_per_line": 2}
+    assert run_all(net=JOB | {"dumps": dumps})["net"]["verified"]
+    document = call(f"net.tflite x.npy --dumps {json.dumps(dumps, separators=(',', ':'))} --json")
+    assert document == read("net/network.json") == network(NETWORK, IMAGE, dumps=dumps).document
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dumps": {"2": IMAGE}}, "there is no layer '2'"),
+        ({"dumps": [1]}, "dumps: .*the path of a folder"),
+        ({"rounding": "single"}, "rounding: .*such as {CONV_2D: single}"),
+    ],
+)
+def test_bad_keywords(settings, message):
+    with pytest.raises(TilewrightError, match=message):
+        network(NETWORK, **settings)
+
+
 def test_undefined_words_are_wrong_elements():
     call("net.tflite x.npy -o out --export hex")
     words = Path("out/006/output.hex").read_text().split()
@@ -171,6 +239,8 @@ def test_undefined_words_are_wrong_elements():
         None,
     )
     assert (wrong["diagnosis"]["cause"], after["matches"]) == ("undefined", True)
+    Path("device/6.hex").write_text("x\n" * 10)
+    assert "x or z bits in 10 elements" in call("net.tflite x.npy --dumps device", code=1)
 
 
 @needs_runtime
@@ -272,7 +342,7 @@ def test_an_inputs_options_are_in_the_key():
         ("net.tflite --runtime xnnpack", "Give one of: tflite-micro, litert-reference"),
         ("net.tflite --rounding CONV2D=single", "rounding.CONV2D: unknown key. Use one of: CONV_2D,"),
         ("net.tflite --rounding single", "as in CONV_2D=single"),
-        ("net.tflite --export hex", "Add --output"),
+        ("net.tflite --export hex", "export: has nowhere to write"),
     ],
 )
 def test_bad_usage(command, message):

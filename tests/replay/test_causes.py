@@ -61,6 +61,7 @@ FAULTY_SUMS = {
     "narrow before the bias": (wrapped(A @ B, 15) + BIAS, ["wrapped", 15]),
     "one narrow cell": (in_part(np.s_[1::2, 2::4], wrapped(C, 14)), ["wrapped", 14]),
     "never cleared": (never_cleared(4, 4, False), ["not-cleared"]),
+    "one accumulator": (C + np.pad(A @ B, [(1, 0), (0, 0)])[:-1], ["not-cleared"]),
     "ragged tiles": (never_cleared(7, 5, True), ["not-cleared"]),
     "one tile not cleared": (in_part(np.s_[5:15, 12:18], C + np.roll(C, 6, 1)), ["not-cleared"]),
     "last term twice": (C + A[:, -1:] @ B[-1:], ["repeated-terms", [47, 48]]),
@@ -100,7 +101,11 @@ def test_layouts_and_zeros(store, named, values, how):
     found = checked(subject_of(store, A, B, tiled, how=how, offsets={"bias": BIAS})).diagnosis
     assert found["lines"][0] == "The claim holds the right values, in tiles of 4 rows by 8 columns."
     assert named(tiled, how=how) == named(values[::-1], how=how) == ["layout"]
-    for claim in (0 * values, values * (np.arange(24) < 20)):
+    for claim in (
+        0 * values,
+        values * (np.arange(24) < 20),
+        values * (np.arange(480) < 476).reshape(C.shape),
+    ):
         assert named(claim, how=how) == ["zeros"]
 
 

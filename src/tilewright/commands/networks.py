@@ -26,7 +26,10 @@ def network(
         Path | None, typer.Option("--output", "-o", help="A folder for network.json and each layer's files.")
     ] = None,
     dumps: Annotated[
-        Path | None, typer.Option(help="A folder of a device's outputs, by operator: 7.npy, 008.hex, 9.raw.")
+        str | None,
+        typer.Option(
+            help="A folder of a device's outputs, by operator: 7.npy, 008.hex, 9.raw. Or {path: DIR, ...}."
+        ),
     ] = None,
     runtime: Annotated[
         str, typer.Option(help="Whose bits to give: tflite-micro or litert-reference.")
@@ -48,15 +51,18 @@ def network(
     from tilewright.kinds.network.api import parse_settings, run_directly
     from tilewright.kinds.network.sentences import describe
 
-    if export and output is None:
-        raise TilewrightError("--export: has nowhere to write. Add --output and a folder.")
     roundings = dict(_rounding(text) for text in rounding or ())
-    inputs = list(map(matrix_argument, input or ()))
+    inputs, folder = list(map(matrix_argument, input or ())), matrix_argument(dumps)
     settings = parse_settings(
-        inputs, runtime=runtime, rounding=roundings, export=export or [], words_per_line=words_per_line
+        inputs,
+        folder,
+        runtime=runtime,
+        rounding=roundings,
+        export=export or [],
+        words_per_line=words_per_line,
     )
     with meter("network", MULTIPLY_ADDS) as progress:
-        results = run_directly(settings, model, inputs, dumps, output, threads, _warn, progress)
+        results = run_directly(settings, model, inputs, folder, output, threads, _warn, progress)
     lines = [
         *describe(results.document),
         *([f"Wrote network.json and the layers' files to {output}."] if output else []),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -100,9 +100,6 @@ class Layer:
     @property
     def convolution(self) -> Convolution | None:
         return self.rule.how if self.rule and isinstance(self.rule.how, Convolution) else None
-
-    def with_rounding(self, rounding: Rounding) -> "Layer":
-        return Layer.of(replace(self.node, rounding=rounding))
 
     def run(self, inputs: Sequence[Array], multiply: products.Multiply) -> dict[str, Array]:
         """Its `output` and, for a product, its `sums`."""

@@ -21,7 +21,7 @@ from tilewright.networks.node import (
     quantization,
     require_type,
 )
-from tilewright.networks.windows import geometry, sliding_options, windows
+from tilewright.networks.windows import Pair, geometry, sliding_options, windows
 
 # `tilewright.matmul`, which also takes the name of the sums' type as `arithmetic`.
 Multiply = Callable[..., Array]
@@ -48,8 +48,17 @@ def dense(node: Node) -> Rule:
 
 
 def output_shape(layer: Convolution) -> tuple[int, ...]:
+    return layer.input_shape[0], *(side for side, _ in _geometry(layer)), len(layer.weights)
+
+
+def padding(layer: Convolution) -> list[Pair]:
+    """Above and below the image, and to its left and right."""
+    return [margins for _, margins in _geometry(layer)]
+
+
+def _geometry(layer: Convolution) -> list[tuple[int, Pair]]:
     axes = zip(layer.input_shape[1:3], layer.weights.shape[1:3], layer.strides, layer.dilation, strict=True)
-    return layer.input_shape[0], *(geometry(*axis, layer.pads)[0] for axis in axes), len(layer.weights)
+    return [geometry(*axis, layer.pads) for axis in axes]
 
 
 def product_shape(layer: Convolution) -> tuple[int, int, int, int]:

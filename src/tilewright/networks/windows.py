@@ -20,20 +20,20 @@ def sliding_options(node: Node) -> tuple[Pair, Pair, bool]:
     return strides, dilation, options["padding"] == SAME
 
 
-def geometry(side: int, taps: int, stride: int, dilation: int, pads: bool) -> tuple[int, int]:
-    """Along one axis, the output's side and all of the padding."""
+def geometry(side: int, taps: int, stride: int, dilation: int, pads: bool) -> tuple[int, Pair]:
+    """Along one axis, the output's side and the padding before and after the image."""
     span = (taps - 1) * dilation + 1
     count = -(-side // stride) if pads else (side - span) // stride + 1
-    return count, max((count - 1) * stride + span - side, 0)
+    total = max((count - 1) * stride + span - side, 0)
+    return count, (total // 2, total - total // 2)
 
 
 def windows(image: Array, taps: Pair, strides: Pair, dilation: Pair, pads: bool, fill: int) -> Array:
     """A view of batches, output rows, output columns, channels, filter rows and filter columns."""
-    totals = [
+    margins = [
         geometry(*axis, pads)[1] for axis in zip(image.shape[1:3], taps, strides, dilation, strict=True)
     ]
-    if any(totals):
-        margins = [(total // 2, total - total // 2) for total in totals]
+    if np.any(margins):
         image = np.pad(image, [(0, 0), *margins, (0, 0)], constant_values=fill)
     spans = tuple((count - 1) * step + 1 for count, step in zip(taps, dilation, strict=True))
     view = sliding_window_view(image, spans, (1, 2))

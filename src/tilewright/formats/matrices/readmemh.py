@@ -136,7 +136,7 @@ def _word(reading: Reading, words: Words, declared: Word, digit_bits: int) -> Wo
             f"{place}: the words have {width} bits, which are not {lanes} values of {word.bits}. "
             "Check `dtype` and `words_per_line`."
         )
-    if word.is_signed and words.is_padded and words.bits == width < bits:
+    if word.is_signed and words.is_padded and 0 < words.bits == width < bits:
         raise TilewrightError(
             f"{place}: the words have {width} bits, so this one may be negative. "
             f"Set `dtype` to int{width} or uint{width}."

@@ -53,7 +53,7 @@ def network(
     input: Any = None,
     output: FilePath | None = None,
     *,
-    dumps: FilePath | Mapping[int, Any] | None = None,
+    dumps: Any = None,
     runtime: str = "tflite-micro",
     rounding: Mapping[str, str] | None = None,
     export: str | Sequence[str] = (),
@@ -63,17 +63,18 @@ def network(
     """Compute every layer of a quantized .tflite model as its runtime does, and compare a device's dumps.
 
     `input` is a path, an array or a description as in the config, or a list with one for each of the model's
-    inputs. Without it, the model runs on seeded noise. `dumps` is a folder, or paths and arrays by their
-    layers' indices. `output` is a folder for network.json and each layer's files. A wrong device is an
-    answer, not an error: the result is false, and has `first_wrong_layer` and a `message`.
+    inputs. Without it, the model runs on seeded noise. `dumps` is a folder or its description, or paths and
+    arrays by their layers' indices. `output` is a folder for network.json and each layer's files. A wrong
+    device is an answer, not an error: the result is false, and has `first_wrong_layer` and a `message`.
     """
     export = export if isinstance(export, str) else list(export)
+    rounding = dict(rounding) if isinstance(rounding, Mapping) else rounding or {}
     is_list = isinstance(input, list | tuple) and all(
         isinstance(each, str | os.PathLike | Mapping) or getattr(each, "ndim", 0) for each in input
     )
     inputs = input if is_list else [] if input is None else [input]
     settings = parse_settings(
-        inputs, runtime=runtime, rounding=dict(rounding or {}), export=export, words_per_line=words_per_line
+        inputs, dumps, runtime=runtime, rounding=rounding, export=export, words_per_line=words_per_line
     )
     try:
         results = run_directly(
@@ -87,7 +88,9 @@ def network(
     )
 
 
-def parse_settings(inputs: Sequence[Any], **given: Any) -> NetworkJob:
+def parse_settings(inputs: Sequence[Any], dumps: Any, **given: Any) -> NetworkJob:
+    if dumps is not None and not _is_by_layer(dumps):
+        given["dumps"] = _described(dumps) if isinstance(dumps, Mapping | os.PathLike) else dumps
     if inputs:
         described = list(map(_described, inputs))
         given["input"] = described if len(described) > 1 else described[0]
@@ -101,7 +104,7 @@ def run_directly(
     settings: NetworkJob,
     model: Path,
     inputs: Sequence[Any],
-    dumps: FilePath | Mapping[int, Any] | None,
+    dumps: Any,
     output: FilePath | None,
     threads: int | None,
     warn: Callable[[str], None],
@@ -110,20 +113,30 @@ def run_directly(
     folder = None if output is None else Path(output)
     if folder and destination(folder).exists() and not folder.is_dir():
         raise TilewrightError(f"{folder}: is not a folder. Give one for the layers' files.")
+    if settings.export and not folder:
+        raise TilewrightError("export: has nowhere to write. Give a folder as the output.")
     loaded = load_network(settings, model)
-    sources = [_source(each["path"] if isinstance(each, Mapping) else each, "input") for each in inputs]
+    sources = [_source(_undescribed(each), "input") for each in inputs]
     given = [load_input(settings, loaded, *each) for each in enumerate(sources)]
-    if isinstance(dumps, Mapping):
+    if _is_by_layer(dumps):
         dumped = {(index, 0): _source(each, f"dumps[{index}]") for index, each in dumps.items()}
         found = Dumps(read_dumps(loaded, dumped, settings.words_per_line))
         sources += dumped.values()
     else:
-        found = Dumps({}) if dumps is None else load_dumps(settings, loaded, Path(dumps))
+        found = Dumps({}) if dumps is None else load_dumps(settings, loaded, Path(_undescribed(dumps)))
     results = compute(settings, loaded, given, found, thread_count(threads), warn, progress)
     validate("network", results.document, DOCUMENT)
     if folder:
         _write(results, folder, [each for each in sources if isinstance(each, Path)])
     return results
+
+
+def _is_by_layer(dumps: Any) -> bool:
+    return isinstance(dumps, Mapping) and "path" not in dumps
+
+
+def _undescribed(given: Any) -> Any:
+    return given["path"] if isinstance(given, Mapping) else given
 
 
 def _described(given: Any) -> Any:

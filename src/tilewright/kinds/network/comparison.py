@@ -1,16 +1,18 @@
 """How a device's dump of one layer differs from what its own input should give."""
 
 import math
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilewright.arithmetic import layer as quantized
+from tilewright.kinds.network.faults import suspects
+from tilewright.kinds.network.sentences import in_a_layers_terms
 from tilewright.kinds.network.tensors import Given
 from tilewright.networks.model import Layer
 from tilewright.networks.node import Array
-from tilewright.networks.products import operands
+from tilewright.networks.products import Multiply, operands
 from tilewright.replay.diagnosis.arrays import Operands, find_cause
 from tilewright.replay.diagnosis.pattern import LISTED_RANGES
 from tilewright.replay.diagnosis.sentences import worded_lines
@@ -20,7 +22,7 @@ _AXES = {"batches": "image", "rows": "row", "columns": "column", "channels": "ch
 
 
 def compare(
-    layer: Layer, inputs: Sequence[Array], expected: Array, dump: Given, unseen: list[int]
+    layer: Layer, inputs: list[Array], expected: Array, dump: Given, unseen: list[int], multiply: Multiply
 ) -> dict[str, Any]:
     """A layer's fields in network.json. `unseen` are the layers without dumps that made its inputs."""
     is_wrong = np.asarray((dump.values != expected) | dump.undefined)
@@ -36,8 +38,8 @@ def compare(
             _mismatch(place, expected, dump) for place in places[:_LISTED_MISMATCHES]
         ]
         axes, sentence = _locate(is_wrong.reshape(as_image(expected.shape)))
-        cause = _cause(layer, inputs, expected, dump)
-        lines = [*cause["lines"], sentence, *_doubts(unseen)]
+        cause = _cause(layer, inputs, expected, dump, multiply)
+        lines = [*map(in_a_layers_terms, cause["lines"]), sentence, *_doubts(unseen)]
         fields["diagnosis"] = {**axes, **cause, "undumped_layers": unseen, "lines": lines}
     return fields
 
@@ -50,7 +52,9 @@ def as_image(shape: tuple[int, ...]) -> tuple[int, ...]:
     return math.prod(shape[:-3]), *shape[-3:]
 
 
-def _cause(layer: Layer, inputs: Sequence[Array], expected: Array, dump: Given) -> dict[str, Any]:
+def _cause(
+    layer: Layer, inputs: list[Array], expected: Array, dump: Given, multiply: Multiply
+) -> dict[str, Any]:
     found, product = dump.values, None
     if expected.dtype.kind == "f":
         # By their bits. Adding zero makes −0 and 0 alike.
@@ -63,7 +67,7 @@ def _cause(layer: Layer, inputs: Sequence[Array], expected: Array, dump: Given) 
         product = Operands(
             *operands(given, inputs[0]), quantized.Layer(left_zero, right_zero, bias, given.requantize)
         )
-    return find_cause(expected, found, dump.undefined, product)
+    return find_cause(expected, found, dump.undefined, product, partial(suspects, layer, inputs, multiply))
 
 
 def _mismatch(place: int, expected: Array, dump: Given) -> dict[str, Any]:

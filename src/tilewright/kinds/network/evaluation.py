@@ -87,7 +87,7 @@ def evaluate(
         output, before = layer.writes[0], set[int]().union(*(unseen[number] for number in layer.reads))
         golden[output], device[output], comparison = results["output"], expected, {}
         if dump := dumps.get(output):
-            comparison = compare(layer, theirs, expected, dump, sorted(before))
+            comparison = compare(layer, theirs, expected, dump, sorted(before), multiply)
             device[output] = np.where(dump.undefined, expected, dump.values.astype(expected.dtype))
         else:
             unseen[output] = {*before, layer.index}

@@ -89,7 +89,7 @@ def load_dumps(settings: NetworkJob, network: Network, folder: Path) -> Dumps:
     sources, others = dump_files(folder)
     named = ", ".join(others[:_MOST_NAMED_FILES]) + ", ..." * (len(others) > _MOST_NAMED_FILES)
     warnings = [f"not read as dumps, whose names are like 7.npy: {named}"] if others else []
-    return Dumps(read_dumps(network, sources, settings.words_per_line), warnings)
+    return Dumps(read_dumps(network, sources, settings.words_per_line, **settings.dump_reading), warnings)
 
 
 def compute(

@@ -7,10 +7,29 @@ from tilewright.formats.units import format_energy, plural
 
 _MOST_DESCRIBED = 3
 _MOST_LISTED = 20
+# The diagnosis speaks of a product. Longer phrases come first.
+_LAYERS_TERMS = {
+    " Check it without `requantize`.": " Dump the layer's output.",
+    "claim": "dump",
+    "a left zero": "an input zero",
+    "left zero": "input's zero",
+    "a right zero": "a weight zero",
+    "right zero": "weights' zero",
+    "left matrix": "input",
+    "left one's": "input's",
+    "right matrix": "weights",
+    "right operand's": "weights'",
+}
 
 
 def layer_folder(index: int) -> str:
     return f"{index:03}"
+
+
+def in_a_layers_terms(line: str) -> str:
+    for phrase, term in _LAYERS_TERMS.items():
+        line = line.replace(phrase, term)
+    return line
 
 
 def describe(document: dict[str, Any]) -> Iterator[str]:
@@ -41,7 +60,7 @@ def describe_faults(document: dict[str, Any]) -> list[str]:
         listed = ", ".join(rest[:_MOST_LISTED]) + ", ..." * (len(rest) > _MOST_LISTED)
         lines.append(f"Also wrong: layer{'s' * (len(rest) > 1)} {listed}. network.json has each diagnosis.")
     first = next((layer for layer in document["layers"] if layer["matches"] is not None), None)
-    if document["seeded_input"] and wrong and wrong[0] is first:
+    if document["seeded_input"] and wrong and wrong[0] is first and not first["diagnosis"]["cause"]:
         lines.append("The model ran on seeded noise. If the device had another input, give that.")
     return lines
 

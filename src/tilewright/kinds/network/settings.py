@@ -18,10 +18,12 @@ _MOST_SMALL_BYTES = MIB
 class NetworkJob(Kind):
     """The command and `tilewright.network` use these settings too.
 
-    `reading` has the options of each input that is given, and `rounding` goes by kind of operator.
+    `reading` has the options of each input that is given, and `dump_reading` those of all dumps.
+    `rounding` goes by kind of operator.
     """
 
     reading: tuple[Mapping[str, Any], ...]
+    dump_reading: Mapping[str, Any]
     runtime: Any
     rounding: Mapping[str, Any]
     export: tuple[str, ...]
@@ -42,12 +44,9 @@ class NetworkJob(Kind):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        reading = tuple(
-            {key: value for key, value in each.items() if key != "path"} if isinstance(each, dict) else {}
-            for each in _listed(config.get("input", []))
-        )
+        reading = tuple(map(_options, _listed(config.get("input", [])))), _options(config.get("dumps"))
         export = tuple(sorted({*_listed(config["export"])}))
-        return cls(reading, config["runtime"], config["rounding"], export, config["words_per_line"])
+        return cls(*reading, config["runtime"], config["rounding"], export, config["words_per_line"])
 
     def settings_for(self, stage: str) -> Any:
         return asdict(self) if stage == "network" else None
@@ -59,6 +58,10 @@ class NetworkJob(Kind):
         with suppress(OSError, KeyError):
             return paths["network"].stat().st_size <= _MOST_SMALL_BYTES
         return False
+
+
+def _options(source: Any) -> dict[str, Any]:
+    return {key: value for key, value in source.items() if key != "path"} if isinstance(source, dict) else {}
 
 
 def _listed(value: Any) -> list[Any]:

@@ -71,7 +71,7 @@ class _Validator:
 
 
 def read_tensor(
-    source: Path | Array, tensor: Tensor, words_per_line: int, name: str, **options: Any
+    source: Path | Array, tensor: Tensor, words_per_line: int, name: str, /, **options: Any
 ) -> Given:
     """`name` is what messages call an array. A hex or raw file with no `dtype` holds a float's bits."""
     name = str(source) if isinstance(source, Path) else name
@@ -120,7 +120,7 @@ def noise_inputs(network: Network) -> list[Array]:
 
 
 def dump_files(folder: Path) -> tuple[dict[tuple[int, int], Path], list[str]]:
-    """The dumps by their layers and the positions of their outputs, and the names of the other files."""
+    """The dumps by their layers and the positions of their outputs, and the names of all else."""
     if not folder.is_dir():
         raise TilewrightError(f"{folder}: is not a folder. Give the one that holds the dumps, such as 7.npy.")
     dumps: dict[tuple[int, int], Path] = {}
@@ -131,8 +131,8 @@ def dump_files(folder: Path) -> tuple[dict[tuple[int, int], Path], list[str]]:
                 raise TilewrightError(
                     f"{path}: is a dump of the same layer as {other.name}. Remove one of them."
                 )
-        elif not path.name.startswith(".") and not path.is_dir():
-            others.append(path.name)
+        elif not path.name.startswith(".") and (not path.is_dir() or any(path.iterdir())):
+            others.append(path.name + "/" * path.is_dir())
     if not dumps:
         raise TilewrightError(
             f"{folder}: holds no dumps. Name each by its operator's index, as in 7.npy, 008.hex or 9.raw."
@@ -141,22 +141,22 @@ def dump_files(folder: Path) -> tuple[dict[tuple[int, int], Path], list[str]]:
 
 
 def read_dumps(
-    network: Network, sources: Mapping[tuple[int, int], Path | Array], words_per_line: int
+    network: Network, sources: Mapping[tuple[int, int], Path | Array], words_per_line: int, /, **options: Any
 ) -> dict[int, Given]:
     """By the numbers of their tensors."""
     dumps, layers = {}, network.layers
     for (index, position), source in sources.items():
         name = str(source) if isinstance(source, Path) else f"dumps[{index}]"
-        if not 0 <= index < len(layers):
+        if index not in range(len(layers)):
             raise TilewrightError(
-                f"{name}: there is no layer {index}. Number the dumps from 0 to {len(layers) - 1}."
+                f"{name}: there is no layer {index!r}. Number the dumps from 0 to {len(layers) - 1}."
             )
         if position >= len(layers[index].writes):
             raise TilewrightError(
                 f"{name}: layer {index} ({layers[index].kind}) has no such output. Remove it."
             )
         number = layers[index].writes[position]
-        dumps[number] = read_tensor(source, network.file.tensors[number], words_per_line, name)
+        dumps[number] = read_tensor(source, network.file.tensors[number], words_per_line, name, **options)
     return dumps
 
 

@@ -25,7 +25,7 @@ _TERMS_AT_ONCE = (1, 2, 4, 8, 16, 32, 64)
 _LARGEST_STEPWISE_VOLUME = 1 << 33  # These sums are taken a term at a time, at about 2 ns each.
 _LEAST_STEP_COST = 1 << 17
 _SIDE = isqrt(piece_length(I64))
-_TILE_SIDES = (2, 4, 8, 16, 32, 64)
+_TILE_SIDES = (1, 2, 4, 8, 16, 32, 64)
 
 _Limits = tuple[int, int]
 

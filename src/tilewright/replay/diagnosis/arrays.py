@@ -1,5 +1,6 @@
 """The cause of the errors in one layer of a network, from arrays in memory."""
 
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from math import prod
@@ -18,6 +19,7 @@ from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.case import Case, Claim, source_of
 from tilewright.replay.diagnosis.causes import explain
 from tilewright.replay.diagnosis.pattern import survey
+from tilewright.replay.diagnosis.rule import Suspect
 from tilewright.replay.diagnosis.samples import sampled
 from tilewright.replay.product import Product
 from tilewright.replay.sweep import computed
@@ -39,11 +41,15 @@ class Operands(NamedTuple):
 
 
 def find_cause(
-    expected: Elements, found: Elements, undefined: Elements, operands: Operands | None = None
+    expected: Elements,
+    found: Elements,
+    undefined: Elements,
+    operands: Operands | None = None,
+    own: Callable[[Claim], Iterable[Suspect]] = lambda _: (),
 ) -> dict[str, Any]:
     """`cause`, its further fields and `lines`, for integers with their channels last, some of them wrong.
 
-    `expected` has the layer's own type. Without `operands`, only faults in the finished values are tried.
+    `expected` has the layer's own type. A product has `operands`. The layer's `own` faults are tried first.
     """
     budget, channels = Budget(_MEMORY, 0, 1, Path(gettempdir())), (1, *expected.shape)[-1]
     system = INT64 if operands and operands.layer.bias.values.itemsize == 8 else INT32
@@ -67,7 +73,7 @@ def find_cause(
             sums = stack.enter_context(computed(product.with_layer(requantize=None), stacked.whole, budget))
             samples = stack.enter_context(sampled(product, stacked.pattern.samples, budget.scratch))
             case = Case(stacked, product, sums, samples)
-        return explain(claim, case, int(np.count_nonzero(undefined)))
+        return explain(claim, case, int(np.count_nonzero(undefined)), own(claim))
 
 
 def _product(operands: Operands, system: NumberSystem) -> Product:

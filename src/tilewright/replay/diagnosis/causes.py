@@ -1,6 +1,6 @@
 """The faults that are tried, in order, and what is said when none is named."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,6 @@ from tilewright.replay.diagnosis import accumulators, operands, orders, outputs,
 from tilewright.replay.diagnosis.case import Case, Claim
 from tilewright.replay.diagnosis.pattern import side_by_side
 from tilewright.replay.diagnosis.rule import Suspect, named_fault
-from tilewright.replay.sources import Source
 from tilewright.replay.values import differ
 
 # Where two faults give the same values, the one that comes first is named.
@@ -47,8 +46,8 @@ _OF_SUMS = (
 _LEAST_ALIKE = 3  # It is not worth saying of fewer errors that they are alike.
 
 
-def explain(claim: Claim, case: Case | None, undefined: int, turned: Source | None = None) -> dict[str, Any]:
-    """`cause`, its further fields, and `lines`, which may be empty. `undefined` counts such words."""
+def explain(claim: Claim, case: Case | None, undefined: int, first: Iterable[Suspect]) -> dict[str, Any]:
+    """`cause`, its further fields, and `lines`. `undefined` counts such words. `first` are tried first."""
     if undefined:
         sentence = f"The claim has x or z bits in {plural(undefined, 'element')}, as if never written."
         others = claim.errors.total - undefined
@@ -58,7 +57,7 @@ def explain(claim: Claim, case: Case | None, undefined: int, turned: Source | No
     if claim.has_residues and _holds_where_wrong(claim, lambda right, found: found % modulus == right):
         sentence = f"The wrong elements are right {claim.system.wording}, but are not reduced."
         return {"cause": None, "lines": [sentence]}
-    if fault := named_fault(_suspects(claim, case, turned)):
+    if fault := named_fault(chain(first, _suspects(claim, case))):
         return {"cause": fault.cause, **fault.details, "lines": [fault.sentence]}
     return {"cause": None, "lines": _likeness(claim) if claim.errors.total >= _LEAST_ALIKE else []}
 
@@ -74,9 +73,7 @@ def other_reading(claim: Claim, dtype: str) -> list[str]:
     return [advice if sign else f"{advice} If its register is signed, the values overflowed {bits} bits."]
 
 
-def _suspects(claim: Claim, case: Case | None, turned: Source | None) -> Iterator[Suspect]:
-    if turned:
-        yield from (Suspect(claim, fault) for fault in orders.transposed(claim, turned))
+def _suspects(claim: Claim, case: Case | None) -> Iterator[Suspect]:
     yield from (Suspect(claim, fault) for faults in _OF_VALUES for fault in faults(claim))
     if case:
         how = case.product.layer.requantize

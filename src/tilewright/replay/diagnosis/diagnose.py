@@ -13,6 +13,7 @@ from tilewright.replay.diagnosis import orders
 from tilewright.replay.diagnosis.case import Case, Claim
 from tilewright.replay.diagnosis.causes import explain, other_reading
 from tilewright.replay.diagnosis.pattern import empty_map, side_by_side, survey
+from tilewright.replay.diagnosis.rule import Suspect
 from tilewright.replay.diagnosis.samples import sampled
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
 from tilewright.replay.product import Product
@@ -65,7 +66,8 @@ def diagnose(
     ):
         nouns = "row", "column"
         claim = Claim(expected, found, errors, pattern, budget, product.system, stacking.rows, dtype, nouns)
-        fields = explain(claim, Case(claim, product, sums, samples, subject.reduced), undefined, turned)
+        first = (Suspect(claim, fault) for fault in orders.transposed(claim, turned))
+        fields = explain(claim, Case(claim, product, sums, samples, subject.reduced), undefined, first)
         advice = other_reading(claim, subject.other_dtype) if subject.other_dtype else []
         rows, columns = pattern.rows.summary(box.rows), pattern.columns.summary(box.columns)
     bits = set_bits(pattern.bits)

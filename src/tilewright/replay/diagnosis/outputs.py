@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from math import gcd
+from math import comb, gcd, prod
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tilewright.replay.diagnosis.sentences import set_bits, worded_bits
 from tilewright.replay.product import Product
 from tilewright.replay.sources import Derived, Source
 from tilewright.replay.values import common_type, differ
+from tilewright.replay.verdict import box_around
 
 Limits = tuple[int | None, int | None]
 
@@ -32,8 +33,22 @@ _WORD_LIMITS = 16  # About so many are usual.
 
 
 def zeros(claim: Claim) -> Iterator[Fault]:
-    blank = Derived(claim.found.shape, I32, lambda area: np.zeros(area.shape, I32))
-    yield Fault("zeros", "Every wrong element is 0, as if it had never been written.", blank, is_local=True)
+    """Scattered ones, or a whole block, which is better evidence."""
+    sentence, shape = "Every wrong element is 0, as if it had never been written.", claim.found.shape
+    box = box_around(claim.errors.rectangles)
+
+    def blanked(values: Elements, area: Rectangle) -> Elements:
+        rows, columns = np.ogrid[area.row_start : area.row_stop, area.column_start : area.column_stop]
+        is_inside = (box.row_start <= rows) & (rows < box.row_stop)
+        is_inside = is_inside & (box.column_start <= columns) & (columns < box.column_stop)
+        return np.where(is_inside, np.zeros(1, values.dtype), values)
+
+    if claim.pattern.wrong_range == (0, 0):
+        boxes = prod(comb(side + 1, 2) for side in shape)
+        yield Fault("zeros", sentence, claim.expected, finish=blanked, choices=boxes)
+        yield Fault(
+            "zeros", sentence, Derived(shape, I32, lambda area: np.zeros(area.shape, I32)), is_local=True
+        )
 
 
 def saturated_result(claim: Claim, exact: Product | None = None) -> Iterator[Fault]:

@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.arithmetic.elements import I64, Elements, limits
 from tilewright.arithmetic.layer import ROUNDINGS, ZERO, Parameter, Requantization
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.diagnosis.case import Case, Change, Fault
+from tilewright.replay.diagnosis.case import Case, Change, Claim, Fault
 from tilewright.replay.diagnosis.rule import Suspect, tally
 from tilewright.replay.rounding import integer_scale, requantize, unclamped
 
@@ -36,7 +36,12 @@ def other_rounding(case: Case, how: Requantization) -> Iterator[Fault]:
         Fault("rounding", "", case.sums, {"rounding": name}, _scaled(case, replace(how, rounding=name)))
         for name in names
     ]
-    if fitting := [fault for fault in faults if tally(Suspect(case.claim, fault))]:
+    return fitting_rounding(case.claim, faults)
+
+
+def fitting_rounding(claim: Claim, faults: list[Fault]) -> Iterator[Fault]:
+    """The first that gives the claim, with a sentence that names all that do."""
+    if fitting := [fault for fault in faults if tally(Suspect(claim, fault))]:
         first, *others = (fault.details["rounding"] for fault in fitting)
         sentence = f"The claim is what comes of `rounding: {first}`"
         sentence += f", or on this data of {' or '.join(f'`{name}`' for name in others)}." if others else "."
