@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 
 import tilewright
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
 from tilewright.files import write_bytes
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.replay.check import Notes, Resources, Subject, check, check_shard
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store
 
 MEMORY = 64 * MIB

@@ -22,13 +22,13 @@ import numpy as np
 from gemm_peers import peers
 
 import tilewright
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import number_system
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.native.llvm import Target
 from tilewright.native.vectors import host_unit
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store
 
 OURS, YARDSTICK = "Tilewright", "OpenBLAS float32"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tilewright.gemm.matmul import matmul
     from tilewright.kinds.buffers.api import allocate
     from tilewright.kinds.network.api import network
-    from tilewright.kinds.product.api import multiply, verify
+    from tilewright.kinds.product.api import multiply, plan, verify
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
     from tilewright.spatial.optimize.optimizer import optimize
@@ -26,6 +26,7 @@ __all__ = [
     "multiply",
     "network",
     "optimize",
+    "plan",
     "score",
     "snakefile",
     "verify",
@@ -37,6 +38,7 @@ _HOMES = {
     "execute": "spatial.run.api",
     "matmul": "gemm.matmul",
     "multiply": "kinds.product.api",
+    "plan": "kinds.product.api",
     "verify": "kinds.product.api",
     "network": "kinds.network.api",
     "optimize": "spatial.optimize.optimizer",

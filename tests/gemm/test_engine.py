@@ -6,13 +6,13 @@ import pytest
 from support.products import operands, plan_with_blocks, stored, true_product, values_of
 
 from tilewright import schemas
-from tilewright.arithmetic.expression import Expression
 from tilewright.formats.units import MIB
-from tilewright.gemm.checkpoints import checkpoint_keys, sweep_checkpoints
+from tilewright.gemm.checkpoints import checkpoint_keys
 from tilewright.gemm.engine import Metrics, compute_blocks, compute_product
 from tilewright.gemm.kernel.multiply import Multiplier
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store, Tensor
 
 
@@ -148,8 +148,8 @@ def test_sweeping_keeps_the_named_checkpoints(store):
     left, right = (stored(store, matrix) for matrix in operands((40, 50, 60)))
     plan = plan_with_blocks(left, right, (10, 50, 60))
     keep = set(compute_product(plan, store, threads=1).checkpoints[:3])
-    files, size = sweep_checkpoints(store, keep, dry_run=True)
+    files, size = store.blobs.sweep(["checkpoints"], keep, dry_run=True)
     assert files == 1
     assert size > 4 * 10 * 60
-    assert sweep_checkpoints(store, keep, dry_run=False) == (files, size)
+    assert store.blobs.sweep(["checkpoints"], keep, dry_run=False) == (files, size)
     assert compute_blocks(plan, store, threads=1).blocks_reused == 3

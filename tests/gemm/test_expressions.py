@@ -9,7 +9,6 @@ import pytest
 from support.products import flip_bit, plan_with_blocks
 
 from tilewright import schemas
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.arithmetic.validation import with_validator
 from tilewright.errors import TilewrightError
@@ -20,6 +19,7 @@ from tilewright.gemm.checkpoints import checkpoint_name
 from tilewright.gemm.engine import compute_blocks, compute_product
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store
 
 SYSTEMS = [

@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 from support.products import flip_bit, operands, plan_with_blocks, stored, true_product, values_of
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.gemm.checkpoints import checkpoint_name, discard_checkpoints
 from tilewright.gemm.engine import compute_blocks, compute_product
 from tilewright.gemm.kernel import multiply
 from tilewright.gemm.plan import Plan
 from tilewright.replay.check import Resources, Subject, check
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import DamagedTensorError, Store, Tensor
 
 A, B = operands((30, 40, 50))

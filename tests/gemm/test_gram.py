@@ -8,13 +8,13 @@ import pytest
 from support.products import random_matrix, stored, true_product, values_of
 
 from tilewright import schemas
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import EXACT, INT32, NumberSystem
 from tilewright.formats.units import GIB, MIB
-from tilewright.gemm.checkpoints import checkpoint_keys, discard_checkpoints, sweep_checkpoints
+from tilewright.gemm.checkpoints import checkpoint_keys, discard_checkpoints
 from tilewright.gemm.engine import compute_blocks, compute_product
 from tilewright.gemm.gram import choose_gram
 from tilewright.gemm.plan import make_plan
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store, Tensor
 
 
@@ -83,7 +83,7 @@ def test_checkpoints_of_the_general_cut_serve_until_they_are_found_wrong(store):
     x = random_matrix(2, 5000, 9)
     general = compute_product(plan_for(store, x, gram=False), store, threads=1)
     plan = plan_for(store, x)
-    assert sweep_checkpoints(store, set(checkpoint_keys(plan))) == (0, 0)
+    assert store.blobs.sweep(["checkpoints"], set(checkpoint_keys(plan)), dry_run=False) == (0, 0)
     assert compute_blocks(plan, store, threads=1, shard=(1, 2)).blocks_computed == 0
     reused = compute_product(plan, store, threads=1)
     assert (reused.tensor, reused.metrics.blocks_computed) == (general.tensor, 0)

@@ -9,12 +9,12 @@ from blake3 import blake3
 from support.products import flip_bit, sequence, stored
 
 from tilewright import schemas
-from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.mfenx.image import image_bytes, import_image
 from tilewright.gemm.mfenx.plan import striped_plan
+from tilewright.store.expression import Expression
 from tilewright.store.manifest import compact_json
 from tilewright.store.tensors import Store
 

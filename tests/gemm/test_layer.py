@@ -7,12 +7,12 @@ import pytest
 from support.layers import requantization, true_requantized, true_sums
 
 from tilewright.arithmetic.elements import OBJECT, convert
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
 from tilewright.arithmetic.validation import with_validator
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.gemm import layer as layers
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store
 
 

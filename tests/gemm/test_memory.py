@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 from support.products import operands, stored
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store
 
 RESIDENT_GROWTH = """
 import re, sys
 from pathlib import Path
-from tilewright.arithmetic.expression import Expression
+from tilewright.store.expression import Expression
 from tilewright.gemm.engine import compute_product
 from tilewright.gemm.plan import make_plan
 from tilewright.store.tensors import Store

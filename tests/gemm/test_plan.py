@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from tilewright import schemas
-from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import GIB, MIB
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import make_plan
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Tensor
 
 

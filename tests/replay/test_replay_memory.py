@@ -10,19 +10,19 @@ from support.checks import checked, resources, subject_of
 from support.layers import requantization
 from support.products import operands, true_product
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, NumberSystem
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.replay.check import Subject, check
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Tensor
 
 RESIDENT_GROWTH = """
 import re, sys
 from pathlib import Path
-from tilewright.arithmetic.expression import Expression
+from tilewright.store.expression import Expression
 from tilewright.replay.check import Resources, Subject, check
 from tilewright.store.tensors import Store
 

@@ -5,6 +5,7 @@ import pytest
 from support.products import flip_bit
 
 from tilewright.arithmetic.elements import convert
+from tilewright.store.sweep import sweep
 from tilewright.store.tensors import DamagedTensorError, Store
 
 COUNT = 100_001
@@ -94,5 +95,5 @@ def test_a_plain_chunk_stays_plain(tmp_path):
     flip_bit(path, 5)
     put(store, INT8)
     assert path.read_bytes() == bytes_of(tensor) == INT8.astype("<i4").tobytes()
-    assert store.sweep({tensor.root}) == (0, 0)
-    assert store.sweep(set())[0] == 3
+    assert sweep(store, {tensor.root}) == (0, 0)
+    assert sweep(store, set())[0] == 3

@@ -9,6 +9,7 @@ from support.products import flip_bit, random_matrix, stored, values_of
 
 from tilewright import schemas
 from tilewright.errors import TilewrightError
+from tilewright.store.sweep import sweep
 from tilewright.store.tensors import DamagedTensorError, Store
 
 MATRIX = random_matrix(1, 7, 9)
@@ -135,7 +136,7 @@ def test_sweep_frees_only_what_no_kept_tensor_needs(store):
     spare = files_in(store) - needed
     freed = 3, sum(path.stat().st_size for path in spare)
 
-    assert store.sweep({kept.root, "0" * 64}, dry_run=True) == freed
+    assert sweep(store, {kept.root, "0" * 64}, dry_run=True) == freed
     assert files_in(store) == needed | spare
-    assert store.sweep({kept.root}, dry_run=False) == freed
+    assert sweep(store, {kept.root}, dry_run=False) == freed
     assert files_in(store) == needed

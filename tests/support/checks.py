@@ -7,12 +7,12 @@ from support.layers import true_requantized, true_sums
 
 from tilewright import schemas
 from tilewright.arithmetic.elements import OBJECT, convert, narrowest_type
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter
 from tilewright.arithmetic.systems import INT32
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.formats.units import MIB
 from tilewright.replay.check import Resources, Subject, check
+from tilewright.store.expression import Expression
 
 
 def integers(shape, bits, seed=0):

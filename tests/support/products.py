@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.formats.units import MIB
 from tilewright.gemm.blocks import Tiling
 from tilewright.gemm.plan import make_plan
 from tilewright.native.llvm import Target
 from tilewright.native.vectors import AVX2, AVX512, NEON, PORTABLE, SSE2, host_unit
+from tilewright.store.expression import Expression
 
 
 def random_matrix(seed, rows, columns, bits=31):

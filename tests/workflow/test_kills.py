@@ -9,7 +9,7 @@ from support.projects import Project, random_matrix, wait_until
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.gc import collect_garbage
 
-JOB = {"left": "a.npy", "right": "b.npy", "memory": "16MiB", "until": "replay"}
+JOB = {"left": "a.npy", "right": "b.npy", "memory": "16MiB", "result": "zarr", "until": "replay"}
 
 
 def long_product(folder):
@@ -21,7 +21,7 @@ def long_product(folder):
 
 
 def checkpoints(project):
-    return list(project.folder.glob("results/store/checkpoints/*/*.block"))
+    return list(project.folder.glob("results/store/checkpoints/*/*.note"))
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_a_stopped_run_resumes(tmp_path, undisturbed, stop, shards):
         output = run.communicate()[0]
     assert "Traceback" not in output
     assert ("Interrupted." in output) == (stop == signal.SIGINT)
-    assert not (project / "results/p/product.npy").exists()
+    assert not (project / "results/p/product.zarr").exists()
     finished = len(checkpoints(project))
     collect_garbage(project / "results", KINDS, dry_run=False)
 
@@ -64,7 +64,7 @@ def test_an_orphan_cannot_damage_the_next_run(tmp_path):
         run.kill()
         run.wait()
 
-        project.configure(p=JOB | {"left": {"fill": "identity", "shape": [2, 2000]}})
+        project.configure(p=JOB | {"left": {"fill": "identity", "shape": [2, 2000]}, "result": "npy"})
         project.run()
         after_next_run = project.artifacts()
         assert any(orphan.is_running() and orphan.status() == psutil.STATUS_STOPPED for orphan in orphans)

@@ -49,7 +49,7 @@ def test_a_job_that_slurm_kills_is_retried_and_resumes(on_slurm):
     on_slurm.configure(p={"left": square, "right": square, "memory": "16MiB", "until": "gemm"})
     # Slurm's shortest time limit is a minute. Cancelling sends the same signals without the wait.
     (on_slurm / "kill-once").write_text("""
-        (until ls results/store/checkpoints/*/*.block &> /dev/null; do sleep 0.05; done; scancel --me) &
+        (until ls results/store/checkpoints/*/*.note &> /dev/null; do sleep 0.05; done; scancel --me) &
         exec "$@"
     """)
     on_slurm.command[1:1] = ["bash", "kill-once"]

@@ -69,6 +69,10 @@ class SystemValidator:
         """
         if values.size == 0:
             return np.empty(values.shape, self.dtype)
+        return convert(self.elements(values, place), self.dtype)
+
+    def elements(self, values: Elements, place: Place) -> Elements:
+        """The same, but in whatever integer type they come."""
         accepted = self._accepted(values.dtype)
         integers = self.whole_numbers(values, place)
         least, greatest = value_range(integers)
@@ -84,7 +88,7 @@ class SystemValidator:
             integers = convert(_residues(integers, self.system.modulus), self.dtype)
             least, greatest = value_range(integers)
         self.least, self.greatest = min(self.least, least), max(self.greatest, greatest)
-        return convert(integers, self.dtype)
+        return integers
 
     def _accepted(self, given: ElementType) -> tuple[int, int] | None:
         """The least and the greatest value that may be given, if there are any."""

@@ -15,7 +15,7 @@ _WORKFLOW, _DIRECT = "The workflow", "One job, without a config"
 # Each command's module, and its panel in the help.
 _COMMANDS = {
     **dict.fromkeys(("init", "run", "audit", "gc"), ("workflow", _WORKFLOW)),
-    **dict.fromkeys(("multiply", "verify"), ("products", _DIRECT)),
+    **dict.fromkeys(("multiply", "plan", "verify"), ("products", _DIRECT)),
     "network": ("networks", _DIRECT),
     "score": ("programs", _DIRECT),
     "optimize": ("optimize", _DIRECT),

@@ -1,6 +1,7 @@
 """Commands for matrix products. Their options are a product job's settings."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from tilewright.commands.output import AsJson, show
 from tilewright.errors import VerificationError
+from tilewright.formats.units import format_bytes, format_count
 
 if TYPE_CHECKING:
     from tilewright.kinds.product.direct import CheckedProduct
@@ -17,6 +19,12 @@ _FORMATS_HELP = "a .npy, .csv, .hex ($readmemh) or .raw file."
 
 Left = Annotated[str, typer.Argument(help=f"M×K: {_MATRIX_HELP}")]
 Right = Annotated[str, typer.Argument(help="K×N, likewise. Vectors and stacks go as in NumPy's matmul.")]
+Output = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", help=f"The result: a .zarr folder, or {_FORMATS_HELP}", show_default="product.npy"
+    ),
+]
 Arithmetic = Annotated[
     str | None, typer.Option(help="int32 or int64, which wrap, or exact.", show_default="int32")
 ]
@@ -40,10 +48,7 @@ Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use.", show
 def multiply(
     left: Left,
     right: Right,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help=f"The result: {_FORMATS_HELP}", show_default="product.npy"),
-    ] = None,
+    output: Output = None,
     arithmetic: Arithmetic = None,
     modulus: Modulus = None,
     check: Check = "replay",
@@ -66,6 +71,49 @@ def multiply(
     config |= {"export": export, "words_per_line": words_per_line}
     answer = (multiply_to_folder if export else multiply_to_file)(config, output, threads)
     _show(answer, f"Wrote {answer.output}", as_json)
+
+
+def plan(
+    left: Left,
+    right: Right,
+    output: Output = None,
+    arithmetic: Arithmetic = None,
+    modulus: Modulus = None,
+    check: Check = "replay",
+    bias: Bias = None,
+    requantize: Requantize = None,
+    export: Export = None,
+    words_per_line: WordsPerLine = 1,
+    memory: Memory = "512MiB",
+    threads: Threads = None,
+    shards: Annotated[str, typer.Option(help="The jobs that share each pass on a cluster, or auto.")] = "1",
+    as_json: AsJson = False,
+) -> None:
+    """Say what a product will cost, from its inputs' headers. Nothing is written.
+
+    It assumes that values fill their type.
+    """
+    from tilewright.kinds.product.direct import plan_product
+
+    config = _config(left=left, right=right, bias=bias, requantize=requantize)
+    config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
+    config |= {
+        "export": export,
+        "words_per_line": words_per_line,
+        "shards": int(shards) if shards.isdecimal() else shards,
+    }
+    cost = plan_product(config, output, threads)
+    lines = [
+        f"{'×'.join(f'{side:,}' for side in cost.shape)} in {cost.shards:,} shard{'s' * (cost.shards > 1)}:",
+        f"  Multiply-adds      {format_count(cost.multiply_adds)}",
+        f"  For the check      {format_count(cost.check_multiply_adds)}",
+        f"  Read               {format_bytes(cost.bytes_read)}",
+        f"  Written            {format_bytes(cost.bytes_written)}, in {cost.files:,} files",
+        f"  Memory of a shard  {format_bytes(cost.shard_memory_bytes)}",
+        f"  Core-hours         {cost.core_hours:.3g}, at this machine's rate",
+        f"  Suggested shards   {cost.suggested_shards:,}",
+    ]
+    show(asdict(cost), lines, as_json)
 
 
 def verify(

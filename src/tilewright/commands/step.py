@@ -12,7 +12,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("task_file", type=Path, help="as planning wrote it, in <state>/tasks/")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--shard", type=int)
-    parser.add_argument("--later", default="", help="the pass that a shard is of, unless it is the first")
+    parser.add_argument("--later", default="", help="the pass that a shard is of, unless it is the main one")
     parser.add_argument("--force", action="append", default=[], help="a stage that a batch runs in any case")
     parser.add_argument("--warn", action="store_true", help="print warnings, as no table may follow")
     parser.add_argument("--quiet", action="store_true", help="send all to the log, which a display shows")

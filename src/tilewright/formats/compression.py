@@ -112,6 +112,10 @@ def open_input(path: Path, memory: int | None = None) -> Iterator[io.BufferedRea
             ) from None
 
 
+def is_decompressed(stream: io.BufferedReader) -> bool:
+    return isinstance(stream.raw, gzip.GzipFile | _ZstdReader)
+
+
 def read_input(path: Path, limit: int) -> bytes:
     """The uncompressed bytes of a user's file, of which there may be `limit` at most."""
     pieces: list[bytes] = []

@@ -139,8 +139,3 @@ def discard_checkpoints(store: Store, plan: Plan, wrong: Iterable[Sequence[int]]
                 discarded += store.blobs.exists(checkpoint.name)
                 store.blobs.remove(checkpoint.name)
     return discarded
-
-
-def sweep_checkpoints(store: Store, keep: set[str], dry_run: bool = False) -> tuple[int, int]:
-    """Free every other checkpoint and leftover temporary, and return (files, bytes). Writers must wait."""
-    return store.blobs.sweep(["checkpoints"], keep, dry_run)

@@ -12,3 +12,6 @@ PANEL = 60_000_000
 FRAME = 40_000_000
 BLOCK = 3_000_000_000
 LONGEST_BLOCK = 4_000_000_000_000  # The most work that a kill may lose.
+# A tiled job of hours has longer blocks, which read less, but at least so many and none longer than this.
+LEAST_LONG_BLOCKS = 128
+LONGEST_BLOCK_OF_ALL = 600 * LONGEST_BLOCK

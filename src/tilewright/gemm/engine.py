@@ -18,8 +18,9 @@ from tilewright.gemm.kernel.workspace import aligned_empty
 from tilewright.gemm.panels import Buffers, PanelReader
 from tilewright.gemm.plan import Plan
 from tilewright.native.threads import Team
-from tilewright.progress import Progress, no_progress
+from tilewright.progress import Progress, counter, no_progress
 from tilewright.store.tensors import Store, Tensor
+from tilewright.store.tiled import AnyTensor
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Metrics:
 class AssembledProduct:
     """An assembled product. Nothing has verified it yet."""
 
-    tensor: Tensor
+    tensor: AnyTensor
     checkpoints: list[str]
     metrics: Metrics
 
@@ -68,13 +69,7 @@ def compute_blocks(
 
     block_bytes = operands.sums.itemsize * sum(each.block.area for each in missing())
     store.blobs.require_room(block_bytes + (operands.output_bytes if count == 1 else 0))
-    done, total = 0, sum(each.block.volume for each in missing())
-
-    def advance(volume: int) -> None:
-        nonlocal done
-        done += volume
-        progress(done, total)
-
+    advance = counter(progress, sum(each.block.volume for each in missing()))
     with Team(max(1, min(threads, plan.max_lanes))) as team, ThreadPoolExecutor(1) as syncer:
         worker, synced = _BlockWorker(plan, team), syncer.submit(lambda: None)
         for checkpoint in missing():

@@ -103,7 +103,7 @@ def choose_gram(operands: Operands, block_memory: int, memory: int) -> GramTilin
     rows = _even_share(side, area // columns)
     row_cost = row_cost * rows * columns + costs.BYTE_READ * element * side
     block_depth = max(first_depth, min(depth, costs.LONGEST_BLOCK // row_cost))
-    padding = row_padding(operands, columns)
+    padding = row_padding(operands.sums, columns)
     tiling = GramTiling(operands, rows, block_depth, columns, 1, 1, columns, padding, first_depth)
     fitting = 1 + (memory - tiling.memory_bytes) // sum(tiling.buffer_bytes)
     if fitting < 1:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from math import inf, prod
 
+from tilewright.arithmetic.elements import ElementType
 from tilewright.gemm import costs
 from tilewright.gemm.blocks import KEY_BYTES, Tiling, ceil_div, frame_shape
 from tilewright.gemm.operands import Operands
@@ -34,10 +35,9 @@ def choose_tiling(operands: Operands, memory: int) -> Tiling | None:
     return best
 
 
-def row_padding(operands: Operands, columns: int) -> int:
+def row_padding(sums: ElementType, columns: int) -> int:
     """Rows a whole number of pages apart would compete for the same few cache sets."""
-    element = operands.sums.itemsize
-    return ceil_div(_PADDING_BYTES, element) if columns * element % _PAGE_BYTES == 0 else 0
+    return ceil_div(_PADDING_BYTES, sums.itemsize) if columns * sums.itemsize % _PAGE_BYTES == 0 else 0
 
 
 def deepest_useful_panel(columns: int) -> int:
@@ -66,7 +66,7 @@ def _panel_choices(operands: Operands, block: tuple[int, int, int], memory: int)
     """For each depth of right panel, the deepest left panel that fits beside it."""
     rows, depth, columns = block
     left, right, sums = operands.element_bytes
-    padding = row_padding(operands, columns)
+    padding = row_padding(operands.sums, columns)
     room = memory - KEY_BYTES * operands.stacking.count * prod(map(ceil_div, operands.shape, block))
     room -= sums * rows * (columns + padding)
     for right_depth in _doubling(depth):

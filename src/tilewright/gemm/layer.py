@@ -25,13 +25,14 @@ from tilewright.arithmetic.elements import (
     narrowest_type,
     value_range,
 )
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer, Parameter, Requantization
 from tilewright.arithmetic.rounding import requantize
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.formats.matrices.source import Pieces
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Store, Tensor
+from tilewright.store.tiled import AnyTensor
 
 _TILE_ELEMENTS = 1 << 16
 _OBJECT_TILE_ELEMENTS = 1 << 10  # A Python integer takes up to 300 bytes here.
@@ -58,7 +59,7 @@ def layer_sums(expression: Expression, product: Callable[[], Pieces], store: Sto
         return with_validator(expression.system, put, claim=expression.system.modulus is None)[0]
 
 
-def requantized(sums: Tensor, stacking: Stacking, how: Requantization, store: Store) -> Tensor:
+def requantized(sums: AnyTensor, stacking: Stacking, how: Requantization, store: Store) -> Tensor:
     """The scaled, rounded and clamped values of the sums."""
 
     def scaled(rows: range, columns: range, values: Elements) -> Elements:
@@ -157,7 +158,7 @@ class _Offsets:
         return values
 
 
-def _sum_rows(left: Tensor, ring: _Ring, file: BinaryIO) -> _Totals:
+def _sum_rows(left: AnyTensor, ring: _Ring, file: BinaryIO) -> _Totals:
     totals = _Totals(file, (left.shape[0], 1), ring)
     for rows, _, values in _tiles(left.pieces(), left.shape[1], ring.work):
         totals.add(rows.start, 0, values.sum(axis=1, dtype=ring.work, keepdims=True))

@@ -5,9 +5,9 @@ from math import prod
 from typing import Self
 
 from tilewright.arithmetic.elements import I32, ElementType, narrowest_type, value_range
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import NumberSystem
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Tensor
 
 
@@ -26,6 +26,8 @@ class Operands:
     def of(cls, expression: Expression, magnitudes: tuple[int, int] | None = None) -> Self:
         """True integers need each operand's greatest magnitude, and are read for it if it is not given."""
         left, right, stacking = expression.left, expression.right, expression.stacking
+        assert isinstance(left, Tensor)
+        assert isinstance(right, Tensor)
         sums = expression.system.dtype
         if sums is None:
             sums = narrowest_type(0, stacking.depth * prod(magnitudes or map(_magnitude, (left, right))))
@@ -53,10 +55,14 @@ class Operands:
 
     @property
     def effort(self) -> int:
-        """About how many int32 multiply-adds one of these costs."""
-        if self.modulus is None and self.left.dtype == self.right.dtype == self.sums == I32:
-            return 1
-        return 3 * self.left.dtype.itemsize * self.right.dtype.itemsize // I32.itemsize**2
+        return effort_of(self.left.dtype, self.right.dtype, self.sums, self.modulus)
+
+
+def effort_of(left: ElementType, right: ElementType, sums: ElementType, modulus: int | None) -> int:
+    """About how many int32 multiply-adds one of these costs."""
+    if modulus is None and left == right == sums == I32:
+        return 1
+    return 3 * left.itemsize * right.itemsize // I32.itemsize**2
 
 
 def _magnitude(tensor: Tensor) -> int:

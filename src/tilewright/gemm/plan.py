@@ -5,10 +5,10 @@ time and share its buffers, so the blocks are the same for any number of cores.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import INT32
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB, format_bytes
@@ -18,11 +18,14 @@ from tilewright.gemm.gram import choose_gram
 from tilewright.gemm.grid import choose_tiling
 from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, useful_workspace_bytes
 from tilewright.gemm.operands import Operands
+from tilewright.store.expression import Expression
+
+Planned = TypeVar("Planned")
 
 LEAST_GRID_MEMORY = 16 * MIB
 LANE_RESERVE = MIB  # A stack, a compressor and a compressed frame.
 
-_MAX_LANES = 64
+MAX_LANES = 64
 _BUDGET_PER_WORKSPACE = 16  # In int32, lanes take an eighth of the budget; the rest makes blocks larger.
 _RESERVE = MIB  # The interpreter's own objects, and the frames of assembly.
 _BYTES_PER_CHUNK = 40  # Its digest, while the manifest is in memory.
@@ -82,12 +85,15 @@ def make_plan(
     """
     operands = Operands.of(expression, magnitudes)
     gram = gram and operands.left.shape == operands.right.shape[::-1] and operands.stacking.count == 1
-    if plan := _grid_plan(operands, memory, gram):
-        return plan
+    return within_budget(memory, lambda budget: _grid_plan(operands, budget, gram))
 
+
+def within_budget(memory: int, plan_for: Callable[[int], Planned | None]) -> Planned:
     def is_enough(budget: int) -> bool:
-        return _grid_plan(operands, budget, gram) is not None
+        return plan_for(budget) is not None
 
+    if memory >= LEAST_GRID_MEMORY and (plan := plan_for(memory)):
+        return plan
     enough = LEAST_GRID_MEMORY
     while not is_enough(enough):
         enough *= 2
@@ -118,10 +124,8 @@ def fixed_bytes(operands: Operands, output_chunk_bytes: int) -> int:
 
 def _grid_plan(operands: Operands, memory: int, gram: bool) -> Plan | None:
     """None if the budget is too small, which above the least budget needs hundreds of gigabytes of data."""
-    if memory < LEAST_GRID_MEMORY:
-        return None
     workspace, useful = least_workspace(operands), useful_workspace_bytes(operands.sums, operands.modulus)
-    lanes = max(2, min(_MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
+    lanes = max(2, min(MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
     if operands.effort > 1:  # Wide values are split into parts, which needs more workspace.
         workspace = max(workspace, min(useful, memory // (4 * lanes)))
     lane_bytes = lanes * (workspace + LANE_RESERVE)

@@ -119,7 +119,9 @@ class _Auditor:
     def _check_edges(self, folder: Path, receipt: Receipt) -> Iterator[str]:
         for key, name in receipt.upstream.items():
             path = folder.parent / name
-            if not path.is_file() or self._digests.of_input(path) != receipt.inputs.get(key):
+            # An earlier release may have hashed a very large file whole.
+            ways = self._digests.of_input, self._digests.of_artifact
+            if not path.exists() or all(digest_of(path) != receipt.inputs.get(key, "") for digest_of in ways):
                 yield (
                     f"{folder}: is older than job {name.partition('/')[0]}, which it reads: {path} has "
                     f"{'changed' if path.exists() else 'gone'} since. Run the workflow again."

@@ -2,11 +2,14 @@
 
 import json
 import os
+import random
 import re
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from blake3 import blake3
 
@@ -17,8 +20,14 @@ from tilewright.formats.units import KIB, MIB
 
 _MEASURED = re.compile(rb"<!--measured-->.*?<!--/measured-->", re.DOTALL)
 _SECOND_NS = 10**9
+_READ_BYTES = 256 * KIB
 # Smaller files are hashed sooner than their digests are looked up.
 _LEAST_REMEMBERED_BYTES = 64 * KIB
+# A larger input is hashed in pieces, which the shards of a job share out.
+_LARGEST_WHOLE_BYTES = 4096 * MIB
+_PIECE_BYTES = 256 * MIB
+
+Part = TypeVar("Part")
 
 
 def digest_value(value: Any) -> str:
@@ -34,7 +43,7 @@ def digest_file(path: Path, *, decompress: bool = False, limit: int | None = Non
     hasher = blake3()
     size = 0
     with open_input(path) if decompress else path.open("rb") as file:
-        while piece := file.read(256 * KIB):
+        while piece := file.read(_READ_BYTES):
             hasher.update(piece)
             size += len(piece)
             if limit is not None and size > limit:
@@ -61,9 +70,9 @@ class Digests:
     def of_input(self, path: Path) -> str:
         try:
             if not path.is_dir():
-                return self._digest(path, decompress=False)
-            files = _files_under(path)
-            return digest_value({str(file.relative_to(path)): self._digest(file, False) for file in files})
+                return self._of_input_file(path)
+            digests = _in_any_order(self._of_input_file, _files_under(path))
+            return digest_value({str(file.relative_to(path)): digest for file, digest in digests.items()})
         except OSError as error:
             raise TilewrightError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
 
@@ -72,27 +81,78 @@ class Digests:
         try:
             if path.suffix == ".html":
                 return digest_content(path.name, path.read_bytes())
-            return self._digest(path, decompress=path.suffix == ".gz") if path.is_file() else None
+            decompress = path.suffix == ".gz"
+            read = partial(digest_file, path, decompress=decompress)
+            return self._digest(path, decompress, read) if path.is_file() else None
         except (OSError, TilewrightError):
             return None
 
-    def _digest(self, path: Path, decompress: bool) -> str:
-        started = time.time_ns()
-        status = _fresh_status(path)
-        if self._folder is None or status.st_size < _LEAST_REMEMBERED_BYTES:
-            return digest_file(path, decompress=decompress)
-        entry = self._folder / digest_value([str(path), decompress])[:32]
+    def recall(self, path: Path, status: os.stat_result, variant: Any = False) -> str | None:
         with suppress(OSError, ValueError):
-            match json.loads(entry.read_bytes()):
+            match self._folder and json.loads((self._folder / _entry_name(path, variant)).read_bytes()):
                 case [stamp, str(digest)] if stamp == _stamp(status):
                     return digest
-        digest = digest_file(path, decompress=decompress)
-        # A second write within one tick of the filesystem's clock would leave the times as they are.
-        tick = 2 * _SECOND_NS if status.st_ctime_ns % _SECOND_NS == 0 else _SECOND_NS // 20
-        if status.st_ctime_ns + tick < started:
-            with suppress(OSError):
-                write_bytes(entry, json.dumps([_stamp(status), digest]).encode())
+        return None
+
+    def remember(self, path: Path, status: os.stat_result, digest: str, variant: Any = False) -> None:
+        """Nothing may write to the file until the filesystem's clock has moved on from its times."""
+        with suppress(OSError):
+            if self._folder:
+                write_bytes(
+                    self._folder / _entry_name(path, variant), json.dumps([_stamp(status), digest]).encode()
+                )
+
+    def _of_input_file(self, path: Path) -> str:
+        if (size := _fresh_status(path).st_size) <= _LARGEST_WHOLE_BYTES:
+            return self._digest(path, False, partial(digest_file, path))
+
+        def of_piece(start: int) -> str:
+            return self._digest(path, ["piece", start], partial(_digest_piece, path, start))
+
+        def of_pieces() -> str:
+            return digest_value(sorted(_in_any_order(of_piece, range(0, size, _PIECE_BYTES)).items()))
+
+        return self._digest(path, ["pieces", size], of_pieces)
+
+    def _digest(self, path: Path, variant: Any, read: Callable[[], str]) -> str:
+        started = time.time_ns()
+        status = _fresh_status(path)
+        if status.st_size < _LEAST_REMEMBERED_BYTES:
+            return read()
+        if (digest := self.recall(path, status, variant)) is None:
+            digest = read()
+            if status.st_ctime_ns + _tick(status) < started:
+                self.remember(path, status, digest, variant)
         return digest
+
+
+def wait_for_tick(path: Path) -> None:
+    """Until any write on this filesystem gives a file other times than it has now."""
+    time.sleep(_tick(path.stat()) / _SECOND_NS)
+
+
+def _tick(status: os.stat_result) -> int:
+    """A second write within one tick of the filesystem's clock would leave the times as they are."""
+    return 2 * _SECOND_NS if status.st_ctime_ns % _SECOND_NS == 0 else _SECOND_NS // 20
+
+
+def _entry_name(path: Path, variant: Any) -> str:
+    return digest_value([str(path), variant])[:32]
+
+
+def _in_any_order(digest_of: Callable[[Part], str], parts: Iterable[Part]) -> dict[Part, str]:
+    """Processes that hash one input at once take its parts in different orders, and so share the work."""
+    random.SystemRandom().shuffle(shuffled := list(parts))
+    return {part: digest_of(part) for part in shuffled}
+
+
+def _digest_piece(path: Path, start: int) -> str:
+    hasher = blake3()
+    with path.open("rb") as file:
+        file.seek(start)
+        for _ in range(0, _PIECE_BYTES, _READ_BYTES):
+            hasher.update(file.read(_READ_BYTES))
+    return hasher.hexdigest()
 
 
 def _fresh_status(path: Path) -> os.stat_result:

@@ -1,18 +1,15 @@
 """Freeing what no result needs from the store."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.errors import TilewrightError
-from tilewright.gemm.checkpoints import sweep_checkpoints
 from tilewright.pipeline.kind import Kinds
 from tilewright.pipeline.layout import STORE
 from tilewright.pipeline.locks import take_store
+from tilewright.store.sweep import digests_in, sweep
 from tilewright.store.tensors import Store
-
-_DIGEST = re.compile(rb"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -36,9 +33,6 @@ def collect_garbage(results: Path, kinds: Kinds, dry_run: bool) -> Collected:
         needed: set[str] = set()
         for record in {record for kind in kinds for record in kind.store_records}:
             for path in results.glob(f"*/{record}"):
-                # Not parsed, so that a damaged record still keeps all that it names.
                 with suppress(FileNotFoundError, IsADirectoryError):
-                    needed.update(digest.decode() for digest in _DIGEST.findall(path.read_bytes()))
-        store = Store(results / STORE)
-        freed = [store.sweep(needed, dry_run), sweep_checkpoints(store, needed, dry_run)]
-    return Collected(sum(files for files, _ in freed), sum(size for _, size in freed), dry_run, busy=False)
+                    needed |= digests_in(path.read_bytes())
+        return Collected(*sweep(Store(results / STORE), needed, dry_run), dry_run, busy=False)

@@ -59,9 +59,10 @@ def _vouched_file(edge: Edge, workspace: Workspace) -> str:
     receipt = load_receipt(folder, edge.stage)
     if receipt is None:
         raise changed_meanwhile(folder / receipt_name(edge.stage))
-    name = next((name for name in edge.files if name in receipt.wrote), None)
+    name = next((name for name in edge.files if receipt.files_in(name)), None)
     if name is None:
         raise not_written(folder, edge.files[0], receipt)
-    if workspace.digests.of_artifact(folder / name) != receipt.wrote[name]:
-        raise changed_meanwhile(folder / name)
+    for file, digest in receipt.files_in(name).items():
+        if workspace.digests.of_artifact(folder / file) != digest:
+            raise changed_meanwhile(folder / file)
     return f"{edge.job}/{name}"

@@ -33,14 +33,14 @@ class Stage:
         return {**self.writes, **self.extras}
 
     def may_write(self, name: str) -> bool:
-        return name.partition("/")[0] in self.subfolders if "/" in name else name in self.artifacts
+        return name.partition("/")[0] in self.subfolders or name in self.artifacts
 
 
 @dataclass(frozen=True)
 class Needs:
     """What to ask a scheduler for. `threads` is None where any number can be used.
 
-    Each of the `shards` does its share of each of the `passes` in turn, as a job of its own. The first pass
+    Each of the `shards` does its share of each of the `passes` in turn, as a job of its own. The main pass
     has no name. The stage's own step then does whatever they have left, so passes only ever spread work.
     """
 
@@ -98,6 +98,9 @@ class Kind(ABC):
     def companions(self, key: str, path: Path) -> Mapping[str, Path]:
         """The files that an input refers to, by its names for them. They count as part of its content."""
         return {}
+
+    def check_headers(self, paths: Mapping[str, Path]) -> None:  # noqa: B027 (most inputs are small)
+        """Raise `TilewrightError` for what a large input's header shows to be wrong, before it is hashed."""
 
     def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
         """The `extras` that this job asks for. A user's file of such a name stops the run at once."""

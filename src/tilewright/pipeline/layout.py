@@ -20,7 +20,7 @@ def receipt_name(stage: str) -> str:
 
 
 def step_name(stage: str, shard: int | None = None, later: str = "") -> str:
-    """The stem of a step's files in logs/. `later` names any pass but the first."""
+    """The stem of a step's files in logs/. `later` names any pass but the main one."""
     return stage + (f"-{later}" if later else "") + ("" if shard is None else f".{shard}")
 
 

@@ -40,7 +40,7 @@ class Outcome(Generic[Settings]):
         return {stage: receipt.skipped for stage, receipt in self.receipts.items() if receipt.skipped}
 
     def has(self, name: str) -> bool:
-        return name in self.evidence or any(name in receipt.wrote for receipt in self.receipts.values())
+        return name in self.evidence or any(receipt.files_in(name) for receipt in self.receipts.values())
 
     def first_of(self, *names: str) -> str | None:
         return next(filter(self.has, names), None)
@@ -54,7 +54,7 @@ class Outcome(Generic[Settings]):
 
     def metrics(self, stage: str) -> list[dict[str, Any]]:
         """What the processes that ran a current stage measured, shards included. It differs between runs."""
-        found = map(read_metrics, sorted((self.folder / LOGS).glob(f"{stage}.*metrics.json")))
+        found = map(read_metrics, sorted((self.folder / LOGS).glob(f"{stage}[.-]*metrics.json")))
         key = self.receipts[stage].key if stage in self.receipts else None
         return [metrics for metrics in found if metrics and metrics.get("key") == key]
 

@@ -66,8 +66,9 @@ class OwnFiles:
         if not self._has_been_used():
             return
         self._write_ledger(own := self.names())
-        # Receipts go first, so that none vouches for a file that is gone.
-        for name in sorted(own.difference(kept_files), key=lambda name: not name.endswith(RECEIPT_SUFFIX)):
+        # Receipts go first, so that none vouches for a file that is gone. So does a folder's index.
+        doomed = own.difference(kept_files)
+        for name in sorted(doomed, key=lambda name: (not name.endswith(RECEIPT_SUFFIX), name.count("/"))):
             (self._folder / name).unlink(missing_ok=True)
         for subfolder in sorted({parent for name in own for parent in Path(name).parents[:-1]}, reverse=True):
             with suppress(OSError):  # It is not empty.

@@ -42,6 +42,12 @@ class Receipt:
     def digest(self) -> str:
         return blake3(self.data).hexdigest()
 
+    def files_in(self, name: str) -> dict[str, str]:
+        """The digests of the file of this name, or of the files in the subfolder, that the stage wrote."""
+        if name in self.wrote:
+            return {name: self.wrote[name]}
+        return {file: digest for file, digest in self.wrote.items() if file.startswith(f"{name}/")}
+
     def changed_files(self, folder: Path, digests: Digests) -> list[str]:
         recorded = self.read | self.wrote
         return [name for name, digest in recorded.items() if digests.of_artifact(folder / name) != digest]

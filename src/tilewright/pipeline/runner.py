@@ -46,8 +46,14 @@ def run_stage(
         task=task,
         metrics={"settings": task.job.setting_digests(stage)},
     )
+
+    def work() -> None:
+        # The number of shards may follow an input that has been made anew since the run was planned.
+        if shard is None or shard < step.shards:
+            load_function(task.job.stages[stage].step)(step)
+
     try:
-        run_step(step, lambda: load_function(task.job.stages[stage].step)(step))
+        run_step(step, work)
     except TilewrightError:
         for reader in task.readers[stage]:
             with suppress(OSError):

@@ -102,6 +102,12 @@ class Step:
                 exit_if_disowned(self.workspace.state)
             self.wrote[name] = hasher.hexdigest()
 
+    def adopt(self, digests: Mapping[str, str], move: Callable[[], object]) -> None:
+        """Vouch for files that were written elsewhere, and that `move` puts in the folder."""
+        self._before_writing(*digests)
+        move()
+        self.wrote |= digests
+
     def begin(self) -> None:
         """Remove what this step outdates, so that none of it outlives a failure."""
         exit_if_disowned(self.workspace.state)
@@ -215,6 +221,7 @@ class JobStep(Step, Generic[Settings]):
         self.own_files.clear(files_of(self.earlier), [*before, self.stage])
 
         if self.stage == FIRST_STAGE:
+            self.settings.check_headers(self.job.paths)
             self.inputs = hash_inputs(self.job, self.workspace)
         elif first := self.earlier.get(FIRST_STAGE):
             self.inputs = Inputs(first.inputs, first.upstream)

@@ -13,22 +13,45 @@ from tilewright.replay.diagnosis.diagnose import (
 )
 from tilewright.replay.notes import Notes, done_note, progress_note
 from tilewright.replay.outcome import ReplayOutcome
-from tilewright.replay.overflow import find_overflow
-from tilewright.replay.shares import check_share, product_of
-from tilewright.replay.sources import Stored
+from tilewright.replay.overflow import OverflowSearch
+from tilewright.replay.sections import Sections
+from tilewright.replay.shares import Checker, check_share, product_of, with_ranges
+from tilewright.replay.sources import stored
 from tilewright.replay.subject import Method, Resources, Subject
 from tilewright.replay.tiles import Budget
-from tilewright.replay.verdict import Errors, compare, merge_verdicts
+from tilewright.replay.verdict import Errors, ReplayVerdict, compare, merge_verdicts
 from tilewright.store.tensors import Store
 
-__all__ = ["Method", "Notes", "ReplayOutcome", "Resources", "Subject", "check", "check_shard"]
+__all__ = [
+    "Method",
+    "Notes",
+    "ReplayOutcome",
+    "Resources",
+    "Subject",
+    "check",
+    "check_shard",
+    "prepare_shard",
+]
+
+
+def prepare_shard(
+    subject: Subject, resources: Resources, notes: Notes, shard: int, progress: Progress = no_progress
+) -> None:
+    """Do one shard's part of what every shard of a tiled product needs, so that none reads all of it."""
+    if subject.is_tiled:
+        budget, sections = Budget.of(subject, resources), Sections.of(subject, notes)
+        with Checker(subject, budget).shared_right(sections.of_shard(shard)):
+            _early_search(subject, budget, sections).prepare(shard)
 
 
 def check_shard(
     subject: Subject, resources: Resources, notes: Notes, shard: int, progress: Progress = no_progress
 ) -> None:
     """Check one shard's share, and leave its verdict for `check` as replay.<shard>.done."""
-    verdict = check_share(subject, Budget.of(subject, resources), notes, shard, progress)
+    budget = Budget.of(subject, resources)
+    verdict = check_share(subject, budget, notes, shard, progress)
+    if subject.is_tiled and not verdict.errors.total:
+        _early_search(subject, budget, Sections.of(subject, notes)).search(shard)
     notes.save(done_note(shard), subject.identity, verdict)
     notes.remove(progress_note(shard))
 
@@ -52,18 +75,27 @@ def check(
     ]
     outcome = ReplayOutcome(subject, merge_verdicts(verdicts, subject.shape))
     if outcome.verified or outcome.blames_claim:
-        outcome = _explained(outcome, budget, difference_store)
+        outcome = _explained(outcome, budget, Sections.of(subject, notes), difference_store)
     if notes:
         for shard in range(notes.shards):
             notes.remove(progress_note(shard))
     return outcome
 
 
-def _explained(outcome: ReplayOutcome, budget: Budget, difference_store: Store | None) -> ReplayOutcome:
+def _early_search(subject: Subject, budget: Budget, sections: Sections) -> OverflowSearch:
+    """The ranges of tiled operands are known before the check. What this notes serves only if that passes."""
+    product = product_of(subject)
+    verdict = with_ranges(ReplayVerdict(), product)
+    return OverflowSearch(subject, product, verdict, stored(subject.sums), budget, sections)
+
+
+def _explained(
+    outcome: ReplayOutcome, budget: Budget, sections: Sections, difference_store: Store | None
+) -> ReplayOutcome:
     """Adds what needs the true values: the diagnosis, the difference and the search for overflow."""
     subject, verdict, errors = outcome.subject, outcome.verdict, outcome.verdict.errors
-    product, given_sums = product_of(subject), Stored(subject.sums, subject.shape)
-    claim = Stored(subject.requantized, subject.shape) if subject.requantized else given_sums
+    product, given_sums = product_of(subject), stored(subject.sums, subject.shape)
+    claim = stored(subject.requantized, subject.shape) if subject.requantized else given_sums
     with corrected(product, given_sums, verdict.sums, budget) as sums:
         expected = sums.mapped(product.finish) if subject.requantized else sums
         if subject.has_transposed_shape:
@@ -71,7 +103,7 @@ def _explained(outcome: ReplayOutcome, budget: Budget, difference_store: Store |
             misplaced = replace(verdict, sums=Errors(), requantized=Errors(whole.size, (), (whole,)))
             outcome = replace(outcome, verdict=misplaced, diagnosis=diagnose_shape(subject, expected, budget))
         elif subject.undefined:
-            marked = with_undefined(expected, claim, Stored(subject.undefined, subject.shape))
+            marked = with_undefined(expected, claim, stored(subject.undefined, subject.shape))
             errors = compare(expected.pieces(Rectangle.whole(subject.shape)), marked)
             counted = (
                 replace(verdict, requantized=errors) if subject.requantized else replace(verdict, sums=errors)
@@ -84,4 +116,6 @@ def _explained(outcome: ReplayOutcome, budget: Budget, difference_store: Store |
             shape = subject.expression.stacking.stored_shape
             difference = store_difference(expected, claim, product.system, shape, difference_store)
             outcome = replace(outcome, difference=difference)
-        return replace(outcome, overflow=find_overflow(subject, product, verdict, sums, budget))
+        return replace(
+            outcome, overflow=OverflowSearch(subject, product, verdict, sums, budget, sections).result()
+        )

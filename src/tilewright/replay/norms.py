@@ -10,6 +10,7 @@ from tilewright.native.vectors import VectorUnit, host_unit
 from tilewright.replay.areas import Rectangle, piece_length
 from tilewright.replay.kernel import compiled
 from tilewright.replay.sources import Source
+from tilewright.store.grid import power_of_two_below
 
 _INT32_MAX = (1 << 31) - 1
 _BYTES_PER_LINE = 16
@@ -23,6 +24,9 @@ class Norms(NamedTuple):
     magnitude: int = 0
     sum_of_magnitudes: int = 0
     sum_of_squares: int = 0
+
+    def joined(self, other: "Norms") -> "Norms":
+        return Norms(*map(max, self, other))
 
 
 def proves_no_overflow(left: Norms, right: Norms) -> bool:
@@ -51,15 +55,20 @@ class NormMeter:
         return Norms(int(self._magnitude[0]), *map(int, self._sums.max(axis=1)))
 
 
-def norms_of(matrix: Source, of_rows: bool, room: int) -> Norms:
+def norms_of(matrix: Source, area: Rectangle, of_rows: bool, room: int) -> Norms:
+    """The area has whole rows, or whole columns."""
     rows, columns = matrix.shape
     height, width = max(1, piece_length(matrix.dtype) // columns), max(1, room // (2 * _BYTES_PER_LINE))
+    if matrix.tile:
+        height, width = matrix.tile
+        length = power_of_two_below(room // (2 * matrix.dtype.itemsize * (height if of_rows else width)))
+        height, width = (height, min(width, length)) if of_rows else (min(height, length), width)
     norms = Norms()
-    for part in Rectangle.whole(matrix.shape).cut(*((height, columns) if of_rows else (rows, width))):
+    for part in area.split(*((height, columns) if of_rows else (rows, width))):
         meter = NormMeter(part.shape[not of_rows], of_rows)
         for panel in part.cut(height, width):
             meter.add(matrix.read(panel))
-        norms = Norms(*map(max, norms, meter.norms()))
+        norms = norms.joined(meter.norms())
     return norms
 
 

@@ -8,7 +8,7 @@ from tilewright.errors import VerificationError
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.overflow import Overflow
 from tilewright.replay.probabilistic import ERROR_BOUND
-from tilewright.replay.sources import Stored
+from tilewright.replay.sources import stored
 from tilewright.replay.subject import Subject
 from tilewright.replay.verdict import ReplayVerdict
 from tilewright.store.tensors import Tensor
@@ -85,7 +85,7 @@ class ReplayOutcome:
     def _first_mismatches(self) -> list[dict[str, Any]]:
         """An undefined word has no value."""
         subject, listed = self.subject, [mismatch._asdict() for mismatch in self.verdict.errors.first]
-        flags = Stored(subject.undefined, subject.shape) if subject.undefined and self.blames_claim else None
+        flags = stored(subject.undefined, subject.shape) if subject.undefined and self.blames_claim else None
         for each in listed:
             row, column = each["row"], each["column"]
             if flags and flags.read(Rectangle(row, row + 1, column, column + 1)).any():

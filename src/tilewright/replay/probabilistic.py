@@ -7,9 +7,10 @@ modulus's least prime factor, and so by a unit, which would make e zero. So all 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
+from math import prod
 
 import numpy as np
 from blake3 import blake3
@@ -19,14 +20,16 @@ from tilewright.arithmetic.layer import ZERO, Layer, Parameter
 from tilewright.arithmetic.systems import NumberSystem
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Derived, Source
-from tilewright.replay.sweep import Advance, computed, sweep, unreported
+from tilewright.replay.sections import Sections
+from tilewright.replay.sources import Derived, Source, scratch_matrix
+from tilewright.replay.sweep import Advance, computed, sweep, unreported, write_out
 from tilewright.replay.tiles import Budget
 from tilewright.replay.verdict import bands_around, compare, merge_errors
 
 ERROR_BOUND = 2.0**-64
 
 _LEAST_COST_PER_ELEMENT = 32  # In multiply-adds, however few the vectors.
+_NOTES_PER_BUDGET = 8
 
 
 @cache
@@ -45,9 +48,33 @@ def saves_work(product: Product) -> bool:
 
 
 def volume_of_test(product: Product, band: Rectangle) -> int:
-    """The multiply-adds of testing a band of rows."""
-    elements = band.size + len(band.rows) * product.stacking.depth + _right_part(product, band).size
+    """The multiply-adds of testing a band of rows, but for those of `shared_right`."""
+    elements = band.size + len(band.rows) * product.stacking.depth
+    elements += 0 if product.right.tile else _right_part(product, band).size
     return elements * 64 // entry_bits(product.system)
+
+
+@contextmanager
+def shared_right(
+    product: Product, seed: bytes, budget: Budget, sections: Sections
+) -> Iterator[Source | None]:
+    """right·vectors, which serves every band of a tiled product. None for any other product."""
+    if not product.right.tile:
+        yield None
+        return
+    thin = Product.plain(product.right, _vectors(seed, product), product.system)
+    whole = Rectangle.whole(thin.shape)
+    fitting = _NOTES_PER_BUDGET * whole.size * thin.dtype.itemsize // budget.memory + 1
+    bands = whole.bands(max(fitting, sections.count(prod(thin.left.shape))), thin.left.side(0))
+    with scratch_matrix(budget.scratch, thin.shape, thin.dtype) as sheet:
+
+        def compute(band: Rectangle) -> bytes:
+            write_out(thin, band, sheet, budget)
+            return sheet.read(band).tobytes()
+
+        for band, data in sections.results(f"vectors {product.system.name}", bands, compute):
+            sheet.save(np.frombuffer(data, thin.dtype).reshape(band.shape), band)
+        yield sheet
 
 
 def suspect_bands(
@@ -57,10 +84,12 @@ def suspect_bands(
     seed: bytes,
     budget: Budget,
     advance: Advance = unreported,
+    right: Source | None = None,
 ) -> list[Rectangle]:
     """In order, bands that hold all the wrong rows of `band`. Each begins with a wrong row, or is `band`.
 
     The test cannot tell a residue from that plus the modulus, so an unreduced value makes all rows suspect.
+    `right` is what `shared_right` gave.
     """
     system, vectors = product.system, _vectors(seed, product)
     thin = band._replace(column_stop=vectors.shape[1])
@@ -69,7 +98,7 @@ def suspect_bands(
     try:
         with (
             computed(Product.plain(claim, vectors, system), thin, budget, advance) as found,
-            _times_vectors(product, band, vectors, budget, advance) as expected,
+            _times_vectors(product, band, vectors, budget, advance, right) as expected,
         ):
             errors = sweep(expected, thin, budget, partial(compare, claim=found), advance)
     except _UnreducedError:
@@ -101,7 +130,12 @@ def _vectors(seed: bytes, product: Product) -> Source:
 
 @contextmanager
 def _times_vectors(
-    product: Product, band: Rectangle, vectors: Source, budget: Budget, advance: Advance
+    product: Product,
+    band: Rectangle,
+    vectors: Source,
+    budget: Budget,
+    advance: Advance,
+    shared: Source | None,
 ) -> Iterator[Product]:
     """A thin product that equals this one times the vectors, within the band."""
     count, bias, thin_bias = vectors.shape[1], product.layer.bias, ZERO
@@ -115,9 +149,8 @@ def _times_vectors(
         with computed(Product.plain(rows, vectors, product.system), whole, budget) as sheet:
             thin_bias = Parameter(sheet.read(whole).reshape(*bias.values.shape[:-1], count))
     needed = _right_part(product, band)._replace(column_stop=count)
-    with computed(
-        Product.plain(product.right_factor, vectors, product.system), needed, budget, advance
-    ) as right:
+    thin = Product.plain(product.right_factor, vectors, product.system)
+    with nullcontext(shared) if shared else computed(thin, needed, budget, advance) as right:
         stacking = replace(product.stacking, columns=count)
         yield Product(product.left_factor, right, product.system, stacking, Layer(bias=thin_bias))
 

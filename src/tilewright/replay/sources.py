@@ -1,4 +1,4 @@
-"""Matrices that any number of threads read a rectangle at a time. This shares no code with gemm's reader."""
+"""Matrices that any number of threads read a rectangle at a time."""
 
 import os
 import tempfile
@@ -6,14 +6,17 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import prod
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.arithmetic.elements import Elements, ElementType, convert
-from tilewright.replay.areas import Rectangle
+from tilewright.replay.areas import Rectangle, Tile
 from tilewright.store.tensors import Tensor
+from tilewright.store.tiled import AnyTensor, TiledTensor
+from tilewright.store.tiles import copy_values
 
 _ROW_COST = 2048
 
@@ -21,6 +24,7 @@ _ROW_COST = 2048
 class Source(ABC):
     shape: tuple[int, int]
     dtype: ElementType
+    tile: Tile | None = None
 
     @abstractmethod
     def load(self, target: Elements, area: Rectangle) -> None:
@@ -32,7 +36,11 @@ class Source(ABC):
         return values
 
     def pieces(self, area: Rectangle) -> Iterator[tuple[Rectangle, Elements]]:
-        return ((piece, self.read(piece)) for piece in area.pieces(self.dtype))
+        return ((piece, self.read(piece)) for piece in area.pieces(self.dtype, self.tile))
+
+    def side(self, axis: int) -> int:
+        """Cuts at multiples of this read nothing twice."""
+        return self.tile[axis] if self.tile else 1
 
     def cost(self, rows: int, columns: int) -> int:
         """The time to read a rectangle, estimated as the bytes that could be hashed in that time."""
@@ -112,6 +120,43 @@ class StoredWithRange(Stored):
             self.range = min(self.range[0], least), max(self.range[1], greatest)
 
 
+class _TileCursor(threading.local):
+    """The tile that this thread read last."""
+
+    place: tuple[int, int] | None = None
+    values: Elements | None = None
+
+
+class Tiled(Source):
+    """Each tile is checked against its digest whenever it is read."""
+
+    tile: Tile
+
+    def __init__(self, tensor: TiledTensor) -> None:
+        self.shape, self.dtype, self.tile = tensor.shape, tensor.dtype, tensor.grid.tile
+        self.range: tuple[int, int] = tensor.extent
+        self.tensor, self._cursor = tensor, _TileCursor()
+
+    def load(self, target: Elements, area: Rectangle) -> None:
+        cursor, (height, width) = self._cursor, self.tile
+        for part in area.split(height, width):
+            band, strip = place = part.row_start // height, part.column_start // width
+            if cursor.values is None or cursor.place != place:
+                cursor.values = None  # Two tiles need not be held at once.
+                cursor.place, cursor.values = place, self.tensor.read_tile(band, strip)
+            corner = Rectangle(band * height, 0, strip * width, 0)
+            copy_values(target[part.within(area)], cursor.values[part.within(corner)])
+
+    def cost(self, rows: int, columns: int) -> int:
+        sides = zip((rows, columns), self.tile, self.shape, strict=True)
+        covered = prod(min(whole, -(-length // side) * side) for length, side, whole in sides)
+        return covered * self.tensor.extent.narrow_type.itemsize
+
+
+def stored(tensor: AnyTensor, shape: tuple[int, int] | None = None) -> Source:
+    return Tiled(tensor) if isinstance(tensor, TiledTensor) else Stored(tensor, shape)
+
+
 class Derived(Source):
     """Computed a piece at a time whenever it is read, perhaps from an `origin` of the same shape."""
 
@@ -122,11 +167,11 @@ class Derived(Source):
         compute: Callable[[Rectangle], Elements],
         origin: Source | None = None,
     ) -> None:
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self.tile = shape, dtype, origin.tile if origin else None
         self._compute, self._origin = compute, origin
 
     def load(self, target: Elements, area: Rectangle) -> None:
-        for piece in area.pieces(self.dtype):
+        for piece in area.pieces(self.dtype, self.tile):
             target[piece.within(area)] = convert(self._compute(piece), self.dtype)
 
     def cost(self, rows: int, columns: int) -> int:

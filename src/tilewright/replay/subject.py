@@ -9,10 +9,11 @@ from typing import Literal
 import numpy as np
 from blake3 import blake3
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer
 from tilewright.errors import TilewrightError
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import Tensor
+from tilewright.store.tiled import AnyTensor, TiledTensor
 
 Method = Literal["replay", "probabilistic"]
 
@@ -37,8 +38,8 @@ class Subject:
     """
 
     expression: Expression
-    sums: Tensor
-    requantized: Tensor | None = None
+    sums: AnyTensor
+    requantized: AnyTensor | None = None
     method: Method = "replay"
     claim_name: str | None = None
     reduced: frozenset[str] = frozenset()
@@ -56,7 +57,7 @@ class Subject:
         return self.expression.layer or Layer()
 
     @property
-    def result(self) -> Tensor:
+    def result(self) -> AnyTensor:
         return self.requantized or self.sums
 
     @property
@@ -65,7 +66,11 @@ class Subject:
         return self.expression.stacking.stacked_shape
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
+    def is_tiled(self) -> bool:
+        return isinstance(self.sums, TiledTensor)
+
+    @property
+    def tensors(self) -> tuple[AnyTensor, ...]:
         tensors = self.expression.left, self.expression.right, self.sums, self.requantized, self.undefined
         return tuple(tensor for tensor in tensors if tensor)
 
@@ -111,5 +116,5 @@ class Subject:
             "Check the files' order, and whether one is transposed."
         )
 
-    def _has_right_shape(self, tensor: Tensor) -> bool:
+    def _has_right_shape(self, tensor: AnyTensor) -> bool:
         return tensor.shape in (self.shape, self.expression.stacking.stored_shape)

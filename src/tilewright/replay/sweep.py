@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.arithmetic.elements import I32, Elements
 from tilewright.native.threads import Team
-from tilewright.replay.areas import Rectangle, spans
+from tilewright.replay.areas import Rectangle, Tile, spans
 from tilewright.replay.product import Product
 from tilewright.replay.sources import ScratchMatrix, Source, scratch_matrix
 from tilewright.replay.sums import Sums
@@ -33,23 +33,31 @@ def sweep(
     budget: Budget,
     consume: Callable[[Pieces], Result],
     advance: Advance = unreported,
+    claim: Source | None = None,
 ) -> list[Result]:
-    """Splits the area among threads, and returns the result of `consume` for each share."""
-    lanes = max(1, min(budget.most_lanes, area.size * product.stacking.depth // _LEAST_LANE_VOLUME))
-    shares = [share for share in divide(product, area, lanes) if share.size]
+    """Splits the area among threads, and returns the result of `consume` for each share.
+
+    Pieces come in the order in which a `claim` is quickest to read.
+    """
+    shares = lane_shares(product, area, budget)
     results = []
 
     def work(lane: int, share: Rectangle) -> None:
-        size = choose_tile(product, share, budget.room(len(shares)))
-        results.append(consume(_Lane(product, size, report).pieces(share)))
+        size = choose_tile(product, share, budget.room(len(shares)), claim)
+        results.append(consume(_Lane(product, size, report).pieces(share, claim.tile if claim else None)))
 
     def report(volume: int) -> None:
         team.stop_if_failed()
         advance(volume)
 
-    with Team(lanes) as team:
+    with Team(len(shares)) as team:
         team.run(work, shares)
     return results
+
+
+def lane_shares(product: Product, area: Rectangle, budget: Budget) -> list[Rectangle]:
+    lanes = max(1, min(budget.most_lanes, area.size * product.stacking.depth // _LEAST_LANE_VOLUME))
+    return [share for share in divide(product, area, lanes) if share.size]
 
 
 def write_out(
@@ -82,7 +90,7 @@ class _Lane:
         self._sums = Sums(product.system, product.limbs, *most_values)
         self._has_bias = not product.layer.bias.is_zero
 
-    def pieces(self, share: Rectangle) -> Pieces:
+    def pieces(self, share: Rectangle, order: Tile | None) -> Pieces:
         product = self._product
         for tile in self._size.cover(share, product.paired.rows):
             self._sums.start(*tile.shape)
@@ -92,7 +100,7 @@ class _Lane:
                 self._advance(tile.size * left.shape[2])
             if self._has_bias:
                 self._add_bias(tile)
-            for piece in tile.pieces(np.dtype(f"V{8 * max(1, product.limbs)}")):
+            for piece in tile.pieces(np.dtype(f"V{8 * max(1, product.limbs)}"), order):
                 yield piece, product.finish(self._sums.values(piece.within(tile)), piece)
 
     def _add_bias(self, tile: Rectangle) -> None:

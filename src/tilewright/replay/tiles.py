@@ -1,21 +1,24 @@
 """How replay divides its memory budget among lanes, and in each lane among a tile of sums and two panels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import KIB, MIB, format_bytes
-from tilewright.replay.areas import PIECE_BYTES, Rectangle, spans
+from tilewright.replay.areas import PIECE_BYTES, Rectangle, aligned, spans
 from tilewright.replay.kernel import SLAB_BYTES
 from tilewright.replay.product import Product
+from tilewright.replay.sources import Source
 from tilewright.replay.subject import Resources, Subject
+from tilewright.store.tiled import AnyTensor, TiledTensor
 
 _RESERVE = MIB
 _LANE_RESERVE = SLAB_BYTES + MIB // 4
 _PIECE_ROOM = 12 * PIECE_BYTES
 _BYTES_PER_CHUNK = 40
+_BYTES_PER_TILE = 160
 _LEAST_ROOM = 128 * KIB
 _USEFUL_LANE_ROOM = 4 * MIB
 _LARGEST_ROOM = 256 * MIB  # More is no faster.
@@ -27,7 +30,7 @@ _BYTES_PER_MATRIX = 128  # For the indices of a batch.
 
 @dataclass(frozen=True)
 class Budget:
-    """Of `memory`, each lane first needs `lane_bytes`, mostly for a chunk of each tensor."""
+    """Of `memory`, each lane first needs `lane_bytes`, mostly for a chunk or tile of each tensor."""
 
     memory: int
     lane_bytes: int
@@ -36,8 +39,8 @@ class Budget:
 
     @classmethod
     def of(cls, subject: Subject, resources: Resources) -> Self:
-        reserve = _RESERVE + _BYTES_PER_CHUNK * sum(len(each.chunk_digests) for each in subject.tensors)
-        lane_bytes = _LANE_RESERVE + sum(each.chunk_length(0) for each in subject.tensors)
+        listings, units = zip(*map(_overheads, subject.tensors), strict=True)
+        reserve, lane_bytes = _RESERVE + sum(listings), _LANE_RESERVE + sum(units)
         if resources.memory < reserve + lane_bytes:
             raise TilewrightError(
                 f"`memory` is {format_bytes(resources.memory)}, too little to check the product. Give more."
@@ -51,6 +54,13 @@ class Budget:
     def room(self, lanes: int = 1) -> int:
         """The bytes that each lane has for its buffers."""
         return max(_LEAST_ROOM, min(self.memory // lanes - self.lane_bytes, _LARGEST_ROOM))
+
+
+def _overheads(tensor: AnyTensor) -> tuple[int, int]:
+    """The bytes of its digests, and of reading one of its files."""
+    if isinstance(tensor, TiledTensor):
+        return _BYTES_PER_TILE * tensor.grid.tile_count, tensor.tile_bytes
+    return _BYTES_PER_CHUNK * len(tensor.chunk_digests), tensor.chunk_length(0)
 
 
 @dataclass(frozen=True)
@@ -77,12 +87,13 @@ class TileSize:
 def divide(product: Product, area: Rectangle, parts: int) -> list[Rectangle]:
     """Cuts into bands of rows, or into strips of columns if those share no chunks. Some may be empty."""
     rows, columns = area.shape
-    is_wide = columns > rows and product.right.dtype.itemsize * columns >= parts * MIB
-    return area.strips(parts) if is_wide else area.bands(parts)
+    left, right = product.left, product.right
+    is_wide = columns > rows and (right.tile or right.dtype.itemsize * columns >= parts * MIB)
+    return area.strips(parts, right.side(1)) if is_wide else area.bands(parts, left.side(0))
 
 
-def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
-    """The size that moves the fewest bytes, of those that fit `room`."""
+def choose_tile(product: Product, area: Rectangle, room: int, claim: Source | None = None) -> TileSize:
+    """The size that moves the fewest bytes, of those that fit `room`. The sums may go to a `claim`."""
     left, right, stacking = product.left_factor, product.right_factor, product.paired
     height, depth, width = min(len(area.rows), stacking.rows), stacking.depth, len(area.columns)
     digit_bytes = 4 if product.limbs else 0
@@ -100,14 +111,26 @@ def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
         free = room - rows * columns * sum_bytes - bias_bytes * (rows + columns)
         useful = max(_USEFUL_DEPTH, _USEFUL_PANEL_ELEMENTS // columns)
         deepest = min(depth, useful, free // (rows * left_bytes + columns * right_bytes))
-        for right_depth in {deepest, max(1, deepest // 4)} if deepest >= 1 else ():
+        for right_depth in map(whole_tiles, (deepest, max(1, deepest // 4))) if deepest >= 1 else ():
             left_depth = (free - right_depth * columns * right_bytes) // (rows * left_bytes)
-            yield TileSize(rows, columns, min(depth, left_depth), right_depth)
+            yield TileSize(rows, columns, whole_tiles(left_depth), right_depth)
+            if left.tile:  # Tiles can be read a few at a time, into a panel that stays in cache.
+                yield TileSize(rows, columns, right_depth, right_depth)
+
+    def whole_tiles(length: int) -> int:
+        return depth if length >= depth else aligned(length, max(left.side(1), right.side(0)))
 
     def bytes_moved(size: TileSize) -> int:
         left_panels, right_panels = -(-depth // size.left_depth), -(-depth // size.right_depth)
-        reading = left_panels * left.cost(size.rows, size.left_depth) + right.cost(depth, size.columns)
-        comparing = size.rows * min(row_bytes, product.dtype.itemsize * size.columns + MIB)
+        reading = left_panels * left.cost(size.rows, size.left_depth)
+        if right.tile:
+            reading += right_panels * right.cost(size.right_depth, size.columns)
+        else:
+            reading += right.cost(depth, size.columns)
+        if claim and claim.tile:
+            comparing = claim.cost(size.rows, size.columns)
+        else:
+            comparing = size.rows * min(row_bytes, product.dtype.itemsize * size.columns + MIB)
         updating = right_panels * (sum_bytes * size.rows * size.columns // 2 + 32768)
         first_touch = (sum_bytes * size.rows + right_bytes * size.right_depth) * size.columns
         first_touch += left_bytes * size.rows * size.left_depth
@@ -116,17 +139,17 @@ def choose_tile(product: Product, area: Rectangle, room: int) -> TileSize:
 
     sizes = (
         size
-        for columns in _fractions(width)
-        for rows in _fractions(height)
+        for columns in _fractions(width, right.side(1))
+        for rows in _fractions(height, left.side(0))
         for size in fitting(rows, columns)
     )
     return min(sizes, key=bytes_moved)
 
 
-def _fractions(length: int) -> Iterator[int]:
-    """The lengths of 1, 2, 3, 4, 6, 9 ... equal parts."""
-    parts = 1
+def _fractions(length: int, step: int) -> Iterable[int]:
+    """The lengths of 1, 2, 3, 4, 6, 9 ... nearly equal parts."""
+    lengths, parts = [length], 2
     while parts < length:
-        yield -(-length // parts)
-        parts += max(1, parts // 2)
-    yield 1
+        lengths.append(aligned(-(-length // parts), step))
+        parts += parts // 2
+    return dict.fromkeys([*lengths, 1])

@@ -97,9 +97,7 @@ def cell_size(length: int) -> int:
 
 def cells(area: Rectangle, shape: tuple[int, int]) -> Iterator[Rectangle]:
     """The part of the area in each cell that it meets."""
-    for rows in _cell_spans(area.rows, cell_size(shape[0])):
-        for columns in _cell_spans(area.columns, cell_size(shape[1])):
-            yield Rectangle(*rows, *columns)
+    return area.split(*map(cell_size, shape))
 
 
 def box_around(rectangles: Iterable[Rectangle]) -> Rectangle:
@@ -168,11 +166,6 @@ def _joined(rectangles: Iterable[Rectangle]) -> tuple[Rectangle, ...]:
 
 def _spanning(ranges: list[tuple[int, int]]) -> tuple[int, int]:
     return min(least for least, _ in ranges), max(greatest for _, greatest in ranges)
-
-
-def _cell_spans(positions: range, size: int) -> Iterator[tuple[int, int]]:
-    start, stop = positions.start, positions.stop
-    return ((max(start, edge), min(stop, edge + size)) for edge in range(start - start % size, stop, size))
 
 
 def _box_of(flags: NDArray[np.bool_], area: Rectangle) -> Rectangle:

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from io import BufferedIOBase
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from blake3 import blake3
+from numpy.typing import NDArray
 
 from tilewright.formats.units import KIB, MIB
 from tilewright.store.blobs import holds_exactly
@@ -34,11 +36,44 @@ _ELEMENTS: dict[np.dtype[Any], tuple[str, int]] = {
 }
 _DTYPES = {name.encode(): dtype for dtype, (name, _) in _ELEMENTS.items()}
 _I32 = _DTYPES[b"i32"]
+_ROOT_ENTRY = np.dtype([("offset", "<u8"), ("length", "<u4"), ("digest", f"V{_DIGEST_BYTES}")])
 _CHUNK_DIGEST = re.compile(rb'"digest":"([0-9a-f]{64})"')
 
 
 def chunk_digest(data: bytes | memoryview) -> str:
     return blake3(_CHUNK_DOMAIN).update(data).hexdigest()
+
+
+def chunk_digests(pieces: Iterable[NDArray[Any]], chunk_bytes: int) -> Iterator[bytes]:
+    """Those of the chunks into which these contiguous runs of elements would be cut."""
+    hasher, filled = blake3(_CHUNK_DOMAIN), 0
+    for piece in pieces:
+        data = piece.view(np.uint8).data
+        while data:
+            part, data = data[: chunk_bytes - filled], data[chunk_bytes - filled :]
+            hasher.update(part)
+            if not (filled := (filled + len(part)) % chunk_bytes):
+                yield hasher.digest()
+                hasher = blake3(_CHUNK_DOMAIN)
+    if filled:
+        yield hasher.digest()
+
+
+def manifest_root(
+    shape: tuple[int, int], dtype: np.dtype[Any], chunk_bytes: int, digests: Iterable[bytes]
+) -> str:
+    """`digests` are the chunks', in runs of any number."""
+    length, done = dtype.itemsize * shape[0] * shape[1], 0
+    hasher = blake3(_ROOT_DOMAIN)
+    hasher.update(struct.pack("<IBQQQ", 1, _ELEMENTS[dtype][1], 2, *shape))  # Schema 1, rank 2.
+    hasher.update(struct.pack("<BQIQ", 0, length, chunk_bytes, -(-length // chunk_bytes)))
+    for run in digests:
+        entries = np.empty(len(run) // _DIGEST_BYTES, _ROOT_ENTRY)
+        offsets = chunk_bytes * np.arange(done, done := done + len(entries))
+        entries["offset"], entries["length"] = offsets, np.minimum(chunk_bytes, length - offsets)
+        entries["digest"] = np.frombuffer(run, _ROOT_ENTRY["digest"])
+        hasher.update(entries.view(np.uint8).data)
+    return hasher.hexdigest()
 
 
 @cache
@@ -100,13 +135,9 @@ class TensorManifest:
 
     @cached_property
     def root(self) -> str:
-        hasher = blake3(_ROOT_DOMAIN)
-        hasher.update(struct.pack("<IBQQQ", 1, _ELEMENTS[self.dtype][1], 2, *self.shape))  # Schema 1, rank 2.
-        hasher.update(struct.pack("<BQIQ", 0, self.byte_length, self.chunk_bytes, len(self.chunk_digests)))
-        for index, digest in enumerate(self.chunk_digests):
-            hasher.update(struct.pack("<QI", index * self.chunk_bytes, self.chunk_length(index)))
-            hasher.update(bytes.fromhex(digest))
-        return hasher.hexdigest()
+        digests = map(bytes.fromhex, self.chunk_digests)
+        runs = iter(lambda: b"".join(islice(digests, _READ_BYTES // _DIGEST_BYTES)), b"")
+        return manifest_root(self.shape, self.dtype, self.chunk_bytes, runs)
 
     def chunk_length(self, index: int) -> int:
         return min(self.chunk_bytes, self.byte_length - index * self.chunk_bytes)

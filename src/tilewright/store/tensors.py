@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,6 +71,21 @@ class Tensor(TensorManifest):
         if chunk_digest(chunk) != digest:
             raise DamagedTensorError(self.root, path, "does not match its digest")
         return chunk
+
+    def area(self, rows: range, columns: range) -> NDArray[Any]:
+        """The values in some rows and columns."""
+        values, size = np.empty((len(rows), len(columns)), self.dtype), self.dtype.itemsize
+        chunk = lru_cache(maxsize=1)(
+            partial(self.read_chunk, buffer=np.empty(self.chunk_bytes, np.uint8).data)
+        )
+        for row, rest in zip(rows, values.view(np.uint8), strict=True):
+            while len(rest):
+                index, start = divmod(
+                    size * (row * self.shape[1] + columns.stop) - len(rest), self.chunk_bytes
+                )
+                part = chunk(index)[start : start + len(rest)]
+                rest[: len(part)], rest = part, rest[len(part) :]
+        return values
 
     def pieces(self) -> Iterator[NDArray[Any]]:
         """All the elements in row-major order, as one new flat array for each chunk."""
@@ -157,14 +171,6 @@ class Store:
         return Tensor(
             manifest.shape, manifest.chunk_bytes, manifest.chunk_digests, self, dtype=manifest.dtype
         )
-
-    def sweep(self, keep_roots: set[str], dry_run: bool = False) -> tuple[int, int]:
-        """Free every file that these tensors do not need, and return (files, bytes). Writers must wait."""
-        needed = set(keep_roots)
-        for root in keep_roots:
-            with suppress(DamagedTensorError):  # Such a tensor must be stored anew in any case.
-                needed.update(self.open(root).chunk_digests)
-        return self.blobs.sweep(("manifests", "chunks"), needed, dry_run)
 
 
 def _manifest_name(root: str) -> str:

@@ -13,11 +13,11 @@ import numpy as np
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.cf import CfDecoder
-from tilewright.formats.matrices.dense import validated, word_name
+from tilewright.formats.matrices.dense import validated, with_areas, word_name
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import read_at
 from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
-from tilewright.formats.npy import check_dtype, raw_pieces, shape_text
+from tilewright.formats.npy import ArrayHeader, check_dtype, raw_pieces, shape_text
 from tilewright.formats.units import format_bytes
 
 # A chunk is held compressed, decoded and copied out, and zarr's threads keep some memory that they free.
@@ -71,6 +71,7 @@ def chunked_stream(
     order = -1 if column_major else 1
     shape = checked_shape(array.shape[::order], name)
     room = max(1, reading.room // dtype.itemsize)
+    decoded = chunks or (1,) * len(shape)
     chunks = chunks or _grown((1,) * len(shape), array.shape, room)
     if not chunk_fits(reading, chunks, dtype):
         size = prod(chunks) * dtype.itemsize
@@ -90,8 +91,19 @@ def chunked_stream(
     pieces = _pieces(reading, fetch, reading.oriented(shape), reading.oriented(chunks[::order]), dtype, room)
     decoder = CfDecoder(name, reading.validator, dtype, attributes, default_fill)
     decoder.notes += notes
-    pieces = validated(replace(reading, validator=decoder), name, shape, pieces)
-    return MatrixStream(reading.oriented(shape), pieces, decoder.notes, word=word_name(dtype))
+    decoding = replace(reading, validator=decoder)
+    stream = MatrixStream(
+        reading.oriented(shape),
+        validated(decoding, name, shape, pieces),
+        decoder.notes,
+        word=word_name(dtype),
+    )
+
+    def fetch_area(*sides: range) -> Any:
+        with library_errors(name, kind):
+            return array[_slices(sides)]
+
+    return with_areas(stream, decoding, name, ArrayHeader(shape, column_major, dtype), fetch_area, decoded)
 
 
 def _pieces(

@@ -1,14 +1,30 @@
 """From a file's elements in its own order to a stream of validated ones in row-major order."""
 
+import io
+from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tilewright.errors import TilewrightError
+from tilewright.formats.compression import is_decompressed
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import restored, transpose
-from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
+from tilewright.formats.matrices.source import (
+    Areas,
+    MatrixStream,
+    Pieces,
+    Shape,
+    checked_shape,
+    element_place,
+)
 from tilewright.formats.npy import ArrayHeader
+
+# Gives the values in some rows and columns of a matrix, as it lies in its file.
+Fetch = Callable[[range, range], NDArray[Any]]
 
 
 def dense_stream(
@@ -22,6 +38,61 @@ def dense_stream(
 
 def word_name(dtype: np.dtype[Any]) -> str | None:
     return dtype.name if dtype.kind in "iu" else None
+
+
+def with_areas(
+    stream: MatrixStream,
+    reading: Reading,
+    name: str,
+    header: ArrayHeader,
+    fetch: Fetch,
+    chunks: Shape = (1, 1),
+) -> MatrixStream:
+    """Lets a matrix be read by rectangles too. Vectors and stacks stay as they are."""
+    if len(header.shape) != 2:
+        return stream
+    order = -1 if header.column_major else 1
+
+    def read(rows: range, columns: range) -> NDArray[Any]:
+        def place(index: int) -> str:
+            position = rows[index // len(columns)], columns[index % len(columns)]
+            return f"{name}, {element_place(*position[::order])}"
+
+        values = reading.validator.validate(fetch(rows, columns).reshape(-1), place)
+        return values.reshape(len(rows), len(columns))
+
+    (rows, columns), (height, width) = header.shape[::order], chunks
+    is_transposed = header.column_major != reading.source.transpose
+    return replace(stream, areas=Areas((rows, columns), is_transposed, header.dtype, read, (height, width)))
+
+
+def with_file_areas(
+    stream: MatrixStream,
+    reading: Reading,
+    name: str,
+    header: ArrayHeader,
+    file: io.BufferedReader,
+    ahead: int = 0,
+    ends_file: bool = True,
+) -> MatrixStream:
+    """For values that lie end to end from `ahead` bytes on. A file of another length is only streamed."""
+    if is_decompressed(file) or header.dtype.kind == "V":
+        return stream
+    size, position = header.dtype.itemsize, file.tell()
+    start = position + ahead
+    spare = file.seek(0, io.SEEK_END) - start - size * prod(header.shape)
+    file.seek(position)
+
+    def fetch(rows: range, columns: range) -> NDArray[Any]:
+        width = header.shape[0 if header.column_major else 1]
+        values = np.empty((len(rows), len(columns)), header.dtype)
+        for row, run in zip(rows, values.reshape(1, -1) if len(columns) == width else values, strict=False):
+            file.seek(start + size * (row * width + columns.start))
+            if file.readinto(run.view(np.uint8).data) < run.nbytes:
+                raise TilewrightError(f"{name}: changed while it was read. Run the same command again.")
+        return values
+
+    return stream if spare < 0 or (spare and ends_file) else with_areas(stream, reading, name, header, fetch)
 
 
 def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *, transposed: bool) -> Pieces:

@@ -1,10 +1,12 @@
 """Generated matrices."""
 
+from functools import partial
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.dense import dense_stream, with_areas
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream, Pieces, checked_shape
 from tilewright.formats.npy import ArrayHeader
@@ -16,15 +18,31 @@ _STEP = 1 << 18
 def generate(reading: Reading) -> MatrixStream:
     shape = checked_shape(reading.source.shape or (), reading.name)
     if reading.source.fill == "sequence":
-        pieces = _sequence(prod(shape))
+        pieces, fetch = _sequence(prod(shape)), partial(_sequence_area, prod(shape[1:]))
     else:
         *stack, rows, columns = (1, 1, *shape)
-        pieces = _identity(prod(stack), rows, columns)
-    return dense_stream(reading, reading.name, ArrayHeader(shape, False, np.dtype(np.int8)), pieces)
+        pieces, fetch = _identity(prod(stack), rows, columns), partial(_identity_area)
+    header = ArrayHeader(shape, False, np.dtype(np.int8))
+    return with_areas(
+        dense_stream(reading, reading.name, header, pieces), reading, reading.name, header, fetch
+    )
+
+
+def _pattern(length: int) -> NDArray[np.int8]:
+    return np.resize((np.arange(_PERIOD) - _PERIOD // 2).astype(np.int8), length + _PERIOD)
+
+
+def _sequence_area(width: int, rows: range, columns: range) -> NDArray[np.int8]:
+    starts = (np.arange(rows.start, rows.stop) * width + columns.start) % _PERIOD
+    return np.lib.stride_tricks.sliding_window_view(_pattern(len(columns)), len(columns))[starts]
+
+
+def _identity_area(rows: range, columns: range) -> NDArray[np.int8]:
+    return np.eye(len(rows), len(columns), rows.start - columns.start, np.int8)
 
 
 def _sequence(size: int) -> Pieces:
-    pattern = np.resize((np.arange(_PERIOD) - _PERIOD // 2).astype(np.int8), min(size, _STEP) + _PERIOD)
+    pattern = _pattern(min(size, _STEP))
     for start in range(0, size, _STEP):
         yield pattern[start % _PERIOD :][: min(_STEP, size - start)]
 

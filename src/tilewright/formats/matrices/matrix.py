@@ -84,6 +84,23 @@ def peek_shape(source: MatrixSource) -> Shape | None:
     return None
 
 
+def peek(source: MatrixSource) -> MatrixStream | None:
+    """What a header or the options tell, with values that cannot be read. None for text or a bad file."""
+    with suppress(TilewrightError, OSError):
+        return read_header(source)
+    return None
+
+
+def read_header(source: MatrixSource) -> MatrixStream | None:
+    """As `peek`, but a bad header raises."""
+    reading = Reading(source, _Unused(), AMPLE_MEMORY)
+    with reading.closing:
+        if source.path is None:
+            return None if source.fill == "corners" else read_stream(reading)
+        found = _format_of(reading)
+        return read_stream(reading) if found in _ANNOUNCED or found.name == "raw" else None
+
+
 def read_stream(reading: Reading) -> MatrixStream:
     if reading.source.path is None:
         return generate(reading)

@@ -3,7 +3,7 @@
 import zipfile
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.dense import dense_stream, with_file_areas
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scipy_sparse import is_sparse, read_sparse
 from tilewright.formats.matrices.source import MatrixStream
@@ -17,7 +17,8 @@ def is_npy(reading: Reading) -> bool:
 def read_npy(reading: Reading) -> MatrixStream:
     stream = reading.closing.enter_context(reading.open())
     header = read_npy_header(stream, reading.name)
-    return dense_stream(reading, reading.name, header, read_elements(stream, reading.name, header))
+    matrix = dense_stream(reading, reading.name, header, read_elements(stream, reading.name, header))
+    return with_file_areas(matrix, reading, reading.name, header, stream)
 
 
 def is_npz(reading: Reading) -> bool:

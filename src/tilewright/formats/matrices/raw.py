@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.dense import dense_stream, with_file_areas
 from tilewright.formats.matrices.reading import RAW_SUFFIXES, Reading
 from tilewright.formats.matrices.source import MatrixStream
 from tilewright.formats.npy import ArrayHeader, read_elements
@@ -62,11 +62,14 @@ def read_raw(reading: Reading) -> MatrixStream:
     if shape is None and not reading.flat:
         raise TilewrightError(f"{reading.name}: raw binary does not state its shape. Set `shape`.")
     header = ArrayHeader((_size(reading) // dtype.itemsize,) if shape is None else shape, False, dtype)
-    pieces = read_elements(reading.closing.enter_context(reading.open()), reading.name, header)
+    file = reading.closing.enter_context(reading.open())
+    matrix = dense_stream(
+        reading, reading.name, header, read_elements(file, reading.name, header), tuple(notes)
+    )
     other = None
     if dtype.kind in "iu" and dtype.byteorder != ">":
         other = Word(8 * dtype.itemsize, dtype.kind == "u").name
-    return replace(dense_stream(reading, reading.name, header, pieces, tuple(notes)), other_dtype=other)
+    return replace(with_file_areas(matrix, reading, reading.name, header, file), other_dtype=other)
 
 
 def width_note(bits: int, signed: bool) -> str:

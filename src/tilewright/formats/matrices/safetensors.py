@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.dense import dense_stream
+from tilewright.formats.matrices.dense import dense_stream, with_file_areas
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream, Pieces, checked_shape
 from tilewright.formats.npy import ArrayHeader, read_elements
@@ -57,5 +57,7 @@ def read_safetensors(reading: Reading) -> MatrixStream:
         for piece in read_elements(stream, name, stored, ends_file=False):
             yield (piece.astype(np.uint32) << 16).view(np.float32) if kind == "BF16" else piece
 
-    header = stored._replace(dtype=np.dtype(np.float32)) if kind == "BF16" else stored
-    return dense_stream(reading, name, header, pieces())
+    if kind == "BF16":
+        return dense_stream(reading, name, stored._replace(dtype=np.dtype(np.float32)), pieces())
+    matrix = dense_stream(reading, name, stored, pieces())
+    return with_file_areas(matrix, reading, name, stored, stream, start, ends_file=False)

@@ -1,6 +1,6 @@
 """What a reader is given and what it gives back. Importing this loads no NumPy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-MAX_ELEMENTS = 1 << 36
+MAX_ELEMENTS = 1 << 42
 # Twice the rows of a spreadsheet, which may save all its empty ones.
 MAX_EMPTY_LINES = 1 << 21
 
@@ -54,6 +54,21 @@ class Expected:
 
 
 @dataclass(frozen=True)
+class Areas:
+    """A matrix that can be read a rectangle at a time, in the orientation in which it lies in its file.
+
+    The source's matrix `is_transposed` from that. `read` takes rows and columns, and validates the values.
+    `dtype` is the file's, and `chunk` is what the file decodes at a time.
+    """
+
+    shape: tuple[int, int]
+    is_transposed: bool
+    dtype: "np.dtype[Any]"
+    read: Callable[[range, range], "NDArray[Any]"]
+    chunk: tuple[int, int] = (1, 1)
+
+
+@dataclass(frozen=True)
 class MatrixStream:
     """A vector, a matrix or a stack of matrices in row-major order.
 
@@ -68,6 +83,7 @@ class MatrixStream:
     other_dtype: str | None = None
     word: str | None = None
     undefined: Pieces | None = None
+    areas: Areas | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -93,7 +109,7 @@ def checked_shape(shape: Sequence[int], name: str) -> Shape:
     if min(shape, default=1) < 1:
         raise TilewrightError(f"{name}: has the shape {sides}. Give at least one row and one column.")
     if prod(shape) > MAX_ELEMENTS:
-        raise TilewrightError(f"{name}: is {sides}, over the limit of 2^36 elements. Split it.")
+        raise TilewrightError(f"{name}: is {sides}, over the limit of 2^42 elements. Split it.")
     return tuple(map(int, shape))
 
 

@@ -50,9 +50,9 @@ class Multiplier:
                 Factor.of(left, self._modulus), Factor.of(right, self._modulus), sums, overwrite=False
             )
 
-    def multiply(self, left: Factor, right: Factor, sums: Matrix) -> None:
-        """Sets sums = left·right. No matrix may be empty."""
-        self._share(left, right, sums, overwrite=True)
+    def multiply(self, left: Factor, right: Factor, sums: Matrix, add: bool = False) -> None:
+        """Sets sums = left·right, or adds that to them. No matrix may be empty."""
+        self._share(left, right, sums, overwrite=not add)
 
     def _share(self, left: Factor, right: Factor, sums: Matrix, overwrite: bool) -> None:
         depth = left.values.shape[-1]

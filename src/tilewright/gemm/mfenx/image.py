@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from blake3 import blake3
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.errors import TilewrightError
 from tilewright.formats.compression import read_input
 from tilewright.formats.text import parse_json
 from tilewright.formats.units import MIB
 from tilewright.gemm.mfenx.certificate import derive_certificate
+from tilewright.store.expression import Expression
 from tilewright.store.manifest import compact_json, matrix_type
 from tilewright.store.tensors import Store, Tensor
 

@@ -1,6 +1,5 @@
 """The striped schedule: a plan whose blocks are the pieces of a machine image."""
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.systems import INT32
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB
@@ -8,6 +7,7 @@ from tilewright.gemm.blocks import KEY_BYTES, Tiling
 from tilewright.gemm.mfenx.image import derive_image
 from tilewright.gemm.operands import Operands
 from tilewright.gemm.plan import LANE_RESERVE, Plan, fixed_bytes, least_workspace
+from tilewright.store.expression import Expression
 
 _LEAST_PANEL_BYTES = MIB
 _MAX_PANEL_BYTES = 16 * MIB

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -24,12 +24,17 @@ from tilewright.kinds.product.direct import (
     multiply_in_memory,
     multiply_to_file,
     multiply_to_folder,
+    plan_product,
     verify_claim,
 )
 from tilewright.kinds.product.ingest import OWN_CSV
 from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS
 
+if TYPE_CHECKING:
+    from tilewright.kinds.product.estimate import Estimate
+
 FilePath = str | os.PathLike[str]
+Answer = TypeVar("Answer")
 
 
 def multiply(
@@ -89,7 +94,30 @@ def verify(
     return _call(config, lambda saved: verify_claim(saved, path, threads))
 
 
-def _call(config: dict[str, Any], run: Callable[[dict[str, Any]], CheckedProduct]) -> CheckedProduct:
+def plan(
+    left: Any,
+    right: Any,
+    output: FilePath | None = None,
+    *,
+    arithmetic: str | None = None,
+    modulus: int | str | None = None,
+    check: str = "replay",
+    bias: Any = None,
+    requantize: Mapping[str, Any] | None = None,
+    export: str | Sequence[str] = (),
+    words_per_line: int = 1,
+    memory: int | str = "512MiB",
+    threads: int | None = None,
+    shards: int | str = 1,
+) -> "Estimate":
+    """What `multiply`, or a job in so many `shards`, would cost. Of a large file it reads only the header."""
+    config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
+    config |= {"bias": bias, "requantize": requantize, "words_per_line": words_per_line, "memory": memory}
+    config |= {"export": export, "shards": shards}
+    return _call(config, lambda saved: plan_product(saved, None if output is None else Path(output), threads))
+
+
+def _call(config: dict[str, Any], run: Callable[[dict[str, Any]], Answer]) -> Answer:
     """Arrays become files named after their arguments, so that they take the same road as any input."""
     try:
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
@@ -100,7 +128,9 @@ def _call(config: dict[str, Any], run: Callable[[dict[str, Any]], CheckedProduct
                 raise
     except OSError as error:
         raise TilewrightError(describe_os_error(error, Path.cwd())) from None
-    return replace(answer, message=answer.message and answer.message.replace(folder + os.sep, ""))
+    if isinstance(answer, CheckedProduct) and answer.message:
+        return replace(answer, message=answer.message.replace(folder + os.sep, ""))
+    return answer
 
 
 def _as_config(value: Any, folder: Path, key: str) -> Any:

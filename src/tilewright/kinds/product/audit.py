@@ -10,11 +10,12 @@ import numpy as np
 from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix
-from tilewright.formats.matrices.source import Expected, MatrixSource, Pieces
+from tilewright.formats.matrices.source import Expected, MatrixSource
 from tilewright.formats.units import MIB
+from tilewright.formats.zarr_array import METADATA
 from tilewright.kinds.product.ingest import OWN_CSV
 from tilewright.kinds.product.record import Record
-from tilewright.store.manifest import ChunkDigests, TensorManifest, chunk_digest, usual_chunk_bytes
+from tilewright.store.manifest import chunk_digests, manifest_root, usual_chunk_bytes
 
 _READING_BYTES = 64 * MIB
 
@@ -34,13 +35,18 @@ def check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
     if made and made != [*filter(None, (sums, requantized))]:
         yield f"{folder / 'replay.json'}: verifies another product than the job's."
 
-    product = MatrixSource(str(folder / "product.npy"))
-    if record.system.modulus is None and not (folder / "product.npy").exists():
+    product, scaled = (MatrixSource(str(_published(folder, stem))) for stem in ("product", "requantized"))
+    if record.system.modulus is None and not Path(product.name).exists():
         product = MatrixSource(str(folder / "product.csv"), shape=shape, **OWN_CSV)
     checker = "the check" if documents["replay.json"].get("method") == "probabilistic" else "replay"
-    for source, root in ((product, sums), (MatrixSource(str(folder / "requantized.npy")), requantized)):
-        if root and Path(source.name).is_file() and _root_of(source, record) != root:
+    for source, root in ((product, sums), (scaled, requantized)):
+        if root and Path(source.name).exists() and _root_of(source, record) != root:
             yield f"{source.name}: does not hold the values that {checker} verified."
+
+
+def _published(folder: Path, stem: str) -> Path:
+    is_zarr = (folder / f"{stem}.zarr" / METADATA).exists() and not (folder / f"{stem}.npy").exists()
+    return folder / f"{stem}.{'zarr' if is_zarr else 'npy'}"
 
 
 def _root_of(source: MatrixSource, record: Record) -> str | None:
@@ -51,22 +57,11 @@ def _root_of(source: MatrixSource, record: Record) -> str | None:
         chunk_bytes = record.image["io_bytes"] if record.image else usual_chunk_bytes(validator.dtype)
         expected = Expected(stacking.shape, validator.dtype)
         with open_matrix(source, None, _READING_BYTES, validator, expected) as stream:
-            digests = ChunkDigests(_chunk_digests(stream.pieces, chunk_bytes))
+            digests = b"".join(chunk_digests(map(np.ascontiguousarray, stream.pieces), chunk_bytes))
         if stream.array_shape != stacking.shape or validator.reduced:
             return None
-        return TensorManifest(stacking.stored_shape, chunk_bytes, digests, dtype=validator.dtype).root
+        return manifest_root(stacking.stored_shape, validator.dtype, chunk_bytes, [digests])
 
     with suppress(TilewrightError):
         return with_validator(record.system, root, claim=True)[0]
     return None
-
-
-def _chunk_digests(pieces: Pieces, chunk_bytes: int) -> Iterator[str]:
-    pending = bytearray()
-    for piece in pieces:
-        pending += np.ascontiguousarray(piece).view(np.uint8).data
-        while len(pending) >= chunk_bytes:
-            yield chunk_digest(bytes(pending[:chunk_bytes]))
-            del pending[:chunk_bytes]
-    if pending:
-        yield chunk_digest(bytes(pending))

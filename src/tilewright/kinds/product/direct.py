@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output, destination
 from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
+from tilewright.formats.zarr_array import METADATA, check_replaceable
 from tilewright.gemm.matmul_inputs import thread_count
 from tilewright.kinds.product.exports import Content, files_of
 from tilewright.kinds.product.ingest import ProductStep
@@ -21,6 +22,7 @@ from tilewright.kinds.product.replay import checked, repaired, results_of
 from tilewright.kinds.product.report import warnings_of
 from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.settings import ProductJob
+from tilewright.kinds.product.zarr_result import ZarrResult
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
 from tilewright.pipeline.graph import Graph
 from tilewright.pipeline.jobs import Job
@@ -28,6 +30,9 @@ from tilewright.pipeline.locks import claim_folder
 from tilewright.pipeline.runner import run_stage, run_step
 from tilewright.pipeline.workspace import Workspace
 from tilewright.schemas import load_schema
+
+if TYPE_CHECKING:
+    from tilewright.kinds.product.estimate import Estimate
 
 Delivered = TypeVar("Delivered")
 
@@ -96,7 +101,7 @@ def multiply_to_file(config: dict[str, Any], output: Path | None, threads: int |
 def multiply_to_folder(config: dict[str, Any], folder: Path | None, threads: int | None) -> CheckedProduct:
     """Writes the results and the exports that a job would."""
     job = _job(config)
-    if folder is None or folder.is_file() or export_named_by(folder):
+    if folder is None or folder.is_file() or export_named_by(folder) or _is_zarr(folder):
         raise TilewrightError("`export` writes several files. Name a folder for them as `output` (--output).")
     for name in job.settings.extras_wanted(job.paths):
         check_output(folder / name, *job.paths.values())
@@ -111,12 +116,19 @@ def multiply_to_folder(config: dict[str, Any], folder: Path | None, threads: int
     return answer
 
 
+def plan_product(config: dict[str, Any], output: Path | None, threads: int | None) -> "Estimate":
+    from tilewright.kinds.product.estimate import estimate
+
+    job = _job(config | {"result": "zarr" if output and _is_zarr(output) else "npy"})
+    return estimate(job, thread_count(threads))
+
+
 def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None) -> CheckedProduct:
     if config["claimed"] is None:
         raise TilewrightError("claimed: is None. Give the product to check.")
     job = _job(config | {"diff": diff is not None})
     if diff is not None:
-        _check_destination(diff, job)
+        _check_destination(diff, job, takes_zarr=False)
 
     def write(step: ProductStep, results: dict[str, Values]) -> bool:
         if diff is not None and "diff" in results:
@@ -181,22 +193,32 @@ def _run(
     return finished[0]
 
 
-def _check_destination(path: Path, job: Job[ProductJob]) -> None:
+def _is_zarr(path: Path) -> bool:
+    return path.suffix.lower() == ".zarr"
+
+
+def _check_destination(path: Path, job: Job[ProductJob], takes_zarr: bool = True) -> None:
+    if takes_zarr and _is_zarr(path):
+        check_replaceable(destination(path))
+        check_output(path / METADATA, *job.paths.values())
+        return
     if export_named_by(path) is None:
-        raise TilewrightError(
-            f"{path}: cannot be written in that format. End its name in one of {', '.join(EXPORT_SUFFIXES)}."
-        )
+        suffixes = ", ".join([*EXPORT_SUFFIXES, *[".zarr"] * takes_zarr])
+        raise TilewrightError(f"{path}: cannot be written in that format. End its name in one of {suffixes}.")
     check_output(path, *job.paths.values())
 
 
 def _write(step: ProductStep, values: Values, path: Path, option: str) -> None:
     export = export_named_by(path) or values.own_format
-    if export == "npy" and not values.fits_npy:
+    if (export == "npy" or _is_zarr(path)) and not values.fits_npy:
         raise _TooWideError(
             f"{path}: cannot hold these values, which are wider than 64 bits. "
             f"Run again with `--{option} {path.with_suffix('.csv')}`."
         )
-    _write_content(step, path, partial(values.file_pieces, export, step.settings.words_per_line))
+    if _is_zarr(path):
+        repaired(step, ZarrResult(step, values, destination(path)).replace)
+    else:
+        _write_content(step, path, partial(values.file_pieces, export, step.settings.words_per_line))
 
 
 def _write_content(step: ProductStep, path: Path, content: Content) -> None:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.formats.npy import gather
-from tilewright.kinds.product.ingest import store_of
-from tilewright.kinds.product.matrices import with_repairs
+from tilewright.kinds.product.matrices import computed_results, input_of, with_repairs
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.spatial.execute import programs_to_run, require, write_matched, write_skipped
 from tilewright.pipeline.meter import INSTRUCTIONS
@@ -26,7 +25,7 @@ def run(step: JobStep[Any]) -> None:
         return
     for name in programs_to_run(step):
         program = load_program(step.artifact(f"{name}.json.gz"))
-        verified = np.load(step.artifact("product.npy"), mmap_mode="r")
+        verified = _verified(step)
         with step.progress(INSTRUCTIONS) as progress:
             tape = tape_pieces(program, partial(_operand, step))
             require(
@@ -37,9 +36,17 @@ def run(step: JobStep[Any]) -> None:
     )
 
 
+def _verified(step: JobStep[Any]) -> NDArray[np.int32]:
+    if step.has_artifact("product.npy"):
+        values: NDArray[np.int32] = np.load(step.artifact("product.npy"), mmap_mode="r")
+        return values
+    [tensor] = computed_results(step)
+    return gather(Record.of(step).stacking.shape, tensor.pieces(), tensor.dtype)
+
+
 def _operand(step: JobStep[Any], key: str) -> NDArray[np.int32]:
     def load() -> NDArray[np.int32]:
-        tensor = store_of(step).open(Record.of(step).inputs[key].root)
+        tensor = input_of(step, key)
         return gather(tensor.shape, tensor.pieces(), tensor.dtype)
 
     return with_repairs(step, load)

@@ -9,8 +9,8 @@ from tilewright.arithmetic.elements import Elements, convert, value_range
 from tilewright.arithmetic.rounding import multiplier_and_shift
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.words import Word
-from tilewright.kinds.product.ingest import ProductStep, store_of
-from tilewright.kinds.product.matrices import layer_of
+from tilewright.kinds.product.ingest import ProductStep
+from tilewright.kinds.product.matrices import input_of, layer_of
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.sources import DEVICE_EXPORTS, EXPORTED_INPUTS
@@ -33,7 +33,7 @@ def files_of(step: ProductStep, results: dict[str, Values]) -> Iterator[tuple[st
 def _stored_input(step: ProductStep, stem: str, export: str) -> Iterator[bytes | memoryview]:
     """In its file's own type. A zero point without one has its operand's, and all else the stored type."""
     inputs, key = Record.of(step).inputs, EXPORTED_INPUTS[stem]
-    tensor = store_of(step).open(inputs[key].root)
+    tensor = input_of(step, key)
     word = Word.of(tensor.dtype)
     if name := inputs[key].word or inputs[key.partition(".")[0]].word:
         own = Word.named(name)

@@ -1,10 +1,11 @@
 """Reading one of a product's inputs into the store."""
 
 import json
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from math import prod
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from blake3 import blake3
@@ -38,6 +39,7 @@ OWN_CSV: dict[str, Any] = {"format": "csv", "header": False, "index": False, "de
 _LEAST_READING_MEMORY = 16 * MIB
 
 ProductStep = JobStep[Multiplying]
+Result = TypeVar("Result")
 
 
 def store_of(step: JobStep[Any]) -> Store:
@@ -71,12 +73,13 @@ def _upstream_shape(step: ProductStep, key: str) -> tuple[int, ...]:
 def ingest(step: ProductStep, key: str, stacking: Stacking | None = None) -> StoredInput:
     """All but the operands that are files need the `stacking` of their product."""
 
-    def read(_: Path | None) -> StoredInput:
-        if key in MATRIX_KEYS or stacking is None:
-            return _store_matrix(step, key, stacking)
-        return _store_parameter(step, key, stacking)
+    if key in MATRIX_KEYS or stacking is None:
+        return while_unchanged(step, key, partial(_store_matrix, step, key, stacking))
+    return while_unchanged(step, key, partial(_store_parameter, step, key, stacking))
 
-    return step.read_input(key, read) if step.job.has_input(key) else read(None)
+
+def while_unchanged(step: ProductStep, key: str, read: Callable[[], Result]) -> Result:
+    return step.read_input(key, lambda _: read()) if step.job.has_input(key) else read()
 
 
 def _store_matrix(step: ProductStep, key: str, stacking: Stacking | None) -> StoredInput:

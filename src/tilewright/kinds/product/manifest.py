@@ -1,5 +1,6 @@
 """Put a product's inputs in the store, and refuse those whose shapes do not go together."""
 
+import json
 from functools import partial
 from typing import Any
 
@@ -15,44 +16,82 @@ from tilewright.kinds.product.ingest import (
     ingest,
     name_of,
     source_of,
+    store_of,
 )
 from tilewright.kinds.product.record import StoredInput
 from tilewright.kinds.product.settings import ImageJob
-from tilewright.kinds.product.sources import PARAMETER_KEYS
+from tilewright.kinds.product.sources import OPERAND_KEYS, PARAMETER_KEYS
+from tilewright.kinds.product.tiling import TiledOperand, tiled_operands
 from tilewright.pipeline.step import JobStep
+from tilewright.store.notes import NoteFolder
 from tilewright.store.tensors import Store
-
-_OPERANDS = ("left", "right")
 
 
 def run(step: JobStep[Any]) -> None:
     system = step.settings.system
     if isinstance(step.settings, ImageJob):
-        entries = {"image": file_entry(step, "image")}
+        image = file_entry(step, "image")
         inputs, more = _import_image(step)
+        write_manifest(step, {"image": image} | _entries(step, inputs), **more)
+        return
+    if operands := tiled_operands(step):
+        entries = _store_tiles(step, operands)
+    elif step.shard or step.later:  # Chunks are stored in order, by one shard.
+        return
     else:
-        entries, inputs, more = {}, _store_inputs(step), system.settings
-    write_manifest(step, entries | {key: stored.entry(system) for key, stored in inputs.items()}, **more)
+        entries = _store_chunks(step)
+    if step.shard is None:
+        write_manifest(step, entries, **system.settings)
+
+
+def _entries(step: ProductStep, inputs: dict[str, StoredInput]) -> dict[str, Any]:
+    return {key: stored.entry(step.settings.system) for key, stored in inputs.items()}
+
+
+def _store_tiles(step: ProductStep, operands: dict[str, TiledOperand]) -> dict[str, Any]:
+    held = {key: each.held for key, each in operands.items() if each.held}
+    left, right = (each.shape for each in operands.values())
+    stacking_of(
+        left, right, f"{_described(step, 'left', left, held)} and {_described(step, 'right', right, held)}"
+    )
+    if step.shard is None:
+        return _entries(step, {key: each.stored() for key, each in operands.items()})
+    for each in operands.values():
+        (each.hash_sections if step.later else each.put_tiles)(step.share)
+    return {}
+
+
+def _store_chunks(step: ProductStep) -> dict[str, Any]:
+    """On a cluster a shard does this, and leaves a note for the step on the submitting host."""
+    notes = NoteFolder(store_of(step).blobs)
+    note = notes.load(step.key) if step.shard is None else None
+    entries, read = json.loads(note) if note else (_entries(step, _store_inputs(step)), step.read)
+    if step.shard is not None:
+        notes.save(step.key, json.dumps([entries, read]).encode())
+    elif note:
+        notes.blobs.remove(notes.name(step.key))
+    step.read |= read
+    return dict(entries)
 
 
 def _store_inputs(step: ProductStep) -> dict[str, StoredInput]:
     """Headers tell most shapes, so most mistakes are found before a matrix is read."""
     inputs: dict[str, StoredInput] = {}
     shapes = []
-    for key in _OPERANDS:
+    for key in OPERAND_KEYS:
         if (shape := peek_shape(source_of(step, key))) is None:
             inputs[key] = ingest(step, key)
         shapes.append(shape or inputs[key].shape)
-    left, right = (_described(step, *each, inputs) for each in zip(_OPERANDS, shapes, strict=True))
+    left, right = (_described(step, *each, inputs) for each in zip(OPERAND_KEYS, shapes, strict=True))
     operands = f"{left} and {right}"
-    stacking = _stacking(shapes[0], shapes[1], operands)
+    stacking = stacking_of(shapes[0], shapes[1], operands)
 
     if has_claim := "claimed" in step.settings.sources:
         _check_claim(step, peek_shape(source_of(step, "claimed")), stacking, operands, inputs)
     for key in PARAMETER_KEYS:
         if key in step.settings.sources:
             inputs[key] = ingest(step, key, stacking)
-    inputs |= {key: ingest(step, key, stacking) for key in _OPERANDS if key not in inputs}
+    inputs |= {key: ingest(step, key, stacking) for key in OPERAND_KEYS if key not in inputs}
     if has_claim:
         inputs["claimed"] = ingest(step, "claimed", stacking)
         _check_claim(step, inputs["claimed"].shape, stacking, operands, inputs)
@@ -65,7 +104,7 @@ def _described(step: ProductStep, key: str, shape: Shape, inputs: dict[str, Stor
     return f"{name_of(step, key)} is {worded_shape(shape)}{notes}"
 
 
-def _stacking(left: Shape, right: Shape, operands: str) -> Stacking:
+def stacking_of(left: Shape, right: Shape, operands: str) -> Stacking:
     if left[-1] != right[-2:][0]:
         raise TilewrightError(
             f"{operands}, but the left matrix needs as many columns as the right has rows. "

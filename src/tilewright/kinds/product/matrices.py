@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from tilewright.arithmetic.expression import Expression
 from tilewright.arithmetic.layer import Layer
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import MIB
@@ -13,17 +12,32 @@ from tilewright.kinds.product.parameters import layer_bytes, load_layer
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.settings import ImageJob
 from tilewright.kinds.product.sources import PARAMETER_KEYS
+from tilewright.kinds.product.tiling import tiled_operands
+from tilewright.store.expression import Expression
 from tilewright.store.tensors import DamagedTensorError, Tensor
+from tilewright.store.tiled import AnyTensor, open_tiled
 
 _LAYER_SHARE_OF_BUDGET = 4
 
 Result = TypeVar("Result")
 
 
+def input_of(step: ProductStep, key: str) -> AnyTensor:
+    return Record.of(step).inputs[key].open(store_of(step), step.settings.memory)
+
+
+def computed_results(step: ProductStep) -> list[AnyTensor]:
+    """The sums, and any requantized values. A claim stands for the last."""
+    computed, store = step.read_json("gemm.json") if "gemm" in step.earlier else {}, store_of(step)
+    if "output_tiles" in computed:
+        return [open_tiled(store, computed["output_tiles"], computed["output_root"], step.settings.memory)]
+    return [store.open(root) for root in Record.of(step).result_roots(computed)]
+
+
 def expression_of(step: ProductStep, layer: Layer | None = None) -> Expression:
     record = Record.of(step)
-    store, left, right = store_of(step), record.inputs["left"], record.inputs["right"]
-    tensors = store.open(left.root), store.open(right.root)
+    left, right = record.inputs["left"], record.inputs["right"]
+    tensors = input_of(step, "left"), input_of(step, "right")
     return Expression.of(*tensors, record.system, left_shape=left.shape, right_shape=right.shape, layer=layer)
 
 
@@ -69,6 +83,10 @@ def with_repairs(
         try:
             if isinstance(step.settings, ImageJob):
                 copy_foreign(repair, root)
+            elif record.inputs[keys[root]].tiles:
+                for key, operand in (tiled_operands(repair) or {}).items():
+                    if record.inputs[key].root == root:
+                        operand.restore()
             else:
                 ingest(repair, keys[root], record.stacking)
         except TilewrightError as error:

@@ -9,8 +9,10 @@ from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
 from tilewright.formats.matrices.source import stored_shape
 from tilewright.kinds.product.sources import OFFSET_KEYS
 from tilewright.pipeline.step import JobStep
+from tilewright.store.tensors import Store
+from tilewright.store.tiled import AnyTensor, open_tiled
 
-_OPTIONAL = ("other_dtype", "word", "undefined")
+_OPTIONAL = ("other_dtype", "word", "undefined", "tiles")
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class StoredInput:
     """`shape` is NumPy's. `reduced` says that a value was changed to one that stands for it.
 
     `other_dtype` is the option under which a claim's words would have other values. `word` is the file's own
-    integer type, and `undefined` the root of a matrix that marks a claim's undefined words.
+    integer type, and `undefined` the root of a matrix that marks a claim's undefined words. `tiles` is
+    the index of a matrix that is stored in tiles.
     """
 
     root: str
@@ -29,6 +32,7 @@ class StoredInput:
     other_dtype: str | None = None
     word: str | None = None
     undefined: str | None = None
+    tiles: str | None = None
 
     @classmethod
     def from_entry(cls, entry: dict[str, Any]) -> Self:
@@ -40,6 +44,9 @@ class StoredInput:
             tuple(entry.get("notes", ())),
             *(entry.get(name) for name in _OPTIONAL),
         )
+
+    def open(self, store: Store, memory: int) -> AnyTensor:
+        return open_tiled(store, self.tiles, self.root, memory) if self.tiles else store.open(self.root)
 
     def entry(self, system: NumberSystem) -> dict[str, Any]:
         return {

@@ -7,17 +7,25 @@ from typing import TypeVar
 import numpy as np
 
 from tilewright.arithmetic.elements import I32, I64
-from tilewright.gemm.checkpoints import discard_checkpoints
+from tilewright.kinds.product.engines import engine_of
 from tilewright.kinds.product.exports import Content, files_of
-from tilewright.kinds.product.gemm import compute, plan_of
 from tilewright.kinds.product.ingest import ProductStep, name_of, store_of
-from tilewright.kinds.product.matrices import expression_of, layer_of, with_repairs
+from tilewright.kinds.product.matrices import computed_results, expression_of, layer_of, with_repairs
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.results import Values
+from tilewright.kinds.product.zarr_result import ZarrResult, remove_unpublished
 from tilewright.pipeline.layout import LOGS, receipt_name
 from tilewright.pipeline.meter import MULTIPLY_ADDS, meter
-from tilewright.replay.check import Notes, ReplayOutcome, Resources, Subject, check, check_shard
-from tilewright.store.tensors import Tensor
+from tilewright.replay.check import (
+    Notes,
+    ReplayOutcome,
+    Resources,
+    Subject,
+    check,
+    check_shard,
+    prepare_shard,
+)
+from tilewright.store.tiled import AnyTensor
 
 Result = TypeVar("Result")
 
@@ -26,12 +34,19 @@ _INPUT_NAMES = {"left.zero_point": "left_zero", "right.zero_point": "right_zero"
 
 def run(step: ProductStep) -> None:
     if (shard := step.shard) is not None:
-        _run_check(step, partial(check_shard, shard=shard))
+        _run_check(step, partial(prepare_shard if step.later else check_shard, shard=shard))
+        if not step.later and step.settings.result == "zarr":
+            repaired(step, partial(_write_chunks, step))
         return
     outcome = checked(step)
     step.write_json("replay.json", outcome.document())
-    for name, content in files_of(step, results_of(outcome)):
-        repaired(step, partial(_publish, step, name, content))
+    arrays = _arrays(step, results := results_of(outcome))
+    for name, content in files_of(step, results):
+        if name not in arrays:
+            repaired(step, partial(_publish, step, name, content))
+    for array in arrays.values():
+        repaired(step, array.publish)
+    remove_unpublished(step)
     if not outcome.verified:
         raise outcome.rejection()
 
@@ -42,7 +57,8 @@ def checked(step: ProductStep) -> ReplayOutcome:
     outcome = _run_check(step, partial(check, difference_store=difference_store))
     if outcome.verified or outcome.blames_claim:
         return outcome
-    discard_checkpoints(store_of(step), plan_of(step), outcome.wrong_rectangles)
+    remove_unpublished(step)
+    engine_of(step).discard(outcome.wrong_rectangles)
     for name in (receipt_name("gemm"), "gemm.json"):
         (step.folder / name).unlink(missing_ok=True)
     raise outcome.rejection()
@@ -50,26 +66,42 @@ def checked(step: ProductStep) -> ReplayOutcome:
 
 def results_of(outcome: ReplayOutcome) -> dict[str, Values]:
     """What may be published, by the stem of its file."""
-    subject = outcome.subject
-    shape, is_exact = subject.expression.stacking.shape, subject.expression.system.modulus is None
+    results = _values_of(outcome.subject) if outcome.verified else {}
+    return results | ({"diff": _values(outcome.difference, outcome.subject)} if outcome.difference else {})
 
-    def values(tensor: Tensor) -> Values:
-        # True integers are stored as narrow as they are, but published in at least 64 bits.
-        return Values(tensor, shape, I64 if is_exact and tensor.dtype == I32 else tensor.dtype)
 
-    results = {"diff": values(outcome.difference)} if outcome.difference else {}
-    if outcome.verified:
-        results["product"] = values(subject.sums)
-    if outcome.verified and subject.requantized and subject.layer.requantize:
-        results["requantized"] = Values(subject.requantized, shape, np.dtype(subject.layer.requantize.dtype))
+def _values_of(subject: Subject) -> dict[str, Values]:
+    results = {"product": _values(subject.sums, subject)}
+    if subject.requantized and (how := subject.layer.requantize):
+        results["requantized"] = Values(subject.requantized, results["product"].shape, np.dtype(how.dtype))
     return results
+
+
+def _values(tensor: AnyTensor, subject: Subject) -> Values:
+    """True integers are stored as narrow as they are, but published in at least 64 bits."""
+    is_narrow = subject.expression.system.modulus is None and tensor.dtype == I32
+    return Values(tensor, subject.expression.stacking.shape, I64 if is_narrow else tensor.dtype)
+
+
+def _arrays(step: ProductStep, results: dict[str, Values]) -> dict[str, ZarrResult]:
+    """By the name of the file whose place each takes."""
+    return {
+        f"{stem}.npy": ZarrResult(step, values, step.folder / f"{stem}.zarr")
+        for stem, values in results.items()
+        if step.settings.result == "zarr" and values.fits_npy and stem != "diff"
+    }
 
 
 def repaired(step: ProductStep, work: Callable[[], Result]) -> Result:
     def recompute() -> None:
-        compute(step, plan_of(step))
+        engine_of(step).mend()
 
     return with_repairs(step, work, recompute if "gemm" in step.earlier else None)
+
+
+def _write_chunks(step: ProductStep) -> None:
+    for array in _arrays(step, _values_of(_subject(step))).values():
+        array.write_chunks(step.share)
 
 
 def _publish(step: ProductStep, name: str, content: Content) -> None:
@@ -89,8 +121,7 @@ def _run_check(step: ProductStep, check_with: Callable[..., Result]) -> Result:
 
 def _subject(step: ProductStep) -> Subject:
     record = Record.of(step)
-    computed = step.read_json("gemm.json") if "gemm" in step.earlier else {}
-    sums, *requantized = map(store_of(step).open, record.result_roots(computed))
+    sums, *requantized = computed_results(step)
     reduced = (key for key, stored in record.inputs.items() if stored.reduced and key != "claimed")
     claim = record.inputs.get("claimed")
     return Subject(

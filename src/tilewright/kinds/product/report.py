@@ -147,12 +147,14 @@ def _blocks(plan: dict[str, Any]) -> Picture:
     )
     if (row_step, column_step) != (tall, wide):
         picture.title += f"; each box stands for {row_step // tall}×{column_step // wide} blocks"
+    if is_symmetric := plan.get("symmetric") and tall < rows:
+        picture.title += "; the rest is their mirror image"
     picture.boxes(
         "block",
         (
             (left, min(columns, left + column_step), top, min(rows, top + row_step))
             for top in range(0, rows, row_step)
-            for left in range(0, columns, column_step)
+            for left in range(top if is_symmetric else 0, columns, column_step)
         ),
     )
     return _with_axes(picture, rows, columns)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from tilewright.arithmetic.elements import OBJECT, Elements, ElementType, convert, is_wide
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.npy import gather
-from tilewright.store.tensors import Tensor
+from tilewright.store.tiled import AnyTensor
 
 
 @dataclass(frozen=True)
 class Values:
     """`shape` is NumPy's, and `dtype` is the word that files hold."""
 
-    tensor: Tensor
+    tensor: AnyTensor
     shape: tuple[int, ...]
     dtype: ElementType
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,11 +11,18 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
 from tilewright.kinds.product.mistakes import product_mistakes
+from tilewright.kinds.product.sizes import (
+    check_operand_headers,
+    has_large_input,
+    may_be_large,
+    suggested_shards,
+)
 from tilewright.kinds.product.sources import (
     DEVICE_EXPORTS,
     EXPORTED_INPUTS,
     EXPORTED_SCALING,
     MATRIX_KEYS,
+    OPERAND_KEYS,
     PARAMETER_KEYS,
     reading_options,
     sources_of,
@@ -34,6 +41,8 @@ PLANNED_CHECKPOINTS = f"{LOGS}/gemm.checkpoints"
 _DEFAULT_MEMORY = 512 * MIB
 # A step's base, and the Snakemake processes that wrap it on a cluster.
 _OVERHEAD_BYTES = 512 * MIB
+_TILED_PASSES = {"manifest": ("", "roots"), "gemm": ("", "roots"), "replay": ("vectors", "")}
+_ZARR_RESULTS = ("product.zarr", "requantized.zarr")
 _OTHER_RESULTS = [
     f"{result}.{suffix}"
     for result in ("product", "requantized", "diff")
@@ -67,8 +76,9 @@ class Multiplying(Kind):
     memory: int = _DEFAULT_MEMORY
     schedule: str = "striped"
     lanes: int = 1
-    shards: int
+    shards: int | Literal["auto"]
     method: Literal["replay", "probabilistic"]
+    result: Literal["npy", "zarr"]
     export: tuple[str, ...]
     words_per_line: int = 1
     diff: bool = False
@@ -85,7 +95,8 @@ class Multiplying(Kind):
             "replay",
             "tilewright.kinds.product.replay:run",
             {"replay.json": "replay", "product.npy": None},
-            extras=dict.fromkeys(_OTHER_RESULTS),
+            extras=dict.fromkeys([*_OTHER_RESULTS, *(f"{name}/zarr.json" for name in _ZARR_RESULTS)]),
+            subfolders=_ZARR_RESULTS,
         ),
         Stage(
             "lower",
@@ -96,7 +107,7 @@ class Multiplying(Kind):
         PLACE,
         Stage("execute", "tilewright.kinds.product.execute:run", {"execution.json": "execution"}),
     )
-    matrix_results = ("requantized.npy", "product.npy", "product.csv")
+    matrix_results = ("requantized.npy", "requantized.zarr", "product.npy", "product.zarr", "product.csv")
     store_records = ("manifest.json", "gemm.json", "replay.json", PLANNED_CHECKPOINTS)
     summarize = "tilewright.kinds.product.report:summarize"
     illustrate = "tilewright.kinds.product.report:illustrate"
@@ -111,6 +122,11 @@ class Multiplying(Kind):
     @property
     def has_corners(self) -> bool:
         return any(self.sources.get(key, {}).get("fill") == "corners" for key in ("left", "right"))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the job has two operands and nothing more, so that they are tiled if they are large."""
+        return self.schedule == "grid" and self.sources.keys() == {*OPERAND_KEYS} and not self.has_corners
 
     @property
     def exported_inputs(self) -> list[str]:
@@ -129,6 +145,10 @@ class Multiplying(Kind):
     def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
         results = {"product": True, "requantized": self.requantize, "diff": self.diff}
         names = [f"{name}.{suffix}" for name in results if results[name] for suffix in ("npy", *self.export)]
+        if self.result == "zarr":
+            names = [
+                name if name == "diff.npy" else name.replace(".npy", ".zarr/zarr.json") for name in names
+            ]
         suffixes = [suffix for suffix in self.export if suffix in DEVICE_EXPORTS]
         names += [f"{stem}.{suffix}" for stem in self.exported_inputs for suffix in suffixes]
         return [*names, *self.spatial.extras_wanted()]
@@ -150,6 +170,7 @@ class Multiplying(Kind):
             },
             "replay": {
                 "check": self.method,
+                "result": self.result,
                 "export": [*self.export, self.words_per_line],
                 "diff": self.diff,
             },
@@ -188,10 +209,25 @@ class ProductJob(Multiplying):
         yield from product_mistakes(config)
         yield from SpatialSettings.mistakes(config)
 
+    def check_headers(self, paths: Mapping[str, Path]) -> None:
+        check_operand_headers(self.sources, paths)
+
+    def suggested_shards(self, paths: Mapping[str, Path]) -> int:
+        return suggested_shards(self.sources, paths, self.system, self.method)
+
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
-        if stage in ("allocate", "execute"):
+        if stage not in _TILED_PASSES:
             return self.spatial.needs(stage)
-        return _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, self.shards)
+        shards = self.suggested_shards(paths) if self.shards == "auto" else self.shards
+        needs = _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, shards)
+        if stage != "manifest":
+            is_tiled = shards > 1 and self.is_plain and may_be_large(self.sources, paths)
+            return replace(needs, passes=_TILED_PASSES[stage]) if is_tiled else needs
+        if not has_large_input(self.sources, paths):
+            return needs
+        if self.is_plain:
+            return replace(needs, threads=None, shards=shards, passes=_TILED_PASSES[stage])
+        return replace(needs, passes=("",))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,12 +254,17 @@ class ImageJob(Multiplying):
         # A faulty image is for the manifest stage to refuse.
         with suppress(TilewrightError, LookupError, TypeError, ValueError):
             memory = int(read_json(paths["image"])["resource_certificate"]["max_managed_bytes"])
-        return _needs(stage, memory, None, self.shards)
+        return _needs(stage, memory, None, 1 if self.shards == "auto" else self.shards)
 
 
 def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
     export = [config["export"]] if isinstance(config["export"], str) else config["export"]
-    return {"shards": config["shards"], "method": config["check"], "export": tuple(sorted({*export}))}
+    return {
+        "shards": config["shards"],
+        "method": config["check"],
+        "result": config["result"],
+        "export": tuple(sorted({*export})),
+    }
 
 
 def _needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:

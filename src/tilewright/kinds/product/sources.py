@@ -7,7 +7,8 @@ MULTIPLIER, SHIFT = "requantize.multiplier", "requantize.shift"
 THREE_SCALES = ("requantize.left_scale", "requantize.right_scale", "requantize.output_scale")
 # The ways to give the scale.
 SCALE_FORMS = ((SCALE,), (MULTIPLIER, SHIFT), THREE_SCALES)
-MATRIX_KEYS = ("left", "right", "claimed")
+OPERAND_KEYS = ("left", "right")
+MATRIX_KEYS = (*OPERAND_KEYS, "claimed")
 OFFSET_KEYS = ("left.zero_point", "right.zero_point", "bias")
 # Each is a number, or has one for each row, column or matrix.
 PARAMETER_KEYS = (*OFFSET_KEYS, SCALE, MULTIPLIER, SHIFT, *THREE_SCALES, RESULT_ZERO)

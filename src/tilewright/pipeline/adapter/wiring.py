@@ -60,7 +60,7 @@ class Wiring:
     @property
     def result_pattern(self) -> str:
         kinds = self._planner.workspace.kinds
-        nested = (f"{name}/.+" for name in sorted(subfolder_names(kinds)))
+        nested = (f"{re.escape(name)}/.+" for name in sorted(subfolder_names(kinds)))
         return "|".join([r"[a-z_]+\.receipt\.json", *map(re.escape, sorted(artifact_names(kinds))), *nested])
 
     def inputs(self, stage: str | None = None) -> InputFunction:

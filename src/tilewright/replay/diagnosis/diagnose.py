@@ -17,7 +17,7 @@ from tilewright.replay.diagnosis.rule import Suspect
 from tilewright.replay.diagnosis.samples import sampled
 from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
 from tilewright.replay.product import Product
-from tilewright.replay.sources import Derived, Source, Stored, scratch_matrix
+from tilewright.replay.sources import Derived, Source, scratch_matrix, stored
 from tilewright.replay.subject import Subject
 from tilewright.replay.sweep import write_out
 from tilewright.replay.tiles import Budget
@@ -59,7 +59,7 @@ def diagnose(
     how = product.layer.requantize
     expected, dtype = (sums.mapped(product.finish), np.dtype(how.dtype)) if how else (sums, None)
     undefined = sum(int(piece.sum()) for piece in subject.undefined.pieces()) if subject.undefined else 0
-    turned = Stored(subject.result, (stacking.count * stacking.columns, stacking.rows))
+    turned = stored(subject.result, (stacking.count * stacking.columns, stacking.rows))
     with (
         survey(expected, found, dtype, budget.scratch) as pattern,
         sampled(product, pattern.samples, budget.scratch) as samples,
@@ -83,7 +83,7 @@ def diagnose(
 
 def diagnose_shape(subject: Subject, expected: Source, budget: Budget) -> dict[str, Any]:
     """Of a claim with the transposed shape, in which no element is in its place."""
-    claim, whole = Stored(subject.result), Rectangle.whole(subject.shape)
+    claim, whole = stored(subject.result), Rectangle.whole(subject.shape)
     if not orders.is_transpose(expected, claim, subject.expression.stacking.rows, budget.room()):
         raise subject.shape_error()
     rows, columns = ({"count": count, "ranges": [[0, count]], "stride": None} for count in subject.shape)

@@ -10,14 +10,15 @@ from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.errors import TilewrightError
 from tilewright.store.tensors import Tensor
+from tilewright.store.tiled import AnyTensor
 
 
 @dataclass(frozen=True)
 class Expression:
     """left · right. Each operand is its matrices one below another, so a right vector is one column."""
 
-    left: Tensor
-    right: Tensor
+    left: AnyTensor
+    right: AnyTensor
     system: NumberSystem
     stacking: Stacking
     layer: Layer | None = None
@@ -25,8 +26,8 @@ class Expression:
     @classmethod
     def of(
         cls,
-        left: Tensor,
-        right: Tensor,
+        left: AnyTensor,
+        right: AnyTensor,
         system: NumberSystem = INT32,
         *,
         left_shape: Sequence[int] | None = None,
@@ -37,5 +38,6 @@ class Expression:
         stacking = Stacking.of(left_shape or left.shape, right_shape or right.shape)
         if 0 in (*left.shape, *right.shape):
             raise TilewrightError("An operand is empty. Give matrices with at least one row and one column.")
-        right = right.reshaped((prod(stacking.right_stack) * stacking.depth, stacking.columns))
+        if isinstance(right, Tensor):  # Only matrices are tiled.
+            right = right.reshaped((prod(stacking.right_stack) * stacking.depth, stacking.columns))
         return cls(left, right, system, stacking, layer)

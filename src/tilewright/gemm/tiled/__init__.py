@@ -1,0 +1,1 @@
+"""Products of tiled matrices: their plans, and the engine that runs them."""
