@@ -64,11 +64,12 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # A build may call us once for each file, so start-up counts: load only the command named, spare NumPy
-    # a thread for each core where it multiplies nothing, and look for garbage seldom, and not at the exit.
+    # the threads of a BLAS that we hardly use, and look for garbage seldom, and not at the exit.
     named = _COMMANDS.keys() & sys.argv[1:2]
     try:
-        if named & {"allocate", "check"}:
+        if named - {"run"}:
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        if named & {"allocate", "check"}:
             gc.set_threshold(100_000)
         make_app(named or _COMMANDS)(prog_name="tilewright")
     finally:
