@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times Tilewright's products beside their peers, checks the results and prints Markdown tables.
 
-Rates are 2·M·K·N per second of wall time, the best of several runs taken in turn, on one core unless a row
-says otherwise. gemm_peers.py has the peers. Run it on a quiet machine.
+Rates are 2·M·K·N per second of CPU time on one core, the best of several runs taken in turn. The tables of
+threads and of the stage are in wall time, and need a quiet machine. gemm_peers.py has the peers.
 """
 
 import argparse
@@ -49,13 +49,11 @@ class Numbers:
         return number_system(self.arithmetic, self.modulus)
 
     def matrix(self, *shape):
-        if self.modulus:
-            return RANDOM.integers(0, self.modulus, shape)
-        top = 1 << self.bits - 1
-        if self.bits > 64:
+        least, end = (0, self.modulus) if self.modulus else (-(1 << self.bits - 1), 1 << self.bits - 1)
+        if end > 1 << 63:
             draw = random.Random(int(RANDOM.integers(1 << 32)))
-            return np.array([draw.randrange(-top, top) for _ in range(prod(shape))], object).reshape(shape)
-        return RANDOM.integers(-top, top, shape, f"i{self.bits // 8}")
+            return np.array([draw.randrange(least, end) for _ in range(prod(shape))], object).reshape(shape)
+        return RANDOM.integers(least, end, shape, f"i{self.bits // 8 or 8}")
 
     def operands(self, shape):
         *stack, rows, depth, columns = shape
@@ -80,6 +78,9 @@ SYSTEMS = [
 ]
 OTHER_CASES = [
     (Numbers("exact from 1,024 bits", 1024, "exact"), (128, 128, 128)),
+    (Numbers("modulo 2^127 − 1", modulus=2**127 - 1), (512, 512, 512)),
+    (Numbers("modulo 2^255 − 19", modulus=2**255 - 19), (512, 512, 512)),
+    (Numbers("modulo 2^1024 − 105", modulus=2**1024 - 105), (512, 512, 512)),
     (INT32, (3, 56, 262144)),
     (INT32, (1, 4096, 4096)),
     (INT32, (4096, 4096, 1)),
@@ -92,19 +93,19 @@ OTHER_CASES = [
 ]
 
 
-def timed(work):
-    start = time.perf_counter()
+def timed(work, clock=time.perf_counter):
+    start = clock()
     result = work()
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
-def race(contenders, shape, seconds):
+def race(contenders, shape, seconds, clock=time.process_time):
     """The GOP/s and the result of each. They run in turn for about so long, and at least twice."""
     best, results, start, runs = dict.fromkeys(contenders, np.inf), {}, time.perf_counter(), 0
     while runs < 2 or time.perf_counter() - start < seconds:
         for name, multiply in contenders.items():
             results[name] = None  # Or the memory of the last would not be there to reuse.
-            elapsed, results[name] = timed(multiply)
+            elapsed, results[name] = timed(multiply, clock)
             best[name] = min(best[name], elapsed)
         runs += 1
     return {name: 2e-9 * prod(shape) / least for name, least in best.items()}, results
@@ -166,6 +167,8 @@ def case(numbers, shape):
 def against_peers(options):
     rows = []
     for numbers, shape in [*((each, (options.side // 2,) * 3) for each in SYSTEMS), *OTHER_CASES]:
+        if options.case not in " ".join(case(numbers, shape).values()):
+            continue
         a, b = numbers.operands(shape)
         rivals = peers(a, b, numbers.system)
         contenders = {OURS: ours(numbers, a, b)} | {name: multiply for name, (multiply, _) in rivals.items()}
@@ -200,7 +203,7 @@ def two_threads(options):
     ):
         a, b = numbers.operands(shape)
         contenders = {"One thread": ours(numbers, a, b), "Two threads": partial(numbers.multiply, a, b, 2)}
-        rates, _ = race(contenders, shape, options.seconds)
+        rates, _ = race(contenders, shape, options.seconds, time.perf_counter)
         rows.append(case(numbers, shape) | rates | {"Gain": rates["Two threads"] / rates["One thread"]})
     print_table("On two threads, GOP/s", rows)
 
@@ -247,6 +250,7 @@ def main():
     parser.add_argument(
         "--side", type=int, default=2048, help="the base cube; half and four times it run too"
     )
+    parser.add_argument("--case", default="", help="of the peers' rows, only those that have this text")
     parser.add_argument("--seconds", type=float, default=0.3, help="the least time to spend on a row")
     parser.add_argument("--scratch", type=Path, help="where to put the store (1 GiB at the default side)")
     options = parser.parse_args()

@@ -83,6 +83,8 @@ def _flint(a, b, system):
 
         modular = system.modulus and not system.wraps
         kind, options = (flint.nmod_mat, [system.modulus]) if modular else (flint.fmpz_mat, [])
+        if system.has_wide_residues:
+            kind, options = flint.fmpz_mod_mat, [flint.fmpz_mod_ctx(system.modulus)]
         left, right = (kind(*each.shape, each.ravel().tolist(), *options) for each in (a, b))
         yield "FLINT", (lambda: left * right, lambda c: [int(c[0, j]) for j in range(c.ncols())])
 

@@ -26,6 +26,8 @@ def validated(system, values, dtype=object, claim=False):
         (" 2**64 - 2**32 + 1", 2**64 - 2**32 + 1),
         ("15*2^27+1", 2013265921),
         ("18446744073709551616", 2**64),
+        ("2^256-2^224+2^192+2^96-1", 2**256 - 2**224 + 2**192 + 2**96 - 1),
+        ("2^1024", 2**1024),
     ],
 )
 def test_a_modulus_is_a_number_or_a_formula(written, modulus):
@@ -33,9 +35,11 @@ def test_a_modulus_is_a_number_or_a_formula(written, modulus):
     assert system == NumberSystem(modulus) == number_system(**system.settings)
 
 
-@pytest.mark.parametrize("modulus", [0, 1, -7, True, 7.0, "2^64+1", "2^2^2", "1 2", "", "9^9999", [7]])
+@pytest.mark.parametrize(
+    "modulus", [0, 1, -7, True, 7.0, "2^1024+1", "2^2^2", "1 2", "", "9^9999", "9^99999", "9" * 5000, [7]]
+)
 def test_other_moduli_are_refused(modulus):
-    with pytest.raises(TilewrightError, match="from 2 to 2\\^64"):
+    with pytest.raises(TilewrightError, match="from 2 to 2\\^1024"):
         number_system(modulus=modulus)
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.kernels import check, integers, pair
 
 from tilewright.arithmetic.elements import OBJECT, convert
-from tilewright.arithmetic.systems import number_system
+from tilewright.arithmetic.systems import number_system, shown_modulus
 from tilewright.gemm.kernel import recipes, wide, wrapping
 from tilewright.gemm.kernel.moduli import choose_moduli
 from tilewright.gemm.kernel.multiply import Multiplier
@@ -35,6 +35,13 @@ MODULI = [
     2**63,
     2**64 - 59,
     2**64,
+    2**64 + 1,
+    2**127 - 1,
+    2**127,
+    2**128 - 159,
+    2**255 - 19,
+    3**646,
+    2**1024,
 ]
 
 
@@ -129,16 +136,17 @@ def test_the_method_follows_the_values_and_not_their_type(methods):
 
 
 @pytest.mark.usefixtures("each_way")
-@pytest.mark.parametrize("modulus", MODULI)
+@pytest.mark.parametrize("modulus", MODULI, ids=shown_modulus)
 def test_any_modulus(modulus):
     dtype = number_system(modulus=modulus).dtype
     for shape in [(1, 1, 1), (19, 70, 23), (3, 5000, 2), (7, 4, 5, 3)]:
         check(*pair(shape, dtype, (0, modulus - 1)), dtype, modulus)
     for value in {modulus // 2, (modulus - 1) // 2, modulus - 1}:  # The sums of greatest magnitude.
-        check(np.full((2, 2048), value, dtype), np.full((2048, 3), modulus // 2, dtype), dtype, modulus)
+        left, right = np.full((2, 2048), value, object), np.full((2048, 3), modulus // 2, object)
+        check(convert(left, dtype), convert(right, dtype), dtype, modulus)
 
 
-@pytest.mark.parametrize("modulus", [251, 65521, 2**31 - 1, 2**40, 2**64 - 59])
+@pytest.mark.parametrize("modulus", [251, 65521, 2**31 - 1, 2**40, 2**64 - 59, 2**127 - 1])
 def test_a_modular_product_in_many_pieces(modulus):
     dtype = number_system(modulus=modulus).dtype
     check(*pair((290, 300, 330), dtype, (0, modulus - 1)), dtype, modulus, lanes=2)

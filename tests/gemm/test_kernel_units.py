@@ -103,6 +103,7 @@ def test_a_panel_wider_than_the_matrix_stays_inside_the_workspace(tmp_path):
 def test_every_other_kernel(unit, tmp_path):
     kernels = Kernels([forced_unit(unit)]) if unit in (SSE2, PORTABLE) else Emulated(unit, tmp_path)
     check(*pair((100, 130, 110), "i8", (0, 2**40)), "i8", 2**40 + 1, kernels)
+    check(*pair((20, 30, 21), "V16", (0, 2**127 - 2)), "V16", 2**127 - 1, kernels)
     check(*pair((13, 600, 50), "i8"), "i8", kernels=kernels)
     check(*pair((1, 5, 1), "i8"), "V24", kernels=kernels)
     check(*pair((2, 191, 193), "i1"), kernels=kernels)

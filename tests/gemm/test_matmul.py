@@ -207,7 +207,7 @@ def test_repeated_sparse_entries_add_up_beyond_their_type():
         ({"arithmetic": "exact"}, "a, row 0, column 0.*1,024 bits"),
         ({"arithmetic": "int64"}, "a, row 0, column 0.*`arithmetic: exact`"),
         ({"arithmetic": "float"}, "int32, int64 or exact"),
-        ({"modulus": 1}, "from 2 to 2\\^64"),
+        ({"modulus": 1}, "from 2 to 2\\^1024"),
         ({"arithmetic": "exact", "modulus": 7}, "only one"),
     ],
 )

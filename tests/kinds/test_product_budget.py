@@ -41,7 +41,7 @@ def test_stages_stay_within_the_budget_and_the_base(here, monkeypatch, shape):
 
 
 @pytest.mark.slow
-def test_layers_and_true_integers_stay_within_the_budget(here):
+def test_layers_and_wide_numbers_stay_within_the_budget(here):
     np.save("wide.npy", np.random.default_rng(2).integers(-(2**63), 2**63, (1000, 64)))
     base = peaks(fill(1, 1), fill(1, 1))
     layer = peaks(
@@ -50,5 +50,7 @@ def test_layers_and_true_integers_stay_within_the_budget(here):
         requantize={"scale": 0.001, "dtype": "int8", "rounding": "tflite"},
     )
     exact = peaks("wide.npy", {"path": "wide.npy", "transpose": True}, arithmetic="exact", bias=1)
+    np.save("tall.npy", np.random.default_rng(3).integers(-128, 128, (300, 400), np.int8))
+    wide = peaks({"path": "tall.npy", "zero_point": 1}, fill(400, 20), modulus="2^1024-105")
     for stage in STAGES:
-        assert max(layer[stage], exact[stage]) <= base[stage] + 16 * MIB, stage
+        assert max(layer[stage], exact[stage], wide[stage]) <= base[stage] + 16 * MIB, stage

@@ -24,7 +24,15 @@ from tilewright.store import tiled
 
 JOB = {"left": "a.npy", "right": "b.npy", "until": "replay"}
 GRAM = JOB | {"right": {"path": "a.npy", "transpose": True}}
-SYSTEMS = [{}, {"arithmetic": "int64"}, {"arithmetic": "exact"}, {"modulus": 7}, {"modulus": 2**61 - 1}]
+SYSTEMS = [
+    {},
+    {"arithmetic": "int64"},
+    {"arithmetic": "exact"},
+    {"modulus": 7},
+    {"modulus": 2**61 - 1},
+    {"modulus": 2**255 - 19},
+    {"modulus": 2**128 - 159},
+]
 
 
 @pytest.fixture(autouse=True)

@@ -72,6 +72,23 @@ def add_wrapping(first: Elements, second: Elements) -> Elements:
     return sums.view(first.dtype)[..., 0]
 
 
+def add_where_negative(values: Elements, addend: int) -> Elements:
+    """A new array of wide elements, in which the sums wrap."""
+    addends = _signs(words_of(values)[..., -1:]) & wide_element(addend, values.dtype).view(U64)
+    return add_wrapping(values, addends.view(values.dtype)[..., 0])
+
+
+def wide_element(value: int, dtype: ElementType) -> Elements:
+    """An array of one element, with the low bits of the value."""
+    return np.frombuffer((value % (1 << 8 * dtype.itemsize)).to_bytes(dtype.itemsize, "little"), dtype)
+
+
+def fits_int64(values: Elements) -> bool:
+    """Whether int64 holds all of these wide elements. The first few usually tell."""
+    words = words_of(values.ravel())
+    return all((some[:, 1:] == _signs(some[:, :1])).all() for some in (words[:64], words))
+
+
 def value_range(values: Elements) -> tuple[int, int]:
     """The least and the greatest of one or more integers."""
     if not is_wide(values.dtype):

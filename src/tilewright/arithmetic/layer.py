@@ -34,7 +34,7 @@ class Parameter:
 
     @property
     def is_zero(self) -> bool:
-        return not self.values.any()
+        return not np.count_nonzero(self.values)
 
 
 ZERO = Parameter(np.zeros(1, "<i4"))
@@ -69,7 +69,7 @@ class Requantization:
 
 @dataclass(frozen=True)
 class Layer:
-    """Zero points and bias are int32, int64 or uint64 values that the product's number system has validated.
+    """Zero points and bias are values that the product's number system has validated. Only residues are wide.
 
     `left_zero` goes by the rows of the left tensor, in which a stack's matrices lie one below another.
     `right_zero` goes by the columns and matrices of the right operand, and the others by those of the result.

@@ -7,13 +7,22 @@ from numbers import Integral
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I32, I64, U64, Elements, ElementType, add_wrapping, narrowest_type
+from tilewright.arithmetic.elements import (
+    U64,
+    Elements,
+    ElementType,
+    add_where_negative,
+    add_wrapping,
+    narrowest_type,
+    wide_element,
+)
 from tilewright.errors import TilewrightError
 
-MAX_MODULUS = 1 << 64
+MAX_MODULUS = 1 << 1024
+MAX_WORD_MODULUS = 1 << 64  # Residues of larger ones are wide elements.
 MAX_EXACT_BITS = 1024
 
-_POWER = r"\d{1,30}(?:\^\d{1,3})?"
+_POWER = r"(?:\d{1,30}\^\d{1,4}|\d{1,400})"
 _FORMULA = re.compile(rf"{_POWER}(?:[-+*]{_POWER}){{0,8}}", re.ASCII)
 
 
@@ -39,7 +48,20 @@ class NumberSystem:
         """Ends the sentence "The product is taken ..."."""
         if self.modulus is None:
             return "in true integers"
-        return f"modulo 2^{self.modulus.bit_length() - 1}" if self.wraps else self.name
+        return (
+            f"modulo 2^{self.modulus.bit_length() - 1}"
+            if self.wraps
+            else f"modulo {shown_modulus(self.modulus)}"
+        )
+
+    @property
+    def has_wide_residues(self) -> bool:
+        return (self.modulus or 0) > MAX_WORD_MODULUS
+
+    @property
+    def gives_any_width(self) -> bool:
+        """Whether results are int64 if all their values fit, and otherwise integers of any width."""
+        return self.modulus is None or self.has_wide_residues
 
     @property
     def settings(self) -> dict[str, str]:
@@ -54,7 +76,7 @@ class NumberSystem:
             return None
         if self.wraps:
             return narrowest_type(0, self.modulus // 2 - 1)
-        return I32 if self.modulus <= 1 << 31 else I64 if self.modulus <= 1 << 63 else U64
+        return U64 if 1 << 63 < self.modulus <= MAX_WORD_MODULUS else narrowest_type(0, self.modulus - 1)
 
     def reduce(self, value: int) -> int:
         """The value that stands for a true integer."""
@@ -65,8 +87,11 @@ class NumberSystem:
 
     def add(self, first: Elements, second: Elements) -> Elements:
         """A new array of sums. Both have one dtype, which for true integers must hold the sums too."""
-        if self.modulus is None or self.wraps or self.modulus == MAX_MODULUS:
+        if self.modulus is None or self.wraps or self.modulus == MAX_WORD_MODULUS:
             return add_wrapping(first, second)
+        if self.has_wide_residues:
+            negative = add_wrapping(second, wide_element(-self.modulus, second.dtype))
+            return add_where_negative(add_wrapping(first, negative), self.modulus)
         unsigned = np.dtype(f"<u{first.itemsize}")
         # Subtracting the complement cannot overflow, as adding could.
         complement = self.modulus - second.view(unsigned)
@@ -100,7 +125,7 @@ def number_system(arithmetic: object = None, modulus: object = None) -> NumberSy
     if not isinstance(value, Integral) or not 2 <= int(value) <= MAX_MODULUS:
         shown = shown_number(modulus) if isinstance(modulus, int) else repr(modulus)[:80]
         raise TilewrightError(
-            f"`modulus` is {shown}. Give a whole number from 2 to 2^64, such as 65521 or 2^61-1."
+            f"`modulus` is {shown}. Give a whole number from 2 to 2^1024, such as 65521 or 2^255-19."
         )
     return NumberSystem(int(value))
 
@@ -110,6 +135,17 @@ def shown_number(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 200:
         return f"a number of {value.bit_length():,} bits"
     return str(value)[:80]
+
+
+def shown_modulus(modulus: int) -> str:
+    """For a message. A wide one is written as 2^255-19 is, or else by its first and last digits."""
+    digits = str(modulus)
+    if modulus <= MAX_WORD_MODULUS:
+        return digits
+    exponent = (modulus + modulus // 2).bit_length() - 1
+    if abs(rest := modulus - (1 << exponent)) < 1 << 40:
+        return f"2^{exponent}{rest:+}" if rest else f"2^{exponent}"
+    return digits if len(digits) <= 40 else f"{digits[:10]}…{digits[-10:]} ({modulus.bit_length():,} bits)"
 
 
 def _evaluate(text: str) -> int | None:

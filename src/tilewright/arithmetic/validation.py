@@ -13,13 +13,21 @@ from tilewright.arithmetic.elements import (
     U64,
     Elements,
     ElementType,
+    add_where_negative,
     convert,
     is_wide,
     limits,
     narrowest_type,
     value_range,
 )
-from tilewright.arithmetic.systems import INT32, MAX_EXACT_BITS, MAX_MODULUS, NumberSystem, shown_number
+from tilewright.arithmetic.systems import (
+    INT32,
+    MAX_EXACT_BITS,
+    MAX_WORD_MODULUS,
+    NumberSystem,
+    shown_modulus,
+    shown_number,
+)
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.validation import Place
 
@@ -85,7 +93,7 @@ class SystemValidator:
                 raise TooNarrowError(needed)
         elif self._reduces and any(self.system.reduce(each) != each for each in (least, greatest)):
             self.reduced = True
-            integers = convert(_residues(integers, self.system.modulus), self.dtype)
+            integers = convert(_residues(integers, self.system.modulus, least, greatest), self.dtype)
             least, greatest = value_range(integers)
         self.least, self.greatest = min(self.least, least), max(self.greatest, greatest)
         return integers
@@ -144,8 +152,8 @@ class SystemValidator:
             )
         if not self.system.wraps:
             return (
-                f"{shown} is not a residue from 0 to {self.system.modulus - 1}, so it cannot be part of the "
-                "product. Check `modulus`, or reduce the claim."
+                f"{shown} is not a residue from 0 to {shown_modulus(self.system.modulus - 1)}, so it cannot "
+                "be part of the product. Check `modulus`, or reduce the claim."
             )
         least, greatest = limits(self.dtype)
         wider = "`arithmetic: int64`, " if self.system == INT32 else ""
@@ -177,11 +185,15 @@ def _integer(value: object) -> int | None:
     return None
 
 
-def _residues(integers: Elements, modulus: int) -> Elements:
-    """From 0 to modulus − 1, in some integer type."""
+def _residues(integers: Elements, modulus: int, least: int, greatest: int) -> Elements:
+    """From 0 to modulus − 1, in some integer type. `least` and `greatest` are those of the integers."""
+    if modulus > MAX_WORD_MODULUS:
+        if -modulus <= least and greatest < modulus:
+            return add_where_negative(convert(integers, narrowest_type(0, modulus - 1)), modulus)
+        return convert(integers, OBJECT) % modulus
     if integers.dtype.kind in "OV":
         return convert(convert(integers, OBJECT) % modulus, U64)
-    if modulus == MAX_MODULUS:
+    if modulus == MAX_WORD_MODULUS:
         return convert(integers, U64)
     is_unsigned = integers.dtype.kind == "u" and integers.itemsize == U64.itemsize
     if modulus >= 1 << 63 and not is_unsigned:

@@ -28,7 +28,7 @@ Output = Annotated[
 Arithmetic = Annotated[
     str | None, typer.Option(help="int32 or int64, which wrap, or exact.", show_default="int32")
 ]
-Modulus = Annotated[str | None, typer.Option(help="Work modulo a number from 2 to 2^64, such as 2^61-1.")]
+Modulus = Annotated[str | None, typer.Option(help="Work modulo a number from 2 to 2^1024, such as 2^61-1.")]
 Check = Annotated[str, typer.Option(help="replay recomputes every element; probabilistic is far quicker.")]
 Bias = Annotated[str | None, typer.Option(help="A number to add, or a file with one for each column.")]
 Requantize = Annotated[

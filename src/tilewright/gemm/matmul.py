@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.arithmetic.elements import I64, OBJECT, convert, is_wide, narrowest_type, words_of
+from tilewright.arithmetic.elements import I64, OBJECT, convert, fits_int64, is_wide, narrowest_type
 from tilewright.arithmetic.stacking import Stacking, worded_shape
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
 from tilewright.arithmetic.validation import SystemValidator
@@ -36,8 +36,8 @@ def matmul(
 
     Vectors and stacks of matrices are taken as by `numpy.matmul`. `arithmetic` is "int32" (the default) or
     "int64", whose sums wrap, or "exact", which gives int64 if all values fit and otherwise Python's
-    integers. `modulus`, from 2 to 2^64, gives residues instead. `threads` defaults to the cores that this
-    process may use.
+    integers. `modulus`, from 2 to 2^1024, gives residues instead, which beyond 2^64 come as those of "exact"
+    do. `threads` defaults to the cores that this process may use.
     """
     system = number_system(arithmetic, modulus)
     lanes = thread_count(threads)
@@ -53,7 +53,7 @@ def matmul(
                 sums = _dense_product(left, right, stacking, system, lanes)
             else:
                 sums = _sparse_product(a, b, stacking, system, lanes)
-            return (sums if system.modulus else _true_integers(sums)).reshape(stacking.shape)
+            return (_true_integers(sums) if system.gives_any_width else sums).reshape(stacking.shape)
     raise OutOfMemoryError(
         f"The product is {worded_shape(stacking.shape)}, and there is not enough memory to compute it. "
         "Use `tilewright.multiply` with an `output` file, which keeps to a budget."
@@ -90,9 +90,4 @@ def _true_integers(sums: Matrix) -> Matrix:
     """As int64 if that holds them all."""
     if sums.dtype == OBJECT:
         return integer_array(sums.ravel().tolist())
-    if is_wide(sums.dtype):
-        words = words_of(sums.ravel()).view(I64)
-        # A few sums usually tell.
-        if any((some[:, 1:] != some[:, :1] >> 63).any() for some in (words[:64], words)):
-            return convert(sums, OBJECT)
-    return convert(sums, I64)
+    return convert(sums, OBJECT if is_wide(sums.dtype) and not fits_int64(sums) else I64)

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.arithmetic.elements import I32, I64, Elements, is_wide, words_of
+from tilewright.arithmetic.elements import I32, I64, U64, Elements, is_wide, words_of
 from tilewright.native.vectors import VectorUnit
 from tilewright.replay.kernel import SLAB_DEPTH, compiled, take_digits
 
@@ -19,12 +19,15 @@ _PAIR_BITS = 64 - (SLAB_DEPTH - 1).bit_length()
 
 def signed_bits(values: Elements) -> int:
     """Enough bits for every value and its sign, or 0 if all are zero."""
-    is_several = is_wide(values.dtype)
-    top = words_of(values)[..., -1].view(I64) if is_several else values
-    least, greatest = int(top.min()), int(top.max())
-    if least == greatest == 0 and not is_several:
-        return 0
-    return max(greatest, ~least).bit_length() + 1 + (8 * values.itemsize - 64 if is_several else 0)
+    if not is_wide(values.dtype):
+        least, greatest = int(values.min()), int(values.max())
+        return max(greatest, ~least).bit_length() + 1 if least or greatest else 0
+    words = words_of(values).view(I64)
+    signs = words[..., -1] >> 63
+    for index in reversed(range(words.shape[-1])):
+        if highest := int((words[..., index] ^ signs).view(U64).max()):
+            return 64 * index + highest.bit_length() + 1
+    return int(signs.any())
 
 
 @cache

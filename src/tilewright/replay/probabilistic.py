@@ -15,7 +15,7 @@ from math import prod
 import numpy as np
 from blake3 import blake3
 
-from tilewright.arithmetic.elements import I32, U64, Elements
+from tilewright.arithmetic.elements import I32, U64, Elements, value_range
 from tilewright.arithmetic.layer import ZERO, Layer, Parameter
 from tilewright.arithmetic.systems import NumberSystem
 from tilewright.replay.areas import Rectangle
@@ -111,7 +111,8 @@ class _UnreducedError(Exception):
 
 
 def _only_residues(modulus: int, values: Elements, _: Rectangle) -> Elements:
-    if int(values.min()) < 0 or int(values.max()) >= modulus:
+    least, greatest = value_range(values)
+    if least < 0 or greatest >= modulus:
         raise _UnreducedError
     return values
 
@@ -125,7 +126,11 @@ def _vectors(seed: bytes, product: Product) -> Source:
         shifts = bits * np.arange(area.column_start, area.column_stop, dtype=U64)
         return np.asarray(words[:, None] >> shifts & np.uint64((1 << bits) - 1))
 
-    return Derived((product.shape[1], 64 // bits), product.system.dtype or I32, entries)
+    return Derived(
+        (product.shape[1], 64 // bits),
+        I32 if product.system.gives_any_width else product.system.dtype or I32,
+        entries,
+    )
 
 
 @contextmanager

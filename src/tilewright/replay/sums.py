@@ -7,7 +7,7 @@ digit by digit into limbs: planes of int64 that each stand for 32 bits, and are 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.arithmetic.elements import I32, I64, U64, Elements, convert
+from tilewright.arithmetic.elements import I32, I64, OBJECT, U64, Elements, convert
 from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.native.vectors import VectorUnit, host_unit
 from tilewright.replay.digits import DigitTaker, digit_widths, signed_bits
@@ -90,13 +90,16 @@ class Sums:
         limbs = self._limbs[:, *part].copy()
         limbs[0] += words
         _carry(limbs)
-        if modulus and not self._system.wraps:
+        if modulus and not (self._system.wraps or self._system.has_wide_residues):
             return convert(self._remainders(limbs, modulus), self._system.dtype or U64)
         halves = np.empty((*words.shape, len(limbs) + len(limbs) % 2), I32)
         halves[..., : len(limbs)] = np.moveaxis(limbs, 0, -1)
         if len(limbs) % 2:
             halves[..., -1] = halves[..., -2] >> 31
-        return halves.view(I64 if len(limbs) <= 2 else f"V{4 * halves.shape[-1]}")[..., 0]
+        sums = halves.view(I64 if len(limbs) <= 2 else f"V{4 * halves.shape[-1]}")[..., 0]
+        if self._system.has_wide_residues:
+            return convert(convert(sums, OBJECT) % modulus, self._system.dtype or U64)
+        return sums
 
     def _add_words(self, left: Elements, right: Elements) -> None:
         sample = left[0, :: max(1, left.shape[1] // _SAMPLED_ROWS)]

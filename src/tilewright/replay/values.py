@@ -42,15 +42,24 @@ def difference_type(first: ElementType, second: ElementType, system: NumberSyste
 def subtract(first: Elements, second: Elements, system: NumberSystem) -> Elements:
     """Subtracts in the number system. `second` is broadcast to the shape of `first`."""
     dtype = difference_type(first.dtype, second.dtype, system)
-    if system.modulus and not system.wraps:
+    if system.modulus and not (system.wraps or system.has_wide_residues):
         first, second = first.astype(U64), second.astype(U64)
         return convert(first - second + (first < second) * np.uint64(system.modulus % 2**64), dtype)
     first, second = convert(first, dtype), convert(second, dtype)
     if not is_wide(dtype):
         return convert(first - second, dtype)
-    difference = np.empty(first.shape, dtype)
+    difference = _wide_difference(first, second)
+    if system.modulus:
+        negated = np.frombuffer((-system.modulus).to_bytes(dtype.itemsize, "little", signed=True), dtype)
+        is_negative = words_of(difference)[..., -1].view(I64) < 0
+        difference[is_negative] = _wide_difference(difference[is_negative], negated)
+    return difference
+
+
+def _wide_difference(first: Elements, second: Elements) -> Elements:
+    difference = np.empty(first.shape, first.dtype)
     borrow = np.zeros(first.shape, bool)
-    for index in range(dtype.itemsize // 8):
+    for index in range(first.itemsize // 8):
         upper, lower = words_of(first)[..., index], words_of(second)[..., index]
         words_of(difference)[..., index] = upper - lower - borrow
         borrow = (upper < lower) | ((upper == lower) & borrow)

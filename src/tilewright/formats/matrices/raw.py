@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import dense_stream, with_file_areas
@@ -51,21 +52,26 @@ def read_raw(reading: Reading) -> MatrixStream:
             "Remove `dtype` if it is decimal, or set `format` to csv, hex or raw."
         )
     shape, notes = reading.stated_shape(), []
+    is_unsigned = bool(reading.expected and reading.expected.has_residues and reading.source.dtype is None)
     if reading.source.dtype is not None:
         dtype = _stated_dtype(reading)
     elif reading.expected is not None and shape is not None:
-        dtype = _claimed_type(reading.expected.dtype, _size(reading) / prod(shape))
+        dtype = _claimed_type(reading.expected.dtype, _size(reading) / prod(shape), is_unsigned)
         if dtype != reading.expected.dtype:
-            notes.append(width_note(8 * dtype.itemsize, dtype.kind != "u"))
+            notes.append(width_note(8 * dtype.itemsize, dtype.kind != "u" and not is_unsigned))
     else:
         raise TilewrightError(f"{reading.name}: raw binary does not state its type. Set `dtype` and `shape`.")
     if shape is None and not reading.flat:
         raise TilewrightError(f"{reading.name}: raw binary does not state its shape. Set `shape`.")
     header = ArrayHeader((_size(reading) // dtype.itemsize,) if shape is None else shape, False, dtype)
     file = reading.closing.enter_context(reading.open())
-    matrix = dense_stream(
-        reading, reading.name, header, read_elements(file, reading.name, header), tuple(notes)
-    )
+    pieces = read_elements(file, reading.name, header)
+    if is_unsigned and dtype.kind == "V":
+        header, pieces = (
+            header._replace(dtype=np.dtype(f"V{dtype.itemsize + 8}")),
+            map(_with_zero_word, pieces),
+        )
+    matrix = dense_stream(reading, reading.name, header, pieces, tuple(notes))
     other = None
     if dtype.kind in "iu" and dtype.byteorder != ">":
         other = Word(8 * dtype.itemsize, dtype.kind == "u").name
@@ -88,12 +94,18 @@ def _stated_dtype(reading: Reading) -> np.dtype[Any]:
         ) from None
 
 
-def _claimed_type(expected: np.dtype[Any], word_bytes: float) -> np.dtype[Any]:
+def _claimed_type(expected: np.dtype[Any], word_bytes: float, is_unsigned: bool) -> np.dtype[Any]:
     """A device's words may be narrower or wider than the result's."""
     if word_bytes in (1, 2, 4, 8):
-        return np.dtype(f"<{'u' if expected.kind == 'u' else 'i'}{int(word_bytes)}")
+        return np.dtype(f"<{'u' if expected.kind == 'u' or is_unsigned else 'i'}{int(word_bytes)}")
     is_wide = expected.kind == "V" and word_bytes % 8 == 0 and 0 < word_bytes <= _MAX_WORD_BYTES
     return np.dtype(f"V{int(word_bytes)}") if is_wide else expected
+
+
+def _with_zero_word(values: NDArray[Any]) -> NDArray[Any]:
+    """Unsigned wide values as signed ones."""
+    words = values.view("<u8").reshape(len(values), -1)
+    return np.pad(words, [(0, 0), (0, 1)]).view(f"V{values.itemsize + 8}")[:, 0]
 
 
 def _size(reading: Reading) -> int:

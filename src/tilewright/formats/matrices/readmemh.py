@@ -103,6 +103,8 @@ def read_words(reading: Reading, digit_bits: int) -> MatrixStream:
         if reading.expected and not reading.source.dtype
         else reading.stated_word()
     )
+    if reading.expected and reading.expected.has_residues and not reading.source.dtype:
+        declared = declared._replace(is_signed=False)
     _check_prefixes(reading, words, declared.bits * lanes)
     is_assumed_hex = digit_bits == 4 and reading.source.format is None
     notes = _radix_notes(reading, words, declared.bits * lanes) if is_assumed_hex else []

@@ -51,6 +51,7 @@ class Expected:
 
     shape: Shape
     dtype: "np.dtype[Any]"
+    has_residues: bool = False  # Their words are unsigned, which a wide dtype cannot say.
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,9 @@
 The weights are as wide as the sums, yet no arithmetic is wider than 64 bits. For each word of the sums, the
 weighted sum is taken twice: wrapping in int64, and roughly in float64. The rough one gives its quotient by
 the modulus (or by 2^64, which is the carry), and with that the wrapped one gives the remainder.
+
+Under a wide modulus, one more rough sum gives the nearest multiple of the modulus, which is subtracted as the
+words are added. What remains is about half the modulus at most, so its sign says whether to add one back.
 """
 
 import struct
@@ -12,12 +15,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.arithmetic.elements import I32 as INT32
-from tilewright.arithmetic.elements import ElementType, limits
+from tilewright.arithmetic.elements import ElementType, is_wide, limits
 from tilewright.formats.words import to_integers
 from tilewright.gemm.kernel.kernels import Call, Kernel, scattered
 from tilewright.gemm.kernel.operands import Matrix, stack_shape
 from tilewright.gemm.kernel.reading import Location, location
-from tilewright.native.emit import F64, I32, I64, I128, Function, IRValue, Pointer, Variable
+from tilewright.native.emit import F64, I32, I64, I128, Function, IRValue, Pointer, Variable, vector_type
 from tilewright.native.vectors import VectorUnit
 
 MAX_PLANES = 17
@@ -33,6 +36,7 @@ class Combination:
     planes: int
     modulus: int
     table: bytes
+    wide_table: bytes | None
 
     @staticmethod
     def of(
@@ -40,19 +44,40 @@ class Combination:
     ) -> "Combination":
         """The table has the mix, then for each word and plane the weight and its share of the base."""
         base, table = modulus or 2**64, [struct.pack("=Q", factor % 2**32) for factor in mix]
+        wide_table = None
+        if modulus and is_wide(dtype):
+            base, weights = 2**64, [weight % modulus for weight in weights]
+            wide_table = _wide_table(weights, dtype.itemsize, modulus)
         for word in range(-(-dtype.itemsize // 8)):
             for weight in weights:
                 digit = (weight >> 64 * word) % base
                 # The low half is multiplied as a signed number, which the high half makes up for.
                 table.append(struct.pack("=2Id", digit % 2**32, (digit + 2**31 >> 32) % 2**32, digit / base))
-        return Combination(len(weights), base % 2**64, b"".join(table))
+        return Combination(len(weights), base % 2**64, b"".join(table), wide_table)
 
     def add(self, call: Call, planes: Matrix, sums: Matrix) -> None:
         """A row of `planes` has a value for each of the sums, and then a cache line that may be read."""
         if sums.flags.c_contiguous:
             sums = sums.reshape(1, -1)
         target = *stack_shape(sums), *location(sums), sums.itemsize
-        call(*target, self.modulus, planes, planes.strides[0] // 4, self.planes, self.table)
+        call(
+            *target,
+            self.modulus,
+            planes,
+            planes.strides[0] // 4,
+            self.planes,
+            self.table,
+            self.wide_table or 0,
+        )
+
+
+def _wide_table(weights: Sequence[int], size: int, modulus: int) -> bytes:
+    """The modulus, and the share of it that each of the top two words of a sum and each weight stands for."""
+    places = 1 << 8 * (size - 16), 1 << 8 * (size - 8)
+    shares = (struct.pack("=d", each / modulus) for each in weights)
+    return b"".join(
+        [modulus.to_bytes(size, "little"), *(struct.pack("=d", each / modulus) for each in places), *shares]
+    )
 
 
 class _Combiner:
@@ -64,20 +89,29 @@ class _Combiner:
         size, self.modulus = code.integers("size modulus")
         [planes] = code.pointers("planes")
         self.pitch, self.planes = code.integers("pitch plane_count")
-        [table] = code.pointers("table", I64)
-        self.quotients, self.remainders, self.carries = (code.allocate(_SPAN, I64) for _ in range(3))
+        table, self.wide_table = code.pointers("table wide_table", I64)
+        is_wide_modulus = self.wide_table.address.convert("ptrtoint", I64).compare("icmp ne", 0)
+        self.quotients, self.remainders, self.carries, self.multiples = (
+            code.allocate(_SPAN, I64) for _ in range(4)
+        )
         with code.loop(0, count) as matrix, code.loop(0, rows) as row, code.loop(0, columns, _SPAN) as first:
             width = (columns - first).min(_SPAN)
             start = planes + ((matrix * rows + row) * columns + first)
             target = sums.row(matrix, row) + first * size
             self._mix(start, width, table)
+            with code.when(is_wide_modulus):
+                self._find_multiples(start, width, target.of(I64), size // 8)
             with code.loop(0, (size + 7) // 8) as word:
                 self._divide(start, width, table + self.planes * (word * 2 + 1))
                 for element in (I32, I64):
                     with code.when(size.compare("icmp eq", int(element[1:]) // 8)):
                         self._add_remainders(target.of(element), width)
-                with code.when(size >= 16):
+                with code.when((size >= 16) & (is_wide_modulus ^ 1)):
                     self._add_word(target.of(I64), width, word, size // 8)
+                with code.when(is_wide_modulus):
+                    self._add_word(target.of(I64), width, word, size // 8, (self.wide_table + word).load())
+            with code.when(is_wide_modulus):
+                self._add_modulus_to_negatives(target.of(I64), width, size // 8)
 
     def _mix(self, start: Pointer, width: IRValue, factors: Pointer) -> None:
         for column, mask in self.code.spans(width, self.elements):
@@ -122,18 +156,58 @@ class _Combiner:
             lack = modulus - (self.remainders + column).load(self.elements).convert("trunc", target.element)
             (target + column).store(old - lack + old.compare("icmp ult", lack).select(modulus, 0), mask)
 
-    def _add_word(self, target: Pointer, width: IRValue, word: IRValue, words: IRValue) -> None:
+    def _find_multiples(self, start: Pointer, width: IRValue, target: Pointer, words: IRValue) -> None:
+        code, elements, shares = self.code, self.elements, (self.wide_table + words).of(F64)
+        with code.loop(0, width) as column:
+            top = target + ((column + 1) * words - 2)
+            low, high = (
+                (top + index).load().convert("uitofp", F64).binary("fmul", (shares + index).load())
+                for index in range(2)
+            )
+            (self.multiples + column).store(low.binary("fadd", high))
+        with code.loop(0, width, elements) as column:
+            rough = Variable((self.multiples + column).of(F64).load(elements))
+            with code.loop(0, self.planes) as plane:
+                values = (start + (plane * self.pitch + column)).load(elements).convert("sitofp", F64)
+                term = values.binary("fmul contract", (shares + (plane + 2)).load().broadcast(elements))
+                rough.value = rough.value.binary("fadd contract", term)
+            rounded = rough.value.binary("fadd", _ROUNDER).bitcast(vector_type(elements, I64))
+            (self.multiples + column).store(rounded - _ROUNDER_BITS)
+
+    def _add_modulus_to_negatives(self, target: Pointer, width: IRValue, words: IRValue) -> None:
+        with self.code.loop(0, width) as column:
+            place = target + column * words
+            sign, carry = (place + (words - 1)).load() >> 63, Variable(self.code.constant(0, I128))
+            with self.code.loop(0, words) as word:
+                terms = (place + word).load(), (self.wide_table + word).load() & sign
+                total = sum((term.convert("zext", I128) for term in terms), carry.value)
+                (place + word).store(total.convert("trunc", I64))
+                carry.value = total >> 64
+
+    def _add_word(
+        self,
+        target: Pointer,
+        width: IRValue,
+        word: IRValue,
+        words: IRValue,
+        of_modulus: IRValue | None = None,
+    ) -> None:
         with self.code.loop(0, width) as column:
             place, carry = target + (column * words + word), self.carries + column
             old, remainder = (each.load().convert("zext", I128) for each in (place, self.remainders + column))
             total = old + remainder
+            if of_modulus:
+                total -= (self.multiples + column).load().convert("sext", I128) * of_modulus.convert(
+                    "zext", I128
+                )
             total += (word >= 1).select(carry.load(), 0).convert("sext", I128)
             place.store(total.convert("trunc", I64))
             carry.store((total >> 64).convert("trunc", I64) + (self.quotients + column).load())
 
 
 def _self_test(call: Call) -> bool:
-    for name, modulus in (("i4", 251), ("i4", 2**31), ("u8", 2**64 - 59), ("i8", None), ("V24", None)):
+    residues = ("i4", 251), ("i4", 2**31), ("u8", 2**64 - 59), ("V16", 2**127 - 1), ("V24", 2**128 - 159)
+    for name, modulus in (*residues, ("i8", None), ("V24", None)):
         planes = scattered((MAX_PLANES, 64), *limits(INT32), INT32)
         mix, weights = range(3, 3 + MAX_PLANES), [(-7) ** (70 + plane) for plane in range(MAX_PLANES)]
         values = planes[:, :42].astype(object)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.arithmetic.elements import U64, is_wide, limits, words_of
+from tilewright.arithmetic.systems import MAX_WORD_MODULUS
 
 # Integers of any type in rows that are contiguous, or a stack of such matrices. Other strides are free.
 Matrix = NDArray[Any]
@@ -63,7 +64,12 @@ class Factor(NamedTuple):
         return Factor(self.values, least, greatest, True)
 
     def centred(self, modulus: int) -> "Factor":
-        """Reads large residues as negative. That saves two bits per product, and far more for −1, 0 and 1."""
+        """Reads large residues as negative. That saves two bits per product, and far more for −1, 0 and 1.
+
+        Wide residues are only measured, since kernels read them a word at a time.
+        """
+        if modulus > MAX_WORD_MODULUS:
+            return self.measured()
         half = modulus // 2
         operand = self.measured(half)
         if operand.greatest <= half or operand.least < 0:

@@ -36,7 +36,7 @@ def check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
         yield f"{folder / 'replay.json'}: verifies another product than the job's."
 
     product, scaled = (MatrixSource(str(_published(folder, stem))) for stem in ("product", "requantized"))
-    if record.system.modulus is None and not Path(product.name).exists():
+    if record.system.gives_any_width and not Path(product.name).exists():
         product = MatrixSource(str(folder / "product.csv"), shape=shape, **OWN_CSV)
     checker = "the check" if documents["replay.json"].get("method") == "probabilistic" else "replay"
     for source, root in ((product, sums), (scaled, requantized)):

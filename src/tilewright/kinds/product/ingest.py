@@ -86,7 +86,11 @@ def _store_matrix(step: ProductStep, key: str, stacking: Stacking | None) -> Sto
     settings, store, source = step.settings, store_of(step), source_of(step, key)
     memory = max(settings.memory, _LEAST_READING_MEMORY)
     claimed = stacking if key == "claimed" else None
-    expected = Expected(claimed.shape, _claimed_word(settings)) if claimed else None
+    expected = (
+        Expected(claimed.shape, _claimed_word(settings), settings.system.has_wide_residues)
+        if claimed
+        else None
+    )
 
     def put(validator: SystemValidator) -> StoredInput:
         with (
@@ -128,7 +132,9 @@ def _claimed_word(settings: Multiplying) -> ElementType:
         return np.dtype(settings.requantize.dtype)
     if system.dtype is None:
         return narrowest_type(0, 1 << 2 * MAX_EXACT_BITS)
-    return system.dtype if system.wraps else np.dtype(f"<u{system.dtype.itemsize}")
+    return (
+        system.dtype if system.wraps or system.has_wide_residues else np.dtype(f"<u{system.dtype.itemsize}")
+    )
 
 
 def _with_progress(step: ProductStep, stream: MatrixStream) -> Pieces:

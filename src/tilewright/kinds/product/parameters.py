@@ -74,7 +74,7 @@ def read_parameter(
         require(is_scale, "is not a scale. Give a positive number that float32 holds")
         return ParameterInput(table.view(I64), vector.notes)
     vector, validator = with_validator(settings.system if key in OFFSET_KEYS else INT64, read)
-    if is_wide(vector.values.dtype):
+    if is_wide(vector.values.dtype) and not validator.system.has_wide_residues:
         raise TilewrightError(f"{name}: is over 64 bits wide. Give values that int64 holds.")
     if key not in OFFSET_KEYS and settings.requantize:
         (least, greatest), remark = {

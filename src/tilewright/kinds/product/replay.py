@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I32, I64
+from tilewright.arithmetic.elements import I32, I64, fits_int64
 from tilewright.kinds.product.engines import engine_of
 from tilewright.kinds.product.exports import Content, files_of
 from tilewright.kinds.product.ingest import ProductStep, name_of, store_of
@@ -25,7 +25,7 @@ from tilewright.replay.check import (
     check_shard,
     prepare_shard,
 )
-from tilewright.store.tiled import AnyTensor
+from tilewright.store.tiled import AnyTensor, TiledTensor
 
 Result = TypeVar("Result")
 
@@ -78,8 +78,15 @@ def _values_of(subject: Subject) -> dict[str, Values]:
 
 
 def _values(tensor: AnyTensor, subject: Subject) -> Values:
-    """True integers are stored as narrow as they are, but published in at least 64 bits."""
-    is_narrow = subject.expression.system.modulus is None and tensor.dtype == I32
+    """True integers and wide residues are published as int64 if that holds them, however they are stored."""
+    system = subject.expression.system
+    is_narrow = system.modulus is None and tensor.dtype == I32
+    if system.has_wide_residues:
+        is_narrow = (
+            tensor.extent.greatest < 1 << 63
+            if isinstance(tensor, TiledTensor)
+            else all(map(fits_int64, tensor.pieces()))
+        )
     return Values(tensor, subject.expression.stacking.shape, I64 if is_narrow else tensor.dtype)
 
 

@@ -26,7 +26,8 @@ class Values:
         return "npy" if self.fits_npy else "csv"
 
     def file_pieces(self, export: str, words_per_line: int) -> Iterator[bytes | memoryview]:
-        return export_pieces(export, self.shape, self.dtype, self.tensor.pieces(), words_per_line)
+        pieces = (convert(piece, self.dtype) for piece in self.tensor.pieces())
+        return export_pieces(export, self.shape, self.dtype, pieces, words_per_line)
 
     def array(self) -> Elements:
         dtype = self.dtype if self.fits_npy else OBJECT

@@ -125,6 +125,8 @@ class TiledOperand:
     @property
     def _bytes_per_element(self) -> int:
         system, dtype = self.step.settings.system, self.areas.dtype
+        if system.dtype and system.has_wide_residues:
+            return _BYTES_PER_CONVERTED_ELEMENT + _COPIES_OF_A_READ_ELEMENT * system.dtype.itemsize
         is_kept = dtype.kind in "iu" and (system.wraps or not system.modulus)
         return _COPIES_OF_A_READ_ELEMENT * dtype.itemsize if is_kept else _BYTES_PER_CONVERTED_ELEMENT
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from blake3 import blake3
 
-from tilewright.arithmetic.elements import Elements
+from tilewright.arithmetic.elements import Elements, convert
 from tilewright.files import write_bytes
 from tilewright.formats.units import MIB
 from tilewright.formats.zarr_array import CHUNKS, METADATA, Place, ZarrArray, check_replaceable, chunk_name
@@ -87,7 +87,7 @@ class ZarrResult:
         return ""
 
     def _write(self, place: Place) -> str:
-        values, path = self._values(place), self._hidden / chunk_name(place)
+        values, path = convert(self._values(place), self._array.dtype), self._hidden / chunk_name(place)
         content = self._array.content(values)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I64, U64, Elements, is_wide, value_range
+from tilewright.arithmetic.elements import I64, OBJECT, U64, Elements, convert, is_wide, value_range
 from tilewright.arithmetic.layer import ZERO, Parameter
+from tilewright.formats.words import to_integers
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.diagnosis.case import Case, Fault
 from tilewright.replay.diagnosis.orders import byte_swapped
@@ -201,7 +202,7 @@ def _fitting_zeros(case: Case, samples: Samples) -> Iterator[tuple[_Zero, _Zero]
 
 def _shifts(samples: Samples, meant: Parameter, positions: list[int], zeros: list[_Zero]) -> Elements:
     """How far each of `zeros` is from the zero point that is meant, for each sample."""
-    own = [int(meant.values.flat[position % meant.values.size]) for position in positions]
+    own = to_integers(meant.values.ravel()[np.mod(positions, meant.values.size)])
     shifts = [
         zero - each if isinstance(zero, int) else -2 * each if zero else 0 for zero in zeros for each in own
     ]
@@ -211,6 +212,6 @@ def _shifts(samples: Samples, meant: Parameter, positions: list[int], zeros: lis
 def _parameter(case: Case, side: str, zero: _Zero) -> Parameter:
     system, dtype = case.product.system, case.product.system.dtype or I64
     if isinstance(zero, int):
-        return Parameter(np.array([system.reduce(zero)], dtype))
-    meant = getattr(case.product.layer, f"{side}_zero").values.astype(dtype)
+        return Parameter(convert(np.array([system.reduce(zero)], OBJECT), dtype))
+    meant = convert(getattr(case.product.layer, f"{side}_zero").values, dtype)
     return Parameter(subtract(np.zeros_like(meant), meant, system))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.arithmetic.elements import OBJECT, U64, Elements, convert
+from tilewright.formats.words import to_integers
 from tilewright.replay.areas import Rectangle, piece_length, spans
 from tilewright.replay.product import Product
 from tilewright.replay.rounding import requantize
@@ -23,7 +24,7 @@ class Samples:
     def __init__(self, product: Product, elements: list[Mismatch], left: Source, right: Source) -> None:
         self._product, self._left, self._right = product, left, right
         self._modulus = product.system.modulus or 1 << 64
-        self.dtype = U64 if self._modulus.bit_count() == 1 else OBJECT
+        self.dtype = U64 if (1 << 64) % self._modulus == 0 else OBJECT
         self.rows, self.columns, expected, found = map(list, zip(*elements, strict=True))
         self.expected, self.found = self.numbers(expected), self.numbers(found)
 
@@ -50,12 +51,12 @@ class Samples:
         return bool(self.fit(sums))
 
     def left_zeros(self) -> Elements:
-        values = self._product.layer.left_zero.values
-        return self.numbers([int(values[self._product.left_row(row) % len(values)]) for row in self.rows])
+        zeros = self._product.layer.left_zero.at([self._product.left_row(row) for row in self.rows])
+        return self.numbers(to_integers(np.broadcast_to(zeros, len(self.rows))))
 
     def bias(self) -> Elements:
         values = self._product.layer.bias.at(self.columns, np.array(self.rows) // self._product.stacking.rows)
-        return self.numbers(np.broadcast_to(values, len(self.rows)).tolist())
+        return self.numbers(to_integers(np.broadcast_to(values, len(self.rows))))
 
     def fit(self, sums: Elements) -> Elements:
         """Which rows of sums would give the claimed values. They may be those of the first few only."""

@@ -22,6 +22,7 @@ from tilewright.replay.verdict import Mismatch, bands_around, mismatches_at
 _MOST_GUESSES = 6
 _MOST_EDGES = 4096
 _BYTES_PER_SORTED_DIGEST = 64
+_FOLDING_PRIME = 2**64 - 59
 
 
 class _Miscount(NamedTuple):
@@ -107,7 +108,8 @@ def _by_digests(case: Case, samples: Samples, how: _Miscount) -> Iterator[range]
     ):
         for edges, sums in _running_sums(samples, how):
             for sheet, values in ((reached, sums), (wanted, samples.reduced(sums + lacking))):
-                digests = (scrambled(values.astype(U64)) * weights).sum(axis=1)
+                folded = values % _FOLDING_PRIME if case.product.system.has_wide_residues else values
+                digests = (scrambled(folded.astype(U64)) * weights).sum(axis=1)
                 sheet.save(digests, Rectangle(0, 1, edges.start, edges.stop))
         for start, stop in spans(0, shape[1], case.claim.budget.room() // _BYTES_PER_SORTED_DIGEST):
             yield from _shortest_matches(wanted.read(Rectangle(0, 1, start, stop))[0], start, reached)
