@@ -54,7 +54,7 @@ class _Reader:
                     "`%%MatrixMarket matrix coordinate integer general`. Export it as one."
                 )
         rows, columns, *count = self._sizes()
-        self.shape = checked_shape((rows, columns), self._name)
+        self.shape = checked_shape((rows, columns), self._name, sparse=True)
         if self._mirror_sign and rows != columns:
             raise self._error("a symmetric matrix must be square. Correct the banner or the size.")
         dense_count = rows * (rows + self._mirror_sign) // 2 if self._mirror_sign else rows * columns

@@ -13,17 +13,24 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAX_ELEMENTS = 1 << 42
+# An entry's position is an int64.
+MAX_SPARSE_ELEMENTS = 1 << 62
 # Twice the rows of a spreadsheet, which may save all its empty ones.
 MAX_EMPTY_LINES = 1 << 21
 
 Shape = tuple[int, ...]
 # Consecutive runs of elements, each valid until the next is taken.
 Pieces = Iterator["NDArray[Any]"]
+# Some entries of a sparse matrix: their row-major positions as int64, and their values.
+Run = tuple["NDArray[Any]", "NDArray[Any]"]
 
 
 @dataclass(frozen=True)
 class MatrixSource:
-    """A matrix as the config describes it. None leaves a choice to the reader."""
+    """A matrix as the config describes it. None leaves a choice to the reader.
+
+    One that `stays_sparse` is taken by its entries, so it may have a far larger shape.
+    """
 
     path: str | None = None
     fill: str | None = None
@@ -39,6 +46,7 @@ class MatrixSource:
     decimal: str | None = None
     encoding: str | None = None
     words_per_line: int = 1
+    stays_sparse: bool = False
 
     @property
     def name(self) -> str:
@@ -76,6 +84,7 @@ class MatrixStream:
     `notes` are warnings for the user, complete once the last piece has been taken. Words that do not
     state their type have an `other_dtype`, under which they would have other values. `word` is the file's own
     integer type, such as int8. A claim with `undefined` words has 0 in their places, and these pieces have 1.
+    A sparse file's `entries`, validated and in order, may be taken in place of the pieces.
     """
 
     array_shape: Shape
@@ -85,6 +94,7 @@ class MatrixStream:
     word: str | None = None
     undefined: Pieces | None = None
     areas: Areas | None = None
+    entries: Iterator[Run] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,12 +115,14 @@ def transposed(shape: Sequence[int]) -> Shape:
     return (*shape[:-2], *reversed(shape[-2:]))
 
 
-def checked_shape(shape: Sequence[int], name: str) -> Shape:
+def checked_shape(shape: Sequence[int], name: str, sparse: bool = False) -> Shape:
     sides = "×".join(map(str, shape))
     if min(shape, default=1) < 1:
         raise TilewrightError(f"{name}: has the shape {sides}. Give at least one row and one column.")
-    if prod(shape) > MAX_ELEMENTS:
-        raise TilewrightError(f"{name}: is {sides}, over the limit of 2^42 elements. Split it.")
+    if prod(shape) > (most := MAX_SPARSE_ELEMENTS if sparse else MAX_ELEMENTS):
+        raise TilewrightError(
+            f"{name}: is {sides}, over the limit of 2^{most.bit_length() - 1} elements. Split it."
+        )
     return tuple(map(int, shape))
 
 
