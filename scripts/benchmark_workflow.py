@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the workflow's own costs beside plain peers: ingesting, nothing to do, and many small jobs."""
+"""Time the workflow's own costs beside plain peers: ingesting, nothing to do, small jobs, and a power."""
 
 import argparse
 import json
@@ -133,6 +133,17 @@ def many_jobs(case: str, files: dict[str, str], settings: dict[str, object]) -> 
     report(f"{len(files):,} {case}", seconds_to_place(files, settings), "one of them", one)
 
 
+def power(folder: Path, repeats: int) -> None:
+    np.save(folder / "a.npy", np.random.default_rng(0).integers(0, 2**61 - 1, (128, 128)))
+
+    def command(*arguments: str) -> float:
+        line = [sys.executable, "-m", "tilewright", *arguments, "--modulus", "2^61-1"]
+        return median(seconds(lambda: run(line, folder)) for _ in range(2 * repeats + 1))
+
+    ours, one = command("power", "a.npy", "1000"), command("multiply", "a.npy", "a.npy")
+    report("`tilewright power`: 128×128 to the power 1,000, modulo 2^61 − 1", ours, "one product", one)
+
+
 def report(case: str, ours: float, peer: str, theirs: float) -> None:
     print(f"| {case} | {ours:.2f} | {peer} | {theirs:.2f} | {ours / theirs:.2f} |", flush=True)
 
@@ -147,6 +158,7 @@ def main() -> None:
     dumps = {f"tile-{tile}.json": json.dumps(small_dump(tile)) for tile in range(1472)}
     many_jobs("dumps of 40 buffers", dumps, {})
     with tempfile.TemporaryDirectory() as folder:
+        power(Path(folder), options.repeats)
         large_inputs(Path(folder), options.repeats)
 
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tilewright.gemm.matmul import matmul
     from tilewright.kinds.buffers.api import allocate
     from tilewright.kinds.network.api import network
+    from tilewright.kinds.power.api import power
     from tilewright.kinds.product.api import multiply, plan, verify
     from tilewright.pipeline.layout import snakefile
     from tilewright.spatial.api import score
@@ -27,6 +28,7 @@ __all__ = [
     "network",
     "optimize",
     "plan",
+    "power",
     "score",
     "snakefile",
     "verify",
@@ -40,6 +42,7 @@ _HOMES = {
     "multiply": "kinds.product.api",
     "plan": "kinds.product.api",
     "verify": "kinds.product.api",
+    "power": "kinds.power.api",
     "network": "kinds.network.api",
     "optimize": "spatial.optimize.optimizer",
     "score": "spatial.api",

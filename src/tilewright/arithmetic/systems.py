@@ -121,7 +121,7 @@ def number_system(arithmetic: object = None, modulus: object = None) -> NumberSy
         raise TilewrightError(
             "`arithmetic` and `modulus` each choose a number system. Give only one of them."
         )
-    value = _evaluate(modulus) if isinstance(modulus, str) else modulus
+    value = evaluate(modulus) if isinstance(modulus, str) else modulus
     if not isinstance(value, Integral) or not 2 <= int(value) <= MAX_MODULUS:
         shown = shown_number(modulus) if isinstance(modulus, int) else repr(modulus)[:80]
         raise TilewrightError(
@@ -148,7 +148,7 @@ def shown_modulus(modulus: int) -> str:
     return digits if len(digits) <= 40 else f"{digits[:10]}…{digits[-10:]} ({modulus.bit_length():,} bits)"
 
 
-def _evaluate(text: str) -> int | None:
+def evaluate(text: str) -> int | None:
     """A sum of products of powers, such as 2^64-2^32+1 or 15*2^27+1."""
     formula = re.sub(r"\s*([-+*^])\s*", r"\1", text.strip().replace("**", "^").replace("−", "-"))
     if not _FORMULA.fullmatch(formula):

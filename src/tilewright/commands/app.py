@@ -16,6 +16,7 @@ _WORKFLOW, _DIRECT = "The workflow", "One job, without a config"
 _COMMANDS = {
     **dict.fromkeys(("init", "run", "audit", "gc"), ("workflow", _WORKFLOW)),
     **dict.fromkeys(("multiply", "plan", "verify"), ("products", _DIRECT)),
+    "power": ("powers", _DIRECT),
     "network": ("networks", _DIRECT),
     "score": ("programs", _DIRECT),
     "optimize": ("optimize", _DIRECT),

@@ -28,6 +28,7 @@ from tilewright.kinds.product.direct import (
     verify_claim,
 )
 from tilewright.kinds.product.ingest import OWN_CSV
+from tilewright.kinds.product.settings import Multiplying, ProductJob
 from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS
 
 if TYPE_CHECKING:
@@ -60,12 +61,24 @@ def multiply(
     """
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
     config |= {"bias": bias, "requantize": requantize, "words_per_line": words_per_line, "memory": memory}
+    return compute(config, output, export, threads, ProductJob)
+
+
+def compute(
+    config: dict[str, Any],
+    output: FilePath | None,
+    export: str | Sequence[str],
+    threads: int | None,
+    kind: type[Multiplying],
+) -> CheckedProduct:
     if export:
         folder = None if output is None else Path(output)
-        return _call(config | {"export": export}, lambda saved: multiply_to_folder(saved, folder, threads))
+        return _call(
+            config | {"export": export}, lambda saved: multiply_to_folder(saved, folder, threads, kind)
+        )
     if output is None:
-        return _call(config, lambda saved: multiply_in_memory(saved, threads))
-    return _call(config, lambda saved: multiply_to_file(saved, Path(output), threads))
+        return _call(config, lambda saved: multiply_in_memory(saved, threads, kind))
+    return _call(config, lambda saved: multiply_to_file(saved, Path(output), threads, kind))
 
 
 def verify(

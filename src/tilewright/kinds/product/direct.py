@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
@@ -21,11 +21,13 @@ from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.replay import checked, repaired, results_of
 from tilewright.kinds.product.report import warnings_of
 from tilewright.kinds.product.results import Values
-from tilewright.kinds.product.settings import ProductJob
+from tilewright.kinds.product.settings import Multiplying, ProductJob
 from tilewright.kinds.product.zarr_result import ZarrResult
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
 from tilewright.pipeline.graph import Graph
 from tilewright.pipeline.jobs import Job
+from tilewright.pipeline.kind import load_function
+from tilewright.pipeline.layout import LOGS
 from tilewright.pipeline.locks import claim_folder
 from tilewright.pipeline.runner import run_stage, run_step
 from tilewright.pipeline.workspace import Workspace
@@ -36,7 +38,6 @@ if TYPE_CHECKING:
 
 Delivered = TypeVar("Delivered")
 
-_KINDS = (ProductJob,)
 _NAME = "product"
 
 
@@ -52,6 +53,17 @@ class CheckedProduct:
     product: Elements | None = None
     requantized: Elements | None = None
 
+    @classmethod
+    def of(cls, record: Record, fields: dict[str, Any], warnings: list[str]) -> Self:
+        document = {
+            "shape": list(record.product_shape),
+            "array_shape": list(record.stacking.shape),
+            **record.system.settings,
+            **{field: value for field, value in fields.items() if field != "format"},
+            "warnings": warnings,
+        }
+        return cls(document)
+
     def __getattr__(self, name: str) -> Any:
         optional = ("output", "diff", "arithmetic", "modulus", *load_schema("replay")["properties"])
         if name in vars(self).get("document", ()) or name in optional:
@@ -66,18 +78,22 @@ class _TooWideError(TilewrightError):
     """A result does not fit the .npy file that was asked for."""
 
 
-def multiply_in_memory(config: dict[str, Any], threads: int | None) -> CheckedProduct:
+def multiply_in_memory(
+    config: dict[str, Any], threads: int | None, kind: type[Multiplying] = ProductJob
+) -> CheckedProduct:
     def load(step: ProductStep, results: dict[str, Values]) -> dict[str, Elements]:
         return {name: repaired(step, values.array) for name, values in results.items()}
 
     with _temporary_folder() as work:
-        answer, arrays = _run(_job(config), work, threads, load)
+        answer, arrays = _run(_job(config, kind), work, threads, load)
     return replace(answer, product=arrays["product"], requantized=arrays.get("requantized"))
 
 
-def multiply_to_file(config: dict[str, Any], output: Path | None, threads: int | None) -> CheckedProduct:
+def multiply_to_file(
+    config: dict[str, Any], output: Path | None, threads: int | None, kind: type[Multiplying] = ProductJob
+) -> CheckedProduct:
     """Without an `output`, the file is named as in a job's folder. A run that is stopped can be resumed."""
-    job = _job(config)
+    job = _job(config, kind)
     name = "requantized" if job.settings.requantize else "product"
     wanted = output or Path(f"{name}.npy")
     _check_destination(wanted, job)
@@ -98,9 +114,11 @@ def multiply_to_file(config: dict[str, Any], output: Path | None, threads: int |
     return answer
 
 
-def multiply_to_folder(config: dict[str, Any], folder: Path | None, threads: int | None) -> CheckedProduct:
+def multiply_to_folder(
+    config: dict[str, Any], folder: Path | None, threads: int | None, kind: type[Multiplying] = ProductJob
+) -> CheckedProduct:
     """Writes the results and the exports that a job would."""
-    job = _job(config)
+    job = _job(config, kind)
     if folder is None or folder.is_file() or export_named_by(folder) or _is_zarr(folder):
         raise TilewrightError("`export` writes several files. Name a folder for them as `output` (--output).")
     for name in job.settings.extras_wanted(job.paths):
@@ -144,10 +162,10 @@ def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None)
     return answer
 
 
-def _job(config: dict[str, Any]) -> Job[ProductJob]:
+def _job(config: dict[str, Any], kind: type[Multiplying] = ProductJob) -> Job[Any]:
     given = {key: value for key, value in config.items() if value is not None}
     try:
-        [job] = parse_jobs({"jobs": {_NAME: given | {"until": "replay"}}}, _KINDS, results=None)
+        [job] = parse_jobs({"jobs": {_NAME: given | {"until": "replay"}}}, [kind], results=None)
     except ConfigError as error:
         mistakes = (line.removeprefix(f"job {_NAME}, key ") for line in error.mistakes)
         raise TilewrightError("\n".join(mistakes)) from None
@@ -155,49 +173,45 @@ def _job(config: dict[str, Any]) -> Job[ProductJob]:
 
 
 def _run(
-    job: Job[ProductJob],
+    job: Job[Multiplying],
     work: Path,
     threads: int | None,
-    deliver: Callable[[ProductStep, dict[str, Values]], Delivered],
+    write: Callable[[ProductStep, dict[str, Values]], Delivered],
 ) -> tuple[CheckedProduct, Delivered]:
-    """`deliver` takes the place of publishing, so that a result is written once and where it is wanted."""
-    workspace, task = Workspace(work, work, _KINDS), Graph([job]).task(job.name)
+    """`write` takes the place of publishing, so that a result is written once and where it is wanted."""
+    workspace, task = Workspace(work, work, [type(job.settings)]), Graph([job]).task(job.name)
     threads = thread_count(threads)
-    for stage in job.stages_before("replay"):
+    for stage in job.stages_before(job.last_stage):
         run_stage(workspace, task, stage, threads, interactive=True)
     step: ProductStep = ProductStep(
         workspace=workspace,
         folder=work / job.name,
-        stage="replay",
+        stage=job.last_stage,
         schemas={},
         threads=threads,
         interactive=True,
         task=task,
     )
-    finished = []
-
-    def finish() -> None:
-        outcome, record = checked(step), Record.of(step)
-        replay = outcome.document()
-        document = {
-            "shape": list(record.product_shape),
-            "array_shape": list(record.stacking.shape),
-            **record.system.settings,
-            **{field: value for field, value in replay.items() if field != "format"},
-            "warnings": warnings_of(record, replay),
-        }
-        answer = CheckedProduct(document, None if outcome.verified else str(outcome.rejection()))
-        finished.append((answer, deliver(step, results_of(outcome))))
-
-    run_step(step, finish)
+    finished: list[tuple[CheckedProduct, Delivered]] = []
+    run_step(step, lambda: finished.append(load_function(job.settings.deliver)(step, write)))
     return finished[0]
+
+
+def deliver(
+    step: ProductStep, write: Callable[[ProductStep, dict[str, Values]], Delivered]
+) -> tuple[CheckedProduct, Delivered]:
+    outcome, record = checked(step), Record.of(step)
+    replay = outcome.document()
+    answer = CheckedProduct.of(record, replay, warnings_of(record, replay))
+    message = None if outcome.verified else str(outcome.rejection())
+    return replace(answer, message=message), write(step, results_of(outcome))
 
 
 def _is_zarr(path: Path) -> bool:
     return path.suffix.lower() == ".zarr"
 
 
-def _check_destination(path: Path, job: Job[ProductJob], takes_zarr: bool = True) -> None:
+def _check_destination(path: Path, job: Job[Multiplying], takes_zarr: bool = True) -> None:
     if takes_zarr and _is_zarr(path):
         check_replaceable(destination(path))
         check_output(path / METADATA, *job.paths.values())
@@ -246,7 +260,7 @@ def _resumable_folder(output: Path) -> Iterator[Path]:
             advised = _folder_for(output.with_suffix(".csv"))
             if isinstance(error, _TooWideError) and not advised.exists():
                 work.rename(advised)
-            elif not (work / _NAME / "plan.json").exists():
+            elif not any((work / _NAME / LOGS).glob("*.checkpoints")):
                 shutil.rmtree(work)
             raise
         shutil.rmtree(work)

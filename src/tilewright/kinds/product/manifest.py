@@ -1,6 +1,7 @@
 """Put a product's inputs in the store, and refuse those whose shapes do not go together."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ def run(step: JobStep[Any]) -> None:
     elif step.shard or step.later:  # Chunks are stored in order, by one shard.
         return
     else:
-        entries = _store_chunks(step)
+        entries = store_chunks(step, _store_inputs)
     if step.shard is None:
         write_manifest(step, entries, **system.settings)
 
@@ -61,11 +62,11 @@ def _store_tiles(step: ProductStep, operands: dict[str, TiledOperand]) -> dict[s
     return {}
 
 
-def _store_chunks(step: ProductStep) -> dict[str, Any]:
+def store_chunks(step: ProductStep, store: Callable[[ProductStep], dict[str, StoredInput]]) -> dict[str, Any]:
     """On a cluster a shard does this, and leaves a note for the step on the submitting host."""
     notes = NoteFolder(store_of(step).blobs)
     note = notes.load(step.key) if step.shard is None else None
-    entries, read = json.loads(note) if note else (_entries(step, _store_inputs(step)), step.read)
+    entries, read = json.loads(note) if note else (_entries(step, store(step)), step.read)
     if step.shard is not None:
         notes.save(step.key, json.dumps([entries, read]).encode())
     elif note:

@@ -15,7 +15,7 @@ _CORNER_TYPE = re.compile(r"u?int([2-9]|[12]\d|3[01])|int32")
 def product_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
     for key, source in sources_of(config).items():
         if isinstance(source, dict):
-            yield from _source_mistakes(tuple(key.split(".")), source)
+            yield from source_mistakes(tuple(key.split(".")), source)
     yield from _system_mistakes(config)
     if isinstance(config.get("requantize"), dict):
         yield from _requantize_mistakes(config["requantize"])
@@ -27,7 +27,7 @@ def product_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
         yield ("diff",), "is the difference from a claim. Add `claimed`, or remove it."
 
 
-def _source_mistakes(keys: tuple[str, ...], source: dict[str, Any]) -> Iterator[Mistake]:
+def source_mistakes(keys: tuple[str, ...], source: dict[str, Any]) -> Iterator[Mistake]:
     origins = [origin for origin in ("path", "job", "fill") if origin in source]
     if len(origins) != 1:
         yield keys, "needs one of `path`, `job` and `fill`. Give exactly one."
@@ -41,7 +41,7 @@ def _source_mistakes(keys: tuple[str, ...], source: dict[str, Any]) -> Iterator[
             yield (*keys, option), f"applies to files, not to a {origins[0]}. Remove it."
 
 
-def _system_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+def modulus_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
     if type(config.get("modulus")) in (int, str):
         from tilewright.arithmetic.systems import number_system
 
@@ -49,6 +49,10 @@ def _system_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
             number_system(config.get("arithmetic"), config["modulus"])
         except TilewrightError as error:
             yield ("modulus",), str(error).removeprefix("`modulus` ")
+
+
+def _system_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+    yield from modulus_mistakes(config)
     is_16x8 = isinstance(scaling := config.get("requantize"), dict) and scaling.get("rounding") == "16x8"
     arithmetic = config.get("arithmetic", "int64" if is_16x8 else "int32")
     if "modulus" in config or arithmetic in ("int64", "exact"):

@@ -87,7 +87,8 @@ class Record:
 
     @property
     def stacking(self) -> Stacking:
-        return Stacking.of(self.inputs["left"].shape, self.inputs["right"].shape)
+        keys = ("matrix", "matrix") if "matrix" in self.inputs else ("left", "right")
+        return Stacking.of(*(self.inputs[key].shape for key in keys))
 
     @property
     def product_shape(self) -> tuple[int, int, int]:

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I32, I64, fits_int64
 from tilewright.kinds.product.engines import engine_of
 from tilewright.kinds.product.exports import Content, files_of
 from tilewright.kinds.product.ingest import ProductStep, name_of, store_of
@@ -25,7 +24,7 @@ from tilewright.replay.check import (
     check_shard,
     prepare_shard,
 )
-from tilewright.store.tiled import AnyTensor, TiledTensor
+from tilewright.store.tiled import AnyTensor
 
 Result = TypeVar("Result")
 
@@ -40,15 +39,19 @@ def run(step: ProductStep) -> None:
         return
     outcome = checked(step)
     step.write_json("replay.json", outcome.document())
-    arrays = _arrays(step, results := results_of(outcome))
+    publish(step, results_of(outcome))
+    if not outcome.verified:
+        raise outcome.rejection()
+
+
+def publish(step: ProductStep, results: dict[str, Values]) -> None:
+    arrays = _arrays(step, results)
     for name, content in files_of(step, results):
         if name not in arrays:
             repaired(step, partial(_publish, step, name, content))
     for array in arrays.values():
         repaired(step, array.publish)
     remove_unpublished(step)
-    if not outcome.verified:
-        raise outcome.rejection()
 
 
 def checked(step: ProductStep) -> ReplayOutcome:
@@ -78,16 +81,7 @@ def _values_of(subject: Subject) -> dict[str, Values]:
 
 
 def _values(tensor: AnyTensor, subject: Subject) -> Values:
-    """True integers and wide residues are published as int64 if that holds them, however they are stored."""
-    system = subject.expression.system
-    is_narrow = system.modulus is None and tensor.dtype == I32
-    if system.has_wide_residues:
-        is_narrow = (
-            tensor.extent.greatest < 1 << 63
-            if isinstance(tensor, TiledTensor)
-            else all(map(fits_int64, tensor.pieces()))
-        )
-    return Values(tensor, subject.expression.stacking.shape, I64 if is_narrow else tensor.dtype)
+    return Values.of(tensor, subject.expression.stacking.shape, subject.expression.system)
 
 
 def _arrays(step: ProductStep, results: dict[str, Values]) -> dict[str, ZarrResult]:

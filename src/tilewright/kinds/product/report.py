@@ -66,10 +66,10 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
             yield f"Output root: {replay['output_root']}"
         elif cells := (replay.get("diagnosis") or {}).get("map"):
             yield _wrong_elements(cells, record.stacking.stacked_shape)
-        yield Measured([_inputs(outcome, record)])
+        yield Measured([inputs_table(outcome, record)])
     if plan := outcome.document("plan.json"):
         yield _blocks(plan)
-    yield Measured(list(_memory(outcome)))
+    yield Measured(list(memory_parts(outcome, ("manifest", "gemm", "replay"))))
     yield from spatial.illustrate(outcome, detail)
 
 
@@ -99,7 +99,7 @@ def _with_axes(picture: Picture, rows: int, columns: int) -> Picture:
     return picture
 
 
-def _inputs(outcome: Outcome[Any], record: Record) -> Table:
+def inputs_table(outcome: Outcome[Any], record: Record) -> Table:
     """Renaming a file changes no result, so its name is among what may differ between runs."""
     job = outcome.job
     origins = {key: str(path) for key, path in job.paths.items()}
@@ -116,13 +116,13 @@ def _inputs(outcome: Outcome[Any], record: Record) -> Table:
     return Table("Inputs", ("Input", "Read from", "Shape", "Digest"), rows)
 
 
-def _memory(outcome: Outcome[Any]) -> Iterator[Part]:
+def memory_parts(outcome: Outcome[Any], stages: tuple[str, ...]) -> Iterator[Part]:
     plan = outcome.document("plan.json")
     sizes = [("budget", "before", plan.get("memory", outcome.settings.memory))]
     if plan:
         sizes.append(("planned for gemm, at most", "bound", plan["certified_peak_bytes"]))
     times = []
-    for stage in ("manifest", "gemm", "replay"):
+    for stage in stages:
         if runs := outcome.metrics(stage):
             stage = _stage_titles(outcome).get(stage, stage)
             sizes.append((f"{stage}, measured", "after", max(run["peak_rss_bytes"] for run in runs)))

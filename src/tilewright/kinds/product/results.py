@@ -2,11 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
-from tilewright.arithmetic.elements import OBJECT, Elements, ElementType, convert, is_wide
+from tilewright.arithmetic.elements import (
+    I32,
+    I64,
+    OBJECT,
+    Elements,
+    ElementType,
+    convert,
+    fits_int64,
+    is_wide,
+)
+from tilewright.arithmetic.systems import NumberSystem
 from tilewright.formats.matrices.export import export_pieces
 from tilewright.formats.npy import gather
-from tilewright.store.tiled import AnyTensor
+from tilewright.store.tiled import AnyTensor, TiledTensor
 
 
 @dataclass(frozen=True)
@@ -16,6 +27,18 @@ class Values:
     tensor: AnyTensor
     shape: tuple[int, ...]
     dtype: ElementType
+
+    @classmethod
+    def of(cls, tensor: AnyTensor, shape: tuple[int, ...], system: NumberSystem) -> Self:
+        """True integers and wide residues are published as int64 if that holds them, however stored."""
+        is_narrow = system.modulus is None and tensor.dtype == I32
+        if system.has_wide_residues:
+            is_narrow = (
+                tensor.extent.greatest < 1 << 63
+                if isinstance(tensor, TiledTensor)
+                else all(map(fits_int64, tensor.pieces()))
+            )
+        return cls(tensor, shape, I64 if is_narrow else tensor.dtype)
 
     @property
     def fits_npy(self) -> bool:

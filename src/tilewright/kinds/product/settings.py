@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.text import read_json
@@ -84,7 +84,7 @@ class Multiplying(Kind):
     diff: bool = False
     spatial: SpatialSettings = field(default_factory=SpatialSettings)
 
-    chain = (
+    chain: ClassVar[tuple[Stage, ...]] = (
         Stage("manifest", "tilewright.kinds.product.manifest:run", {"manifest.json": "manifest"}),
         Stage(
             "gemm",
@@ -107,11 +107,24 @@ class Multiplying(Kind):
         PLACE,
         Stage("execute", "tilewright.kinds.product.execute:run", {"execution.json": "execution"}),
     )
-    matrix_results = ("requantized.npy", "requantized.zarr", "product.npy", "product.zarr", "product.csv")
-    store_records = ("manifest.json", "gemm.json", "replay.json", PLANNED_CHECKPOINTS)
+    matrix_results: ClassVar[tuple[str, ...]] = (
+        "requantized.npy",
+        "requantized.zarr",
+        "product.npy",
+        "product.zarr",
+        "product.csv",
+    )
+    store_records: ClassVar[tuple[str, ...]] = (
+        "manifest.json",
+        "gemm.json",
+        "replay.json",
+        PLANNED_CHECKPOINTS,
+    )
     summarize = "tilewright.kinds.product.report:summarize"
     illustrate = "tilewright.kinds.product.report:illustrate"
     audit = "tilewright.kinds.product.audit:check_product"
+    # What a command calls in place of the last stage, as `module:function`.
+    deliver: ClassVar[str] = "tilewright.kinds.product.direct:deliver"
 
     @property
     def system(self) -> "NumberSystem":
@@ -201,7 +214,7 @@ class ProductJob(Multiplying):
             words_per_line=config["words_per_line"],
             diff=config["diff"],
             spatial=SpatialSettings.parse(config),
-            **_shared_settings(config),
+            **shared_settings(config),
         )
 
     @classmethod
@@ -219,7 +232,7 @@ class ProductJob(Multiplying):
         if stage not in _TILED_PASSES:
             return self.spatial.needs(stage)
         shards = self.suggested_shards(paths) if self.shards == "auto" else self.shards
-        needs = _needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, shards)
+        needs = stage_needs(stage, self.memory, self.lanes if self.schedule == "striped" else None, shards)
         if stage != "manifest":
             is_tiled = shards > 1 and self.is_plain and may_be_large(self.sources, paths)
             return replace(needs, passes=_TILED_PASSES[stage]) if is_tiled else needs
@@ -239,7 +252,7 @@ class ImageJob(Multiplying):
 
     @classmethod
     def parse(cls, config: dict[str, Any]) -> Self:
-        return cls(store=Path(config["store"]), **_shared_settings(config))
+        return cls(store=Path(config["store"]), **shared_settings(config))
 
     @classmethod
     def mistakes(cls, config: dict[str, Any]) -> Iterator[Mistake]:
@@ -254,10 +267,10 @@ class ImageJob(Multiplying):
         # A faulty image is for the manifest stage to refuse.
         with suppress(TilewrightError, LookupError, TypeError, ValueError):
             memory = int(read_json(paths["image"])["resource_certificate"]["max_managed_bytes"])
-        return _needs(stage, memory, None, 1 if self.shards == "auto" else self.shards)
+        return stage_needs(stage, memory, None, 1 if self.shards == "auto" else self.shards)
 
 
-def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
+def shared_settings(config: dict[str, Any]) -> dict[str, Any]:
     export = [config["export"]] if isinstance(config["export"], str) else config["export"]
     return {
         "shards": config["shards"],
@@ -267,7 +280,7 @@ def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:
+def stage_needs(stage: str, memory: int, threads: int | None, shards: int) -> Needs:
     if stage in ("gemm", "replay"):
         return Needs(threads, memory + _OVERHEAD_BYTES, shards=shards, passes=("",))
     return Needs(memory_bytes=memory + _OVERHEAD_BYTES) if stage == "manifest" else Needs()

@@ -8,7 +8,7 @@ THREE_SCALES = ("requantize.left_scale", "requantize.right_scale", "requantize.o
 # The ways to give the scale.
 SCALE_FORMS = ((SCALE,), (MULTIPLIER, SHIFT), THREE_SCALES)
 OPERAND_KEYS = ("left", "right")
-MATRIX_KEYS = (*OPERAND_KEYS, "claimed")
+MATRIX_KEYS = (*OPERAND_KEYS, "claimed", "matrix")  # The last is a power's.
 OFFSET_KEYS = ("left.zero_point", "right.zero_point", "bias")
 # Each is a number, or has one for each row, column or matrix.
 PARAMETER_KEYS = (*OFFSET_KEYS, SCALE, MULTIPLIER, SHIFT, *THREE_SCALES, RESULT_ZERO)
