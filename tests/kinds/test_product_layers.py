@@ -166,3 +166,12 @@ def test_corners_tell_roundings_apart_at_any_scale(scale):
     layer = multiply(*operands, bias=bias, requantize=scaling)
     once = true_requantized(layer.product, scale, -5, (-5, 127), "single")
     assert np.count_nonzero(once != layer.requantized) >= 6
+
+
+@pytest.mark.parametrize(("scale", "zero_point"), [(0.01, 0), (1.0, 3), (0.01, -128)])
+def test_saturated_values_are_counted(scale, zero_point):
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 40, 40))
+    layer = multiply(a, b, requantize={"scale": scale, "zero_point": zero_point, "dtype": "int8"})
+    count = np.isin(layer.requantized, [127] if zero_point == -128 else [-128, 127]).sum()
+    assert layer.saturated == count > 0
+    assert any(f"{count:,} of 1,600" in warning for warning in layer.warnings) == (count > 800)

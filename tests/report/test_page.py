@@ -99,7 +99,7 @@ def test_without_scripts_it_answers_the_first_questions(visit, results):
     tile = section(page, "tile")
     assert tile.locator(".area b.guilty").count() == 5
     assert sorted(tile.locator(".callout").all_inner_texts()) == ["0", "2"]
-    assert tile.locator(".list tr", has_text="Ipu21").count() == 5
+    assert tile.locator(".list").first.locator("tr", has_text="Ipu21").count() == 5
     assert tile.locator(".upright").count() == tile.locator(".boundary").count() == 1
     assert not re.search("4,?294,?967,?29", tile.inner_html())
 
@@ -190,3 +190,107 @@ def test_many_jobs_and_buffers_keep_the_page_small(here):
     html = Path("results/report.html").read_text()
     assert html.count("<section") == MAX_ILLUSTRATED_JOBS
     assert html.count("<b ") == 6 * (MAX_ILLUSTRATED_JOBS - 1)
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("crowded")):
+        rows = [f"b{n},0,2,{1000 + n}" for n in range(40)]
+        Path("full.csv").write_text("\n".join(["id,lower,upper,size", *rows]))
+        Path("two.csv").write_text("id,lower,upper,size\nsmall,0,2,8\nlarge,0,2,4096\nempty,0,2,0")
+        memories = [
+            {"name": "sram", "capacity": 64, "cost": 1},
+            {"name": "psram", "capacity": "8KiB", "cost": 9},
+        ]
+        product = {"left": str(EXAMPLES / "left.csv"), "right": str(EXAMPLES / "right.csv")}
+        keys = {"capacity": ["1MiB", "8KiB", 20000], "time_limit": [5], "until": ["allocate"]}
+        run_all(
+            full={"buffers": "full.csv", "capacity": 20_000},
+            two={"buffers": "two.csv", "sweep": {"memories": [memories]}},
+            sizes={"buffers": str(EXAMPLES / "buffers.csv"), "sweep": keys},
+            early=product | {"until": "gemm"},
+            broken=product | {"right": product["left"]},
+        )
+        return Path("results").resolve()
+
+
+def test_a_status_is_said_once_and_settings_read_and_sort_as_in_the_config(visit, crowded):
+    page = visit(crowded)
+    assert section(page, "broken").locator("h2").inner_text() == "broken failed at manifest"
+    assert section(page, "early").locator("h2 .attention").inner_text() == "unchecked"
+    memory = "{name: sram, capacity: 64, cost: 1}"
+    assert memory in page.locator("#jobs").inner_text()
+    assert memory in (crowded / "summary.csv").read_text()
+    page.get_by_role("button", name="capacity").click()
+    assert page.locator("[data-name=capacity]:not(:empty)").all_inner_texts() == ["8KiB", "20000", "1MiB"]
+
+
+@pytest.mark.parametrize("width", [700, 768, 1100])
+def test_no_word_is_broken_or_cut_off(visit, crowded, width):
+    page = visit(crowded, viewport={"width": width, "height": 800})
+    broken = page.evaluate("""() => {
+        const walker = document.createTreeWalker(document.getElementById("jobs"), NodeFilter.SHOW_TEXT);
+        const broken = [], range = new Range();
+        while (walker.nextNode()) for (const word of walker.currentNode.data.matchAll(/[\\w,]+/g)) {
+            range.setStart(walker.currentNode, word.index);
+            range.setEnd(walker.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+        }
+        return broken;
+    }""")
+    assert broken == []
+    assert page.locator(".scrolls").evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
+def test_a_long_list_opens_largest_first_and_print_leaves_nothing_out(visit, crowded):
+    page = visit(crowded)
+    full = section(page, "full")
+    peak, blame = (
+        full.locator("figure:has(table)", has_text=title) for title in ("The peak", "cannot all fit")
+    )
+    assert peak.locator("td:first-child:visible").count() == 12
+    peak.get_by_text("The other 28").click()
+    assert peak.locator("td:first-child:visible").all_inner_texts() == [f"b{n}" for n in range(39, -1, -1)]
+
+    page.get_by_label("Filter the jobs").fill("broken")
+    full.get_by_label("Find a buffer by id").fill("b7")
+    full.get_by_role("button", name="Zoom in").click()
+    page.emulate_media(media="print")
+    assert len(jobs_shown(page)) == 7
+    assert blame.locator("tr:visible").count() == blame.locator("tr").count() > 13
+    assert full.locator(".view").evaluate("e => e.scrollWidth < e.clientWidth + 5")
+    assert full.locator(".area b").first.evaluate("e => getComputedStyle(e).opacity") == "1"
+    assert full.locator(".x span:visible").all_inner_texts() == ["0", "2"]
+
+
+def test_a_search_finds_any_buffer(visit, crowded):
+    two = visit(crowded).locator("section", has_text="psram")
+    for name, answer in ("large", "4,096 bytes at 0 in psram"), ("empty", "0 bytes"), ("other", "No such"):
+        two.get_by_label("Find a buffer by id").first.fill(name)
+        assert answer in two.locator("output").first.inner_text()
+    tile = section(visit(), "tile")
+    roots = max(tile.locator(".area b").evaluate_all("all => all.map(e => e.dataset.aliases ?? '')"), key=len)
+    tile.get_by_label("Find a buffer by id").fill(roots.split()[-1])
+    assert tile.locator(".found").first.get_attribute("data-aliases") == roots
+
+
+def test_labels_and_axes_stay_in_a_zoomed_view(visit, crowded):
+    full = section(visit(crowded), "full")
+    for _ in range(4):
+        full.get_by_role("button", name="Zoom in").click()
+    frame = full.locator(".view").bounding_box()
+
+    def in_view(selector):
+        boxes = ((each.inner_text(), each.bounding_box()) for each in full.locator(selector).all())
+        return [
+            text
+            for text, box in boxes
+            if box
+            and 0 <= box["x"] - frame["x"] < frame["width"]
+            and 0 <= box["y"] - frame["y"] < frame["height"]
+        ]
+
+    assert len(in_view(".area b span")) >= 2
+    addresses = [int(text.replace(",", "")) for text in in_view(".y span")]
+    assert len(addresses) >= 4
+    assert addresses == pytest.approx([40_780 / 2] * len(addresses), rel=1 / 14)

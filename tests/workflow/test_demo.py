@@ -1,4 +1,5 @@
 import hashlib
+import re
 import shutil
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def test_the_demo_derives_the_published_values(tmp_path):
     assert (rows["many-cores"]["cores"], rows["many-cores"]["execution"]) == (16, "matched")
     assert set(demo.read("two-memories/allocation.json")["memories"]) == {"sram", "psram"}
     assert np.load(demo / "results/small-program/output.npy").view("f4").tolist() == [30]
-    assert "infeasible, 8,272 bytes short" in demo.output
+    assert re.search("infeasible +8,272 bytes short", demo.output)
     assert audit(demo / "results", KINDS).problems == []
     assert "results/stream/product.npy" in demo.output
     assert len(demo.output.splitlines()) <= 40

@@ -26,7 +26,10 @@ def names(problem: Problem, indices: list[int], conjunction: str = "and") -> str
         aliases = len(problem.family(index)) - 1
         return problem.name(index) + (f" with its alias{'es' if aliases > 1 else ''}" if aliases else "")
 
-    return listing([name(index) for index in indices if not problem.buffers[index].alias], conjunction)
+    roots = [index for index in indices if not problem.buffers[index].alias]
+    if len(roots) > MAX_LISTED:
+        roots.sort(key=lambda index: -problem.buffers[index].size)
+    return listing([name(index) for index in roots], conjunction)
 
 
 def describe_peak(peak: Peak, problem: Problem) -> str:

@@ -59,6 +59,7 @@ class ReplayOutcome:
             **(
                 self.overflow.fields(subject.expression.system) if self.overflow else {"overflow": "possible"}
             ),
+            **({"saturated": self.verdict.saturated} if subject.requantized and self.verified else {}),
             "elements_checked": sum(part.size for part in self.verdict.checked),
             "mismatch_count": errors.total,
             "first_mismatches": self._first_mismatches(),

@@ -88,6 +88,13 @@ class Product:
         how = self.layer.requantize
         return requantize(sums, how.at(area.columns, self.matrices(area))) if how else sums
 
+    def count_saturated(self, outputs: Elements, area: Rectangle) -> int:
+        """Those at an end of their range. The zero point does not count, since that is a ReLU's doing."""
+        how = self.layer.requantize
+        assert how
+        (low, high), zero = how.limits, how.zero_point.at(area.columns, self.matrices(area))
+        return int(np.count_nonzero(((outputs == low) | (outputs == high)) & (outputs != zero)))
+
     def matrices(self, area: Rectangle) -> Elements:
         """A column that says in which matrix of the stack each row lies."""
         return np.arange(area.row_start, area.row_stop)[:, None] // self.stacking.rows

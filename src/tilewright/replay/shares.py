@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
+from tilewright.arithmetic.elements import Elements
 from tilewright.progress import Progress, counter
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.notes import Notes, progress_note
@@ -104,8 +105,14 @@ class Checker:
     def check(self, area: Rectangle, right: Source | None, advance: Advance) -> ReplayVerdict:
         product, verdict = self._product, ReplayVerdict((area,), self._check_sums(area, right, advance))
         if self._requantized:
-            expected = self._sums.mapped(product.finish).pieces(area)
-            verdict = replace(verdict, requantized=compare(expected, self._requantized))
+            counts: list[int] = []
+
+            def finish(sums: Elements, piece: Rectangle) -> Elements:
+                counts.append(product.count_saturated(values := product.finish(sums, piece), piece))
+                return values
+
+            errors = compare(self._sums.mapped(finish).pieces(area), self._requantized)
+            verdict = replace(verdict, requantized=errors, saturated=sum(counts))
         return with_ranges(verdict, product)
 
     def _check_sums(self, area: Rectangle, right: Source | None, advance: Advance) -> Errors:

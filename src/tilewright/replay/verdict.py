@@ -42,6 +42,7 @@ class ReplayVerdict:
     requantized: Errors = Errors()  # noqa: RUF009
     left_range: tuple[int, int] = (0, 0)
     right_range: tuple[int, int] = (0, 0)
+    saturated: int = 0
 
     @property
     def errors(self) -> Errors:
@@ -58,7 +59,8 @@ class ReplayVerdict:
             for total, first, rectangles in (document["sums"], document["requantized"])
         )
         checked = tuple(map(Rectangle._make, document["checked"]))
-        return cls(checked, sums, requantized, tuple(document["left_range"]), tuple(document["right_range"]))
+        left, right = (tuple(document[f"{side}_range"]) for side in ("left", "right"))
+        return cls(checked, sums, requantized, left, right, document["saturated"])
 
 
 def compare(expected: Iterable[tuple[Rectangle, Elements]], claim: Source) -> Errors:
@@ -130,6 +132,7 @@ def merge_verdicts(verdicts: Sequence[ReplayVerdict], shape: tuple[int, int]) ->
         merge_errors([each.requantized for each in verdicts], shape),
         _spanning([each.left_range for each in verdicts]),
         _spanning([each.right_range for each in verdicts]),
+        sum(each.saturated for each in verdicts),
     )
 
 

@@ -11,6 +11,17 @@ def assurance(document: Mapping[str, Any]) -> str:
     return "every element verified"
 
 
+def saturation(document: Mapping[str, Any]) -> str:
+    count, total = document["saturated"], document["elements_checked"]
+    return f"{count:,} of {total:,} requantized values ({100 * count / total:.3g}%) saturate."
+
+
+def saturation_warning(document: Mapping[str, Any]) -> str | None:
+    if 2 * document.get("saturated", 0) > document.get("elements_checked", 0):
+        return f"{saturation(document)} Check the scales and zero points."
+    return None
+
+
 def wrap_warning(document: Mapping[str, Any]) -> str | None:
     if not document.get("wrapped"):
         return None

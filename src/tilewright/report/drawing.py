@@ -19,13 +19,15 @@ class Mark(NamedTuple):
     place: tuple[float, ...]
     text: str = ""
     tooltip: str = ""
+    aliases: str = ""  # More words by which a search finds it.
 
 
 @dataclass
 class Picture:
     """A plot of the area `x` by `y`, each given from its start to its end. Boxes are (x0, x1, y0, y1).
 
-    It is at most `plot_width` pixels wide. One that has `items` can be searched and zoomed.
+    It is at most `plot_width` pixels wide. One that has `items` can be searched and zoomed, and its
+    `x_labels` name each whole x, for the ticks of a zoomed view.
     """
 
     title: str
@@ -37,6 +39,7 @@ class Picture:
     paths: list[tuple[str, str]] = field(default_factory=list)
     items: list[Mark] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
+    x_labels: Sequence[str] = ()
     x_axis: tuple[str, Sequence[Mark]] = ("", ())
     y_axis: tuple[str, Sequence[Mark]] = ("", ())
 
@@ -50,11 +53,11 @@ class Picture:
         if outlines := dict.fromkeys(map(self._outline, boxes)):
             self.paths.append((style, "".join(outlines)))
 
-    def item(self, style: str, box: Box, name: str, tooltip: str) -> None:
+    def item(self, style: str, box: Box, name: str, tooltip: str, aliases: str) -> None:
         """One box that shows its name where that fits, and is never too thin to see."""
         (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
         self.items.append(
-            Mark(style, (left, top, round(right - left, 4), round(bottom - top, 4)), name, tooltip)
+            Mark(style, (left, top, round(right - left, 4), round(bottom - top, 4)), name, tooltip, aliases)
         )
 
     def callout(self, box: Box, name: str) -> None:
@@ -100,13 +103,20 @@ def _room(label: str, other: str) -> float:
     return _PERCENT_PER_CHARACTER * (max(len(label), len(other)) + min(len(label), len(other)) / 2)
 
 
+BarRows = Sequence[tuple[str, list[tuple[str, int, str]]]]
+
+
 @dataclass(frozen=True)
 class Bars:
-    """A bar chart. Each row is a label and a (style, value, text) for each of its bars."""
+    """A bar chart. Each row is a label and a (style, value, text) for each of its bars.
+
+    The `folded` rows are shown when the reader asks for them, and in print.
+    """
 
     title: str
-    rows: list[tuple[str, list[tuple[str, int, str]]]]
+    rows: BarRows
     legend: dict[str, str] = field(default_factory=dict)
+    folded: BarRows = ()
 
     @property
     def longest(self) -> int:
@@ -118,6 +128,7 @@ class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
+    folded: Sequence[Sequence[str]] = ()
 
 
 def spread(start: float, end: float, count: int = 5) -> list[float]:

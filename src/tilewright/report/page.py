@@ -2,14 +2,20 @@
 
 import base64
 import hashlib
+import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
+from tilewright.errors import TilewrightError
+from tilewright.formats.units import parse_size
 from tilewright.report.entry import Detail, Entry, Part
-from tilewright.report.summary import Row, label_of, urgency
+from tilewright.report.summary import Row, final_cost, label_of, setting_text, urgency, verdict_after_label
 from tilewright.report.sweeps import sweep_parts
 
 # Beyond these a browser is slow to open the page. Jobs that need attention are served first.
@@ -17,7 +23,11 @@ MAX_ILLUSTRATED_JOBS = 100
 _MAX_ITEMS = 8000
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_FIGURES = {"energy_fj": "Energy, fJ", "height": "Height"}
+# A line may break after a name's separators, and within a word of over 24 characters that is no number.
+_BREAKS = re.compile(r"[=/+_;]|[^\s=/+_;,-]{24}")
+
+# Its text, and the number by which it sorts.
+_Cell = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,10 @@ class _Section:
     row: Row
     label: str
     parts: list[Part]
+
+    @property
+    def verdict(self) -> str:
+        return verdict_after_label(self.row)
 
     @property
     def is_shown(self) -> bool:
@@ -50,17 +64,45 @@ def render_page(entries: list[Entry], rows: list[Row]) -> str:
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda part: type(part).__name__
+    templates.filters["breakable"] = _breakable
     script = (_TEMPLATES / "page.js").read_text()
     return templates.get_template("page.html").render(
         sections=sections,
         counts=Counter(section.label for section in sections),
         most_illustrated=MAX_ILLUSTRATED_JOBS,
-        swept=sorted({key for row in rows for key in row["swept"]}),
-        figures={key: name for key, name in _FIGURES.items() if all(row[key] is not None for row in rows)},
+        columns=_columns(rows),
         sweeps=[parts for name, members in sweeps.items() if (parts := list(sweep_parts(name, members)))],
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _columns(rows: list[Row]) -> dict[str, dict[str, _Cell]]:
+    """The swept settings, and the figures that every job has, by heading and then by job."""
+    columns = {
+        key: {row["job"]: _setting(row["swept"][key]) if key in row["swept"] else ("", None) for row in rows}
+        for key in sorted({key for row in rows for key in row["swept"]})
+    }
+    if all(row["energy_fj"] is not None for row in rows):
+        costs = {row["job"]: final_cost(row) for row in rows}
+        columns["Energy"] = {
+            job: (f"{cost.energy:,} fJ {cost.when}", cost.energy) for job, cost in costs.items()
+        }
+    if all(row["height"] is not None for row in rows):
+        columns["Height"] = {row["job"]: (f"{row['height']:,}", row["height"]) for row in rows}
+    return columns
+
+
+def _setting(value: Any) -> _Cell:
+    if isinstance(value, str):
+        with suppress(TilewrightError):
+            return value, parse_size(value)
+    return setting_text(value), None
+
+
+def _breakable(text: str) -> Markup:
+    ends = [match.end() for match in _BREAKS.finditer(text)]
+    return Markup("<wbr>").join(text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
 
 
 def _parts(entry: Entry, detail: Detail) -> list[Part]:

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright.report.entry import Entry
 from tilewright.schemas import load_schema
@@ -41,7 +41,35 @@ def label_of(row: Row) -> str:
         return str(row["allocation"]) if row["allocation"] in ("infeasible", "unknown") else "attention"
     if row["status"] == "pending":
         return "not run" if row["stage"] == "manifest" else "unfinished"
-    return str(row["status"])
+    return "unchecked" if (row["status"], row["stage"]) == ("ok", "gemm") else str(row["status"])
+
+
+def verdict_after_label(row: Row) -> str:
+    return str(row["verdict"]).removeprefix(label_of(row)).lstrip(", ")
+
+
+class Cost(NamedTuple):
+    energy: int
+    cycles: int | None
+    when: str
+
+
+def final_cost(row: Row) -> Cost:
+    """That of the last program that the job wrote."""
+    for prefix, when in (("optimized_", "once optimized"), ("placed_", "once placed")):
+        if row[f"{prefix}energy_fj"] is not None:
+            return Cost(row[f"{prefix}energy_fj"], row[f"{prefix}cycles"], when)
+    return Cost(row["energy_fj"], row["cycles"], "as written")
+
+
+def setting_text(value: Any) -> str:
+    """As a config has it."""
+    match value:
+        case list():
+            return f"[{', '.join(map(setting_text, value))}]"
+        case dict():
+            return "{" + ", ".join(f"{key}: {setting_text(item)}" for key, item in value.items()) + "}"
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def urgency(row: Row) -> tuple[bool, ...]:
@@ -84,7 +112,7 @@ def _cell(value: Any) -> str:
         case [int(), *_]:
             return "x".join(map(str, value))
         case list():
-            return _cell("; ".join(map(str, value)))
+            return _cell("; ".join(map(setting_text, value)))
         case dict():
-            return _cell([f"{key}: {item}" for key, item in value.items()])
+            return _cell([f"{key}: {setting_text(item)}" for key, item in value.items()])
     return json.dumps(value)

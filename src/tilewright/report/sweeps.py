@@ -1,11 +1,11 @@
 """How the jobs of a sweep compare."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tilewright.formats.units import format_count, format_energy
 from tilewright.report.drawing import Picture, Table, Ticks, spread
-from tilewright.report.summary import Row
+from tilewright.report.summary import Row, final_cost, setting_text
 
 _MOST_LABELLED_JOBS = 26
 # Dots this near, in percent across and upwards, share a label.
@@ -21,13 +21,15 @@ def sweep_parts(name: str, rows: list[Row]) -> Iterator[Picture | Table]:
     if len(rows := [row for row in rows if row[measure] is not None]) < 2:
         return
     show = "{:.1%}".format if by_accuracy else format_count
-    xs = [row["accuracy"] if by_accuracy else row["placed_cycles"] or row["cycles"] for row in rows]
-    ys = [row["placed_energy_fj"] or row["energy_fj"] for row in rows]
+    costs = [final_cost(row) for row in rows]
+    xs = [row["accuracy"] if by_accuracy else cost.cycles or 0 for row, cost in zip(rows, costs, strict=True)]
+    ys = [cost.energy for cost in costs]
+    energy = "energy " + " or ".join(dict.fromkeys(cost.when for cost in costs))
     across, up = _Scale(xs), _Scale(ys)
-    picture = Picture(f"Sweep {name}: energy against {measure}", across.span, up.span, plot_height=260)
+    picture = Picture(f"Sweep {name}: {energy} against {measure}", across.span, up.span, plot_height=260)
     labelled: list[tuple[float, float]] = []
     key = []
-    for row, x, y in zip(rows, xs, ys, strict=True):
+    for row, x, (y, _, when) in zip(rows, xs, costs, strict=True):
         at = picture.at(across.of(x), up.of(y))
         near = [
             all(abs(a - b) < most for a, b, most in zip(at, other, _NEAR, strict=True)) for other in labelled
@@ -35,10 +37,11 @@ def sweep_parts(name: str, rows: list[Row]) -> Iterator[Picture | Table]:
         number = near.index(True) + 1 if any(near) else len(labelled) + 1
         labelled += [] if any(near) else [at]
         label = "" if any(near) or len(rows) > _MOST_LABELLED_JOBS else _letter(number)
-        picture.dot(across.of(x), up.of(y), f"{row['job']}: {format_energy(y)}, {measure} {show(x)}", label)
-        settings = ", ".join(f"{key} {value}" for key, value in row["swept"].items())
-        key.append((_letter(number), settings or row["job"], format_energy(y), show(x)))
-    picture.axes(across.titled(measure), across.ticks(show), up.titled("energy"), up.ticks(format_energy))
+        spent = f"{format_energy(y)} {when}"
+        picture.dot(across.of(x), up.of(y), f"{row['job']}: {spent}, {measure} {show(x)}", label)
+        settings = ", ".join(f"{key} {setting_text(value)}" for key, value in row["swept"].items())
+        key.append((_letter(number), settings or row["job"], spent, show(x)))
+    picture.axes(across.titled(measure), across.ticks(show), up.titled(energy), up.ticks(format_energy))
     yield picture
     if len(rows) <= _MOST_LABELLED_JOBS:
         yield Table(
@@ -53,7 +56,7 @@ def _letter(number: int) -> str:
 class _Scale:
     """Logarithmic where the values span so much that the small ones would fall on one spot."""
 
-    def __init__(self, values: list[float]) -> None:
+    def __init__(self, values: Sequence[float]) -> None:
         self._is_log = 0 < _WIDEST_LINEAR * min(values) < max(values)
         self._least, self._most = self.of(min(values)), self.of(max(values))
         margin = (self._most - self._least) / 7 or 1

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tilewright.formats.text import printable
 from tilewright.formats.units import plural
-from tilewright.report.summary import Row, label_of, urgency
+from tilewright.report.summary import Row, label_of, urgency, verdict_after_label
 
 MAX_ROWS = 16
 MAX_WARNINGS = 6
@@ -45,7 +45,7 @@ def _table(rows: list[Row], results: Path, width: int | None) -> Iterator[Text]:
         (
             row["job"],
             label_of(row),
-            printable(row["verdict"]),
+            printable(verdict_after_label(row)),
             str(results / row["result"]) if row["result"] else "",
         )
         for row in rows

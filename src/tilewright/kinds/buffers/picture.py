@@ -10,8 +10,8 @@ from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.sources import BufferFile
 from tilewright.allocator.problem import Buffer, Memory, Problem
 from tilewright.formats.units import format_bytes
-from tilewright.kinds.buffers.tables import FOREVER, label, tooltip
-from tilewright.report.drawing import Box, Picture, spread
+from tilewright.kinds.buffers.tables import FOREVER, aliases, label, tooltip
+from tilewright.report.drawing import Box, Mark, Picture, spread
 
 _COLOURS = 5
 
@@ -31,6 +31,7 @@ def memory_pictures(file: BufferFile, allocation: Allocation, one_by_one: bool) 
     memories: Sequence[Memory | None] = (
         problem.memories if problem.memories and (memory_names or not several) else [None]
     )
+    absent = [index for index, address in enumerate(addresses) if address is None and one_by_one]
     for memory in memories:
         inside = {
             index: address
@@ -40,9 +41,19 @@ def memory_pictures(file: BufferFile, allocation: Allocation, one_by_one: bool) 
         }
         if inside:
             name = f"{title}: {memory.name}" if memory and several else title
-            yield _picture(
+            picture = _picture(
                 name, file, memory, inside, in_proof & inside.keys(), _marked_step(allocation), one_by_one
             )
+            picture.items += (_undrawn(file, index, None, None) for index in absent)
+            absent = []
+            yield picture
+
+
+def _undrawn(file: BufferFile, index: int, address: int | None, memory: str | None) -> Mark:
+    """For a search to find."""
+    return Mark(
+        "undrawn", (), label(file, index), tooltip(file, index, address, memory), aliases(file, index)
+    )
 
 
 def _picture(
@@ -73,6 +84,7 @@ def _picture(
     reserved = [(below[1], min(above[0], ceiling)) for below, above in pairwise(ranges) if below[1] < ceiling]
     _draw_memory(picture, problem, reserved)
 
+    where = memory.name if memory and len(problem.memories) > 1 else None
     roots = {index: root for root in problem.roots for index, _ in problem.family(root)}
     by_style: dict[str, list[Box]] = defaultdict(list)
     for index in sorted(
@@ -81,7 +93,15 @@ def _picture(
         style = "guilty" if index in in_proof else "other" if in_proof else f"buffer{roots[index] % _COLOURS}"
         boxes = [(rank[lower], rank[upper], start, end) for lower, upper, start, end in pieces[index]]
         for box in boxes if one_by_one else ():
-            picture.item(style, box, label(file, index), tooltip(file, index, addresses[index]))
+            picture.item(
+                style,
+                box,
+                label(file, index),
+                tooltip(file, index, addresses[index], where),
+                aliases(file, index),
+            )
+        if one_by_one and not boxes:
+            picture.items.append(_undrawn(file, index, addresses[index], where))
         if boxes and index in in_proof:
             picture.callout(boxes[0], problem.name(index))
         by_style[style] += [] if one_by_one else boxes
@@ -100,12 +120,10 @@ def _picture(
         picture.level("limit", capacity, f"capacity {capacity:,}")
     positions = sorted({round(position) for position in spread(0, len(steps) - 1, 7)})
     marks = [edge for span in ranges for edge in span] if problem.tile else spread(floor, ceiling)
+    picture.x_labels = ["end" if step == FOREVER else f"{step:,}" for step in steps]
     picture.axes(
         "steps, evenly spaced by event",
-        [
-            (position, "end" if steps[position] == FOREVER else f"{steps[position]:,}")
-            for position in positions
-        ],
+        [(position, picture.x_labels[position]) for position in positions],
         "address",
         [
             (mark, f"{mark:,}" if problem.tile else format_bytes(round(mark)))

@@ -40,7 +40,7 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
         yield from memory_pictures(file, allocation, one_by_one)
         if not one_by_one:
             yield "The page has too many buffers for these to be labelled and searched."
-        yield from tables(file, allocation)
+        yield from tables(file, allocation, detail)
 
 
 def _finding(allocation: dict[str, Any]) -> str:

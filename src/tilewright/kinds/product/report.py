@@ -11,12 +11,12 @@ from tilewright.formats.units import format_bytes
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.spatial import report as spatial
 from tilewright.pipeline.outcome import Outcome
-from tilewright.replay.wording import assurance, wrap_warning
+from tilewright.replay.wording import assurance, saturation, saturation_warning, wrap_warning
 from tilewright.report.drawing import Bars, Box, Picture, Table
 from tilewright.report.entry import Detail, Measured, Part, Verdict
 
 _MAX_DRAWN_PER_SIDE = 64
-_WRAPPING = {None: "", False: " Nothing wrapped: these are the true integers.", True: " It wrapped."}
+_WRAPPING = {None: "", False: " Nothing wrapped: the sums are the true integers.", True: " It wrapped."}
 _REPLAY_FIGURES = ("output_root", "verified", "overflow", "wrapped", "method")
 # A cell's style and its legend, by the least share of its elements that are wrong.
 _SHADES = {1: ("heat0", "all wrong"), 0.25: ("heat2", "a quarter or more"), 0: ("heat3", "fewer")}
@@ -43,7 +43,7 @@ def _stage_titles(outcome: Outcome[Any]) -> dict[str, str]:
 
 
 def warnings_of(record: Record, replay: dict[str, Any]) -> list[str]:
-    return [*record.warnings(), *filter(None, [wrap_warning(replay)])]
+    return [*record.warnings(), *filter(None, [wrap_warning(replay), saturation_warning(replay)])]
 
 
 def _findings(outcome: Outcome[Any], record: Record) -> Iterator[str]:
@@ -63,6 +63,8 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
         record = Record.from_document(outcome.document("manifest.json"))
         if replay.get("verified"):
             yield f"Taken {record.system.wording}; {assurance(replay)}.{_WRAPPING[replay.get('wrapped')]}"
+            if "saturated" in replay and not saturation_warning(replay):
+                yield saturation(replay)
             yield f"Output root: {replay['output_root']}"
         elif cells := (replay.get("diagnosis") or {}).get("map"):
             yield _wrong_elements(cells, record.stacking.stacked_shape)

@@ -14,6 +14,9 @@ Fields = dict[str, Any]
 TAPE = ""
 
 _MAX_BARS = 10
+_MAX_FOLDED_BARS = 200
+# Stalls are shaded against this share of the time at least, so that a trifling one looks trifling.
+_SERIOUS_STALL = 0.1
 _SHADES = 6
 # From the corner of the tile that it leaves: a link runs from that tile's middle to the next one's.
 _LINK_BOXES = {
@@ -50,11 +53,12 @@ def breakdown(
     def text(style: str, value: int) -> str:
         return show(value) + (f" ({value / totals[style]:.1%})" if shares else "")
 
+    folded = [(labels[key], sums[key]) for key in rest[:_MAX_FOLDED_BARS]]
     bars = [
         (label, [(style, value, text(style, value)) for style, value in values.items()])
-        for label, values in rows
+        for label, values in (*rows, *folded)
     ]
-    return Bars(title, bars, legend)
+    return Bars(title, bars[: len(rows)], legend, bars[len(rows) :])
 
 
 def energies(profiles: dict[str, Fields], part: str, key: str, label: str) -> dict[str, Any]:
@@ -67,7 +71,7 @@ def energies(profiles: dict[str, Fields], part: str, key: str, label: str) -> di
 
 def tile_energy_map(tiles: Sequence[Fields], placed: bool) -> Picture:
     title = "Energy by tile, after placement" if placed else "Energy by tile"
-    return _map(title, _tile_boxes(tiles, "energy_fj"), 10, format_energy)
+    return _map(title, _tile_boxes(tiles, "energy_fj"), format_energy)
 
 
 def many_core_pictures(profile: Fields) -> Iterator[Bars | Picture]:
@@ -77,18 +81,27 @@ def many_core_pictures(profile: Fields) -> Iterator[Bars | Picture]:
         return [(phase["label"], phase["label"], phase[field] or 0) for phase in profile["phases"]]
 
     def share(cycles: float) -> str:
-        return f"{100 * cycles / profile['cycles']:.3g}% of the time"
+        return f"{100 * cycles / profile['cycles']:.3g}%"
 
     if profile["phases"]:
         yield breakdown("Energy by phase", {"after": by_label("energy_fj")}, {})
     if profile["cycles"]:
         yield breakdown("Cycles by phase", {"after": by_label("cycles")}, {}, format_count)
-        yield _map("Busy cores", _tile_boxes(profile["cores"], "busy_cycles"), 2, share)
+        yield _map(
+            "The share of the time that each core is busy",
+            _tile_boxes(profile["cores"], "busy_cycles"),
+            share,
+        )
         if stalled := _tile_boxes(profile["cores"], "stall_cycles"):
-            yield _map("Stalled cores", stalled, 2, share)
+            yield _map(
+                "The share of the time that each core is stalled",
+                stalled,
+                share,
+                _SERIOUS_STALL * profile["cycles"],
+            )
     if links := profile["links"]:
         boxes = [(_moved(_LINK_BOXES[link["direction"]], link), link["words"]) for link in links]
-        yield _map(f"The {len(links):,} hottest links, in words", boxes, 2, format_count)
+        yield _map(f"The {len(links):,} hottest links, in words", boxes, format_count)
 
 
 def _moved(box: Box, tile: Fields) -> Box:
@@ -99,26 +112,44 @@ def _tile_boxes(tiles: Sequence[Fields], field: str) -> list[tuple[Box, int]]:
     return [(_moved((0, 1, 0, 1), tile), tile[field]) for tile in tiles if tile[field]]
 
 
-def _map(title: str, boxes: Sequence[tuple[Box, int]], ratio: int, show: Callable[[float], str]) -> Picture:
-    """The part of the chip that has the boxes. Values fall by `ratio` from one shade to the next."""
+def _map(
+    title: str, boxes: Sequence[tuple[Box, int]], show: Callable[[float], str], serious: float = 0
+) -> Picture:
+    """The part of the chip that has the boxes. Shades go by equal ratios, up to `serious` at least."""
     columns = [edge for box, _ in boxes for edge in (math.floor(box[0]), math.ceil(box[1]) - 1)] or [125]
     rows = [edge for box, _ in boxes for edge in (math.floor(box[2]), math.ceil(box[3]) - 1)] or [0]
     left, right, bottom, top = min(columns) - 2, max(columns) + 3, min(0, *rows), max(rows) + 2
     width = 320 if right - left < 80 else 800
     height = min(320, max(70, width * (top - bottom) / (right - left)))
     picture = Picture(title, (left, right), (bottom, top), width, height)
-    hottest = max((value for _, value in boxes), default=1)
-    shades: dict[int, list[Box]] = defaultdict(list)
-    for box, value in boxes:
-        alike = shades[min(_SHADES - 1, int(math.log(hottest / value, ratio)))]
-        # One box for neighbours in a row keeps the map of a whole chip small.
-        joins = alike and alike[-1][1:] == (box[0], *box[2:])
-        alike.append((alike.pop()[0], *box[1:]) if joins else box)
-    for shade, alike in sorted(shades.items()):
-        picture.boxes(f"heat{shade}", alike)
-        picture.legend[f"heat{shade}"] = f"up to {show(hottest / ratio**shade)}"
+    _shade(picture, boxes, show, serious)
     column_ticks = [(column + 0.5, str(column)) for column in sorted({min(columns), max(columns)})]
     picture.axes(
         "tile column", column_ticks, "tile row", [(row + 0.5, str(row)) for row in sorted({0, max(rows)})]
     )
     return picture
+
+
+def _shade(
+    picture: Picture, boxes: Sequence[tuple[Box, int]], show: Callable[[float], str], serious: float
+) -> None:
+    least = min((value for _, value in boxes), default=1)
+    worst, most = max(boxes, key=lambda each: each[1], default=((0, 0, 0, 0), 1))
+    spread = math.log(max(most, serious) / least)
+    shades: dict[int, list[Box]] = defaultdict(list)
+    values: dict[int, set[int]] = defaultdict(set)
+    for box, value in boxes:
+        shade = (
+            max(0, _SHADES - 1 - int(_SHADES * math.log(value / least) / spread)) if spread else _SHADES // 2
+        )
+        values[shade].add(value)
+        # One box for neighbours in a row keeps the map of a whole chip small.
+        joins = (alike := shades[shade]) and alike[-1][1:] == (box[0], *box[2:])
+        alike.append((alike.pop()[0], *box[1:]) if joins else box)
+    for shade, alike in sorted(shades.items()):
+        picture.boxes(f"heat{shade}", alike)
+        ends = dict.fromkeys(map(show, (min(values[shade]), max(values[shade]))))
+        picture.legend[f"heat{shade}"] = " to ".join(ends)
+    if most > least:
+        picture.boxes("worst", [worst])
+        picture.legend["worst"] = f"the most: {show(most)}"

@@ -18,6 +18,7 @@ _FIGURES = {
     "placed_energy_fj": ("placed-score.json", "energy_fj"),
     "placed_cycles": ("placed-score.json", "cycles"),
     "optimized_energy_fj": ("optimized-score.json", "energy_fj"),
+    "optimized_cycles": ("optimized-score.json", "cycles"),
     "energy_bound_fj": ("profile.json", "lower_bound_fj"),
     "naive_energy_fj": ("lowering.json", "naive_energy_fj"),
     "allocation": ("allocation.json", "status"),
