@@ -25,3 +25,6 @@ rule all:
     default_target: not this_run.snakemake.host_has_a_target
     input:
         "results/report.receipt.json",
+
+
+this_run.end_of_rules()

@@ -39,10 +39,10 @@ def test_an_output_keeps_its_links_and_its_mode():
     assert stat.S_IMODE(Path("private.csv").stat().st_mode) == 0o600
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/out.npy", "https://localhost/out.npy"])
-def test_a_url_does_not_become_a_folder(url):
-    with pytest.raises(TilewrightError, match=f"{url}: is a URL"):
+def test_a_url_does_not_become_a_folder():
+    url = "https://127.0.0.1:1/out.npy"
+    with pytest.raises(TilewrightError, match=f"{url}: cannot be written"):
         tilewright.multiply("left.csv", "left.csv", url)
-    with pytest.raises(TilewrightError, match="is a URL"):
+    with pytest.raises(TilewrightError, match="cannot be written"):
         write_bytes(Path(url), b"")
     assert [path.name for path in Path().iterdir()] == ["left.csv"]

@@ -1,6 +1,8 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 
 class TilewrightError(Exception):
@@ -17,6 +19,22 @@ class VerificationError(TilewrightError):
 
 class OutOfMemoryError(TilewrightError, MemoryError):
     """Something that must be held whole does not fit in memory."""
+
+
+class RequestError(TilewrightError):
+    """A server could not be asked, or refused. It is no OSError, which would be taken for a missing file."""
+
+
+@contextmanager
+def suppress_bad_input(*others: type[Exception]) -> Iterator[None]:
+    """A failed request says nothing about the file, so it is still raised."""
+    try:
+        with suppress(*others):
+            yield
+    except RequestError:
+        raise
+    except TilewrightError:
+        pass
 
 
 def remedy_for(error: OSError) -> str:

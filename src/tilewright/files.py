@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tilewright.errors import TilewrightError
+from tilewright.urls.url import Url, as_path, real_path
 
 _TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}\.partial")
 # A path has lost the second slash of a URL.
@@ -23,10 +24,11 @@ def is_temporary(name: str) -> bool:
 
 def destination(path: Path) -> Path:
     """The file that writing to `path` replaces, after any symbolic links."""
-    if _URL.match(str(path)):
-        url = str(path).replace(":/", "://", 1)
-        raise TilewrightError(f"{url}: is a URL. Give the path of a local file, and copy that afterwards.")
-    return Path(os.path.realpath(path))
+    target = as_path(path)
+    if target.is_in_bucket if isinstance(target, Url) else not _URL.match(str(path)):
+        return real_path(target)
+    url = re.sub(":/+", "://", str(path), count=1)
+    raise TilewrightError(f"{url}: cannot be written. Give a local file, or an s3:// or gs:// URL.")
 
 
 @contextmanager
@@ -36,6 +38,10 @@ def atomic_write(path: Path, follow_links: bool = True) -> Iterator[BinaryIO]:
     With `follow_links` the file keeps its mode and the links to it. Otherwise a link is replaced.
     """
     target = destination(path) if follow_links else path
+    if isinstance(target, Url):
+        with target.create() as upload:
+            yield upload
+        return
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{os.urandom(8).hex()}.partial")
     try:
@@ -74,8 +80,11 @@ def check_output(output: Path | None, *inputs: Path | None, suffixes: tuple[str,
             f"{output}: cannot be written in that format. End its name in {' or '.join(suffixes)}."
         )
     for path in filter(None, inputs):
-        if path.exists() and any(
-            place.exists() and path.samefile(place) for place in (target, *target.parents)
-        ):
+        if isinstance(path, Url) or isinstance(target, Url):
+            destroys = target.is_relative_to(path)
+        else:
+            places = (target, *target.parents)
+            destroys = path.exists() and any(place.exists() and path.samefile(place) for place in places)
+        if destroys:
             relation = "lies inside" if path.is_dir() else "is also"
             raise TilewrightError(f"{output}: {relation} an input. Write the result to another file.")

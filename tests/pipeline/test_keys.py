@@ -28,7 +28,7 @@ def test_digests_are_remembered_until_the_content_changes(here, monkeypatch):
     first = Digests(Path("memory"))
     first.of_input(path)
     with monkeypatch.context() as patch:
-        patch.delattr(digests, "digest_file")
+        patch.setattr(digests, "digest_file", lambda path: pytest.fail("the file was read again"))
         assert Digests(Path("memory")).of_input(path) == blake3(b"one" * LARGE).hexdigest()
 
     before = path.stat()

@@ -67,7 +67,7 @@ def test_a_product_survives_the_death_of_a_node(project, on_slurm):
     project.run()
     on_slurm.configure(p=job | {"shards": 3})
     (on_slurm / "kill-a-node").write_text("""
-        trap "squeue --states all --format %T@%N" EXIT
+        trap "squeue --states all --format %T@%N@%k" EXIT
         (
             until [ -n "$(find results/store/checkpoints -type f 2> /dev/null)" ]; do sleep 0.05; done
             kill -9 $(cat /etc/slurm/$(squeue --noheader --states running --format %N | head -n 1).power)
@@ -77,7 +77,7 @@ def test_a_product_survives_the_death_of_a_node(project, on_slurm):
     on_slurm.command[1:1] = ["bash", "kill-a-node"]
     on_slurm.run("--set-threads", "gemm_shard=16")  # A node for each shard.
     assert on_slurm.output.count("NODE_FAIL@") == 1
-    assert len(set(re.findall(r"COMPLETED@(n\d)", on_slurm.output))) == 2
+    assert len(set(re.findall(r"COMPLETED@(n\d)@\S*gemm", on_slurm.output))) == 2
     assert on_slurm.artifacts() == project.artifacts()
 
 

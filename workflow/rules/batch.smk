@@ -3,7 +3,7 @@ rule batch:
     input:
         wiring.batch_inputs,
     output:
-        touch("results/logs/batch.{batch}.done"),
+        "results/logs/batch.{batch}.done",
     log:
         "results/logs/batch.{batch}.log",
     threads: wiring.any_threads
@@ -13,4 +13,4 @@ rule batch:
     params:
         step=wiring.batch_command,
     shell:
-        "{params.step} --threads {threads} --log {log:q}"
+        "{params.step} --threads {threads} --batch {wildcards.batch}"

@@ -16,6 +16,7 @@ from tilewright.allocator.proofs.checker import Violation, check_spans
 from tilewright.allocator.solve import solve
 from tilewright.errors import TilewrightError
 from tilewright.progress import Progress
+from tilewright.urls.url import as_path
 
 
 def solve_model(model: BufferFile, seconds: float, progress: Progress) -> tuple[BufferFile, Allocation]:
@@ -58,7 +59,7 @@ def check_model(model: BufferFile, placement: Any, warn: Callable[[str], None]) 
     if isinstance(model, TfliteModel) and placement is None:
         return model.violations()
     if isinstance(model, TfliteModel) and model_format(placement) == "tflite":
-        return _placed_copy(model, Path(placement)).violations()
+        return _placed_copy(model, as_path(placement)).violations()
     if placement is None:
         raise TilewrightError("An ONNX model holds no placement. Name the placed CSV after it.")
     spans, memory_names = read_placement(placement, model.problem, warn)

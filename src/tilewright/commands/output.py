@@ -11,6 +11,7 @@ import typer
 
 from tilewright.errors import TilewrightError, VerificationError, describe_os_error
 from tilewright.formats.text import printable
+from tilewright.urls.url import as_path
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -32,7 +33,13 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     def call(**options: Any) -> None:
         details = {}
         try:
-            return command(**options)
+            # A path has lost what made it a URL.
+            return command(
+                **{
+                    name: as_path(value) if isinstance(value, Path) else value
+                    for name, value in options.items()
+                }
+            )
         except VerificationError as error:
             message, code, details = str(error), CHECK_FAILED, error.details
         except TilewrightError as error:

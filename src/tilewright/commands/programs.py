@@ -10,6 +10,7 @@ from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output
 from tilewright.formats.units import format_energy, plural
 from tilewright.pipeline.meter import INSTRUCTIONS, meter
+from tilewright.urls.url import real_path
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -116,7 +117,7 @@ def tape(
         show({"tape": str(output), "words": len(words)}, [_save(output, words)], as_json)
         return
     check_output(labels, *files, suffixes=(".npy",))
-    if labels.resolve() == output.resolve():
+    if real_path(labels) == real_path(output):
         raise TilewrightError(f"{output}: cannot hold both the tape and the labels. Name two files.")
     label_file = files[1] if files[1:] else None
     words, answers = mnist_draw(files[0], label_file, seed=seed, size=size, train=train, test=test)

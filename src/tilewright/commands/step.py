@@ -8,7 +8,7 @@ from pathlib import Path
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Run one step of the workflow.")
     parser.add_argument("step", help="a stage, `batch` or `report`")
-    parser.add_argument("results", type=Path)
+    parser.add_argument("results", help="a folder or a URL")
     parser.add_argument("task_file", type=Path, help="as planning wrote it, in <state>/tasks/")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--shard", type=int)
@@ -16,7 +16,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--force", action="append", default=[], help="a stage that a batch runs in any case")
     parser.add_argument("--warn", action="store_true", help="print warnings, as no table may follow")
     parser.add_argument("--quiet", action="store_true", help="send all to the log, which a display shows")
-    parser.add_argument("--log", type=Path, help="a batch's own log")
+    parser.add_argument("--batch", type=int, help="a batch's number")
     return parser.parse_args()
 
 

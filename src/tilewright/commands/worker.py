@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import RequestError, TilewrightError
+from tilewright.files import write_bytes
 from tilewright.formats.text import printable
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.inputs import job_not_current
@@ -21,18 +22,29 @@ from tilewright.pipeline.runner import run_stage
 from tilewright.pipeline.step import JobStep
 from tilewright.pipeline.tasks import Task, read_tasks
 from tilewright.pipeline.workspace import Workspace
+from tilewright.urls.url import Url, as_path
 
 
 def work(options: argparse.Namespace) -> bool:
     """Whether the step has succeeded."""
-    workspace = Workspace(options.results, options.task_file.parents[1], KINDS)
+    try:
+        return _work(options)
+    except RequestError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return False
+
+
+def _work(options: argparse.Namespace) -> bool:
+    workspace = Workspace(as_path(options.results), options.task_file.parents[1], KINDS)
     tasks = read_tasks(options.task_file, KINDS)
     if options.step == "batch":
+        log = workspace.results / LOGS / f"{step_name('batch', options.batch)}.log"
         if options.quiet:
-            _send_errors_to(options.log)
-        _run_batch(workspace, tasks, options)
+            _send_errors_to(log)
+        _run_batch(workspace, tasks, log, options)
+        write_bytes(log.with_suffix(".done"), b"")
         return True
-    watch_for_later_runs(workspace.state)
+    watch_for_later_runs(workspace.claims)
     if options.step == REPORT_STAGE:
         return _run_report(workspace, tasks)
     if options.quiet:
@@ -42,8 +54,9 @@ def work(options: argparse.Namespace) -> bool:
 
 
 def _send_errors_to(log: Path) -> None:
-    with suppress(OSError), log.open("ab") as file:
-        os.dup2(file.fileno(), sys.stderr.fileno())
+    if not isinstance(log, Url):
+        with suppress(OSError), log.open("ab") as file:
+            os.dup2(file.fileno(), sys.stderr.fileno())
 
 
 def _run_stage(
@@ -54,7 +67,8 @@ def _run_stage(
             workspace, task, stage, threads, options.shard, quiet=options.quiet, later=options.later
         )
     except TilewrightError as error:
-        if not options.quiet:
+        # A bucket that cannot be reached has no log of it either.
+        if not options.quiet or isinstance(error, RequestError):
             print(f"Error in job {task.job.name}, stage {stage}: {printable(str(error))}", file=sys.stderr)
         return False
     if options.warn:
@@ -74,7 +88,7 @@ def _print_new_warnings(step: JobStep[Any]) -> None:
                 print(printable(f"Warning for {step.job.name}: {warning}"), file=sys.stderr)
 
 
-def _run_batch(workspace: Workspace, tasks: list[Task], options: argparse.Namespace) -> None:
+def _run_batch(workspace: Workspace, tasks: list[Task], log: Path, options: argparse.Namespace) -> None:
     """A job's failure does not fail its batch, which would hold back the others' results."""
     from tilewright.pipeline.batches import work_through
     from tilewright.pipeline.graph import Graph, Survey
@@ -92,10 +106,14 @@ def _run_batch(workspace: Workspace, tasks: list[Task], options: argparse.Namesp
                     return
 
     def note(done: int, total: int) -> None:
-        with suppress(OSError), options.log.open("a") as log:
-            print(f"{done:,} of {total:,} jobs", file=log)
+        line = f"{done:,} of {total:,} jobs"
+        if workspace.bucket:
+            write_bytes(log, f"{line}\n".encode())
+            return
+        with suppress(OSError), log.open("a") as file:
+            print(line, file=file)
 
-    work_through(tasks, run_job, options.threads, partial(watch_for_later_runs, workspace.state), note)
+    work_through(tasks, run_job, options.threads, partial(watch_for_later_runs, workspace.claims), note)
 
 
 def _run_report(workspace: Workspace, tasks: list[Task]) -> bool:

@@ -20,7 +20,7 @@ from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root, snakef
 
 _DEFAULT_PROFILE = Path("profiles/default")
 
-Results = Annotated[Path, typer.Argument(help="The results folder of a run.")]
+Results = Annotated[Path, typer.Argument(help="The results folder of a run, or its URL in a bucket.")]
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write; made if need be.")] = Path()) -> None:

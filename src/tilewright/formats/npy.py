@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.compression import open_plain
 from tilewright.formats.units import MIB
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -111,10 +112,12 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
-    with _zip_errors(str(path)):
-        file = zipfile.ZipFile(path)
-    with file:
-        yield Archive(file)
+    with open_plain(path) as stream:
+        with _zip_errors(str(path)):
+            file = zipfile.ZipFile(stream)
+        file.filename = str(path)
+        with file:
+            yield Archive(file)
 
 
 @contextmanager

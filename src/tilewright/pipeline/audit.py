@@ -1,12 +1,11 @@
 """Checking a results folder on its own: schemas, digests, receipts, and the edges between jobs."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import RequestError, TilewrightError, suppress_bad_input
 from tilewright.formats.text import read_json
 from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.kind import Kind, Kinds, load_function
@@ -47,7 +46,7 @@ def audit(results: Path, kinds: Kinds) -> Audit:
 
 
 def _kind_of(folder: Path, kinds: Kinds) -> type[Kind] | None:
-    with suppress(TilewrightError, LookupError, TypeError):
+    with suppress_bad_input(LookupError, TypeError):
         name = read_json(folder / "manifest.json")["kind"]
         return next((kind for kind in kinds if kind.name == name), None)
     return None
@@ -158,5 +157,7 @@ class _Auditor:
                     document = read_json(folder / name)
                     validate(schema, document, str(folder / name))
                     documents[name] = document
+                except RequestError:
+                    raise
                 except TilewrightError as error:
                     yield str(error)

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from graphlib import TopologicalSorter
 from typing import Any
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import suppress_bad_input
 from tilewright.pipeline.code import code_digest
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.inputs import Inputs, hash_inputs
@@ -97,7 +96,7 @@ class Survey:
         if name not in self._inputs:
             job, self._inputs[name] = self.graph.jobs[name], None
             if all(edge.stage in self.receipts(edge.job) for edge in job.edges.values()):
-                with suppress(TilewrightError):
+                with suppress_bad_input():
                     self._inputs[name] = hash_inputs(job, self.workspace)
         return self._inputs[name]
 

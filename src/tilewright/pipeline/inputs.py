@@ -10,6 +10,7 @@ from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.layout import receipt_name
 from tilewright.pipeline.receipts import Receipt, load_receipt
 from tilewright.pipeline.workspace import Workspace
+from tilewright.urls.url import Url
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,13 @@ def hash_inputs(job: Job[Any], workspace: Workspace) -> Inputs:
 
 
 def hash_input(job: Job[Any], key: str, path: Path, workspace: Workspace) -> str:
-    own = workspace.digests.of_input(path)
-    others = {
-        name: workspace.digests.of_input(file) for name, file in job.settings.companions(key, path).items()
-    }
+    def digest(file: Path) -> str:
+        if isinstance(file, Url) and not file.is_relative_to(workspace.results):
+            return workspace.digests.of_url(file)
+        return workspace.digests.of_input(file)
+
+    own = digest(path)
+    others = {name: digest(file) for name, file in job.settings.companions(key, path).items()}
     return digest_value([own, others]) if others else own
 
 

@@ -7,6 +7,8 @@ from tilewright.pipeline.kind import Kinds
 CONFIG_FILE = Path("config/config.yaml")
 RESULTS = Path("results")
 STORE = "store"
+# In a bucket: what the submitting host has sent to its workers, and the digests of large objects.
+SENT, REMEMBERED = f"{STORE}/sent", f"{STORE}/digests"
 LOGS = "logs"
 FIRST_STAGE = "manifest"
 REPORT_STAGE = "report"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import suppress_bad_input
 from tilewright.pipeline.inputs import Inputs, hash_input
 from tilewright.pipeline.jobs import Job, Settings
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS
@@ -62,7 +62,7 @@ class Outcome(Generic[Settings]):
         """What `read` makes of an input, unless that has changed since the job ran."""
         if first := self.receipts.get(FIRST_STAGE):
             path = Inputs(first.inputs, first.upstream).path(self.job, self.workspace.results, key)
-            with suppress(TilewrightError):
+            with suppress_bad_input():
                 content = read(path)
                 if hash_input(self.job, key, path, self.workspace) == first.inputs[key]:
                     return content

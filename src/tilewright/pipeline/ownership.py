@@ -1,6 +1,5 @@
 """Which files in a results folder are ours to replace or remove. All others are the user's."""
 
-import os
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from tilewright.files import is_temporary, write_bytes
 from tilewright.pipeline.kind import Stage
 from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, STORE, receipt_name
 from tilewright.pipeline.receipts import load_receipt
+from tilewright.urls.url import files_under, names_in
 
 STARTED = "started with key"
 
@@ -43,7 +43,7 @@ class OwnFiles:
 
     def logs(self, stages: Collection[str]) -> list[Path]:
         """The files in logs/ that have the names which these stages use."""
-        names = sorted(_listing(self._folder / LOGS))
+        names = sorted(names_in(self._folder / LOGS))
         matches = (match for name in names if (match := _LOG_NAME.fullmatch(name)))
         return [self._folder / LOGS / match[0] for match in matches if match[1] in stages]
 
@@ -84,11 +84,11 @@ class OwnFiles:
 
     def _listing(self) -> set[str]:
         """The folder's entries, and the files in the stages' subfolders."""
-        names = _listing(self._folder)
+        names = names_in(self._folder)
         for subfolder in names.intersection(name for stage in self._stages for name in stage.subfolders):
-            for parent, _, files in os.walk(self._folder / subfolder, followlinks=True):
-                start = Path(parent).relative_to(self._folder)
-                names.update(f"{start}/{file}" for file in files)
+            names.update(
+                str(file.relative_to(self._folder)) for file in files_under(self._folder / subfolder)
+            )
         return names
 
     def _has_been_used(self) -> bool:
@@ -131,9 +131,3 @@ def refuse_if_any(users_files: list[Path]) -> None:
             f"{listed}: would be replaced by this run, but no run is known to have written that. "
             "Move or delete it, or run in another folder."
         )
-
-
-def _listing(folder: Path) -> set[str]:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return set(os.listdir(folder))  # noqa: PTH208 (only names are needed)
-    return set()

@@ -8,26 +8,29 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self, cast
 
 from blake3 import blake3
 
 from tilewright.errors import TilewrightError
 from tilewright.files import write_bytes
 from tilewright.pipeline.config.links import absence_of
+from tilewright.pipeline.copies import with_copied_inputs
 from tilewright.pipeline.graph import Graph, Survey
 from tilewright.pipeline.inputs import job_not_current, not_written
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.kind import Kinds
-from tilewright.pipeline.layout import FIRST_STAGE, REPORT_FILES, REPORT_STAGE, RESULTS, receipt_name
-from tilewright.pipeline.locks import claim_folder, share_store, variable_for
+from tilewright.pipeline.layout import FIRST_STAGE, REPORT_FILES, REPORT_STAGE, RESULTS, SENT, receipt_name
+from tilewright.pipeline.lease import Lease
+from tilewright.pipeline.locks import claim_bucket, claim_folder, share_store, variable_for
 from tilewright.pipeline.ownership import refuse_if_any
 from tilewright.pipeline.reporting import report_is_current, run_report, summary_rows
-from tilewright.pipeline.tasks import tasks_bytes
+from tilewright.pipeline.tasks import Task, read_tasks, tasks_bytes
 from tilewright.pipeline.workspace import Workspace
 from tilewright.report.summary import Row
+from tilewright.urls.url import Url, as_path
 
 _STATE = Path(".snakemake/tilewright")
 _STEP_MODULE = "tilewright.commands.step"
@@ -36,7 +39,7 @@ _STARTED: set["Planner"] = set()
 
 def workspace_for(results: Path, kinds: Kinds) -> Workspace:
     """Each results folder has its own state, so that a workflow can import this one twice."""
-    name = "" if results == RESULTS else blake3(bytes(results)).hexdigest(8)
+    name = "" if results == RESULTS else blake3(os.fsencode(str(results))).hexdigest(8)
     return Workspace(results, _STATE / name, kinds)
 
 
@@ -53,9 +56,9 @@ class Batching:
 
 
 class Planner:
-    def __init__(self, jobs: list[Job[Any]], workspace: Workspace) -> None:
+    def __init__(self, jobs: list[Job[Any]], workspace: Workspace, tasks: Iterable[Task] = ()) -> None:
         self.workspace = workspace
-        self.graph = Graph(jobs)
+        self.graph = Graph(jobs, tasks)
         self.jobs = self.graph.jobs
         self.survey = Survey(self.graph, workspace)
         # What the run is to bring up to date: each file, with its job and stage, and perhaps the report.
@@ -75,7 +78,33 @@ class Planner:
 
     def inherited_batching(self) -> Batching | None:
         path = os.environ.get(variable_for("BATCHES", self.workspace.state))
-        return Batching(**json.loads(Path(path).read_bytes())) if path else None
+        return Batching(**json.loads(as_path(path).read_bytes())) if path else None
+
+    def send(self, names: Iterable[str], batching: Batching) -> None:
+        """Put these jobs and their inputs in the bucket, as workers see neither config nor files."""
+        workspace, bucket = self.workspace, cast(Url, self.workspace.bucket)
+        tasks = [self.graph.task(name) for name in names]
+        tasks = [replace(task, job=with_copied_inputs(task.job, workspace, bucket)) for task in tasks]
+        parts = {"tasks.json": tasks_bytes(tasks), "batches.json": json.dumps(asdict(batching)).encode()}
+        folder = bucket / SENT / blake3(b"".join(parts.values())).hexdigest()
+        for name, data in parts.items():
+            write_bytes(folder / name, data)
+        os.environ[variable_for("PLAN", workspace.claims)] = folder.name
+
+    @classmethod
+    def receive(cls, workspace: Workspace) -> Self:
+        folder = workspace.results / SENT / os.environ[variable_for("PLAN", workspace.claims)]
+        os.environ[variable_for("BATCHES", workspace.state)] = str(folder / "batches.json")
+        tasks = read_tasks(folder / "tasks.json", workspace.kinds)
+        return cls([task.job for task in tasks], workspace, tasks)
+
+    def require_same_code(self, jobs: Iterable[str]) -> None:
+        """A worker's results would otherwise carry the keys of code that did not make them."""
+        for name in jobs:
+            if Graph([self.jobs[name]]).task(name).recipes != self.graph.task(name).recipes:
+                raise TilewrightError(
+                    "This worker and the submitting host have different versions of Tilewright. Install one."
+                )
 
     def awaited_by(self, job: str, stage: str) -> list[tuple[str, str]]:
         """The jobs and stages that come directly before this one."""
@@ -109,6 +138,8 @@ class Planner:
 
     def start(self) -> None:
         """Claim the folder for this run, and keep `tilewright gc` out of the store until it ends."""
+        if self in _STARTED:
+            return
         self._locks = [claim_folder(self.workspace.state), share_store(self.workspace.results)]
         _STARTED.add(self)
         for unused in set(self.workspace.state.glob("tasks/*.json")) - self._handed_over.keys():
@@ -116,6 +147,10 @@ class Planner:
         # Another run may have started, and removed them, since they were written.
         for data in list(self._handed_over.values()):
             self._hand_over(data)
+
+    def claim_bucket(self) -> Lease:
+        self.start()
+        return claim_bucket(cast(Url, self.workspace.bucket))
 
     def finish(self, failed: bool) -> list[Row]:
         """The rows of the summary, which is first written if the report did not run."""

@@ -10,6 +10,7 @@ from blake3 import blake3
 
 from tilewright.pipeline.digests import Digests, digest_value
 from tilewright.pipeline.layout import receipt_name
+from tilewright.urls.url import overlapped
 
 FORMAT = "tilewright.receipt/1"
 
@@ -50,7 +51,8 @@ class Receipt:
 
     def changed_files(self, folder: Path, digests: Digests) -> list[str]:
         recorded = self.read | self.wrote
-        return [name for name, digest in recorded.items() if digests.of_artifact(folder / name) != digest]
+        found = overlapped(digests.of_artifact, [folder / name for name in recorded])
+        return [name for name, digest in zip(recorded, found, strict=True) if digest != recorded[name]]
 
 
 def files_of(receipts: dict[str, Receipt]) -> set[str]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tilewright.errors import TilewrightError, VerificationError, describe_os_error
 from tilewright.files import write_bytes
+from tilewright.pipeline.copies import with_original_names
 from tilewright.pipeline.kind import load_function
 from tilewright.pipeline.locks import exit_if_disowned, share_store
 from tilewright.pipeline.ownership import STARTED
@@ -78,6 +79,7 @@ def run_step(step: Step, work: Callable[[], object]) -> None:
             step.log(f"{step.label}: " + (f"skipped. {step.skipped}" if step.skipped else "done"))
     except TilewrightError as failure:
         error = failure
+        error.args = (with_original_names(str(error), step.workspace.results),)
     except OSError as failure:
         error = TilewrightError(describe_os_error(failure, step.folder))
     except MemoryError:
@@ -107,7 +109,7 @@ def _write_metrics(step: Step, seconds: float, error: TilewrightError | None) ->
     if isinstance(error, VerificationError):
         metrics["evidence"] = step.wrote
     validate("metrics", metrics, "metrics")
-    exit_if_disowned(step.workspace.state)
+    exit_if_disowned(step.workspace.claims)
     with suppress(OSError):  # On a full disk, the step's own error matters more.
         write_bytes(step.log_path("metrics.json"), json_bytes(metrics))
 

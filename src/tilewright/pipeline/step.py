@@ -24,6 +24,7 @@ from tilewright.pipeline.tasks import Task
 from tilewright.pipeline.workspace import Workspace
 from tilewright.progress import Progress
 from tilewright.schemas import validate
+from tilewright.urls.url import Url
 
 Content = TypeVar("Content")
 
@@ -51,6 +52,7 @@ class Step:
     inputs: Inputs = field(default_factory=lambda: Inputs({}, {}))
     read: dict[str, str] = field(default_factory=dict)
     wrote: dict[str, str] = field(default_factory=dict)
+    logged: list[bytes] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -64,7 +66,11 @@ class Step:
         return self.folder / LOGS / f"{step_name(self.stage, self.shard, self.later)}.{suffix}"
 
     def log(self, line: str) -> None:
-        exit_if_disowned(self.workspace.state)
+        exit_if_disowned(self.workspace.claims)
+        if self.workspace.bucket:  # An object cannot be added to.
+            self.logged.append(f"{line}\n".encode(errors="backslashreplace"))
+            write_bytes(self.log_path("log"), b"".join(self.logged))
+            return
         with suppress(OSError), self.log_path("log").open("a", errors="backslashreplace") as file:
             print(line, file=file)
 
@@ -99,8 +105,10 @@ class Step:
                 for piece in pieces:
                     hasher.update(piece)
                     file.write(piece)
-                exit_if_disowned(self.workspace.state)
+                exit_if_disowned(self.workspace.claims)
             self.wrote[name] = hasher.hexdigest()
+            if isinstance(path := self.folder / name, Url):  # Or each later step would download it.
+                self.workspace.digests.remember(path, path.version(), self.wrote[name])
 
     def adopt(self, digests: Mapping[str, str], move: Callable[[], object]) -> None:
         """Vouch for files that were written elsewhere, and that `move` puts in the folder."""
@@ -110,7 +118,7 @@ class Step:
 
     def begin(self) -> None:
         """Remove what this step outdates, so that none of it outlives a failure."""
-        exit_if_disowned(self.workspace.state)
+        exit_if_disowned(self.workspace.claims)
         self.own_files.record()
         self.own_files.clear_temporaries()
         self.workspace.report_files.clear(kept_logs=(REPORT_STAGE, "batch"))
@@ -122,7 +130,7 @@ class Step:
             self.stage, self.key, self.inputs.digests, read, wrote, self.skipped, self.inputs.upstream
         )
         validate("receipt", document := receipt.document(), receipt_name(self.stage))
-        exit_if_disowned(self.workspace.state)
+        exit_if_disowned(self.workspace.claims)
         self.own_files.record(receipt_name(self.stage))
         write_bytes(self.folder / receipt_name(self.stage), json_bytes(document))
 
@@ -135,7 +143,7 @@ class Step:
         for name in names:
             if not self._declares(name):
                 raise LookupError(f"{self.stage} does not declare {name}")
-        exit_if_disowned(self.workspace.state)
+        exit_if_disowned(self.workspace.claims)
         self.own_files.record(*names)
 
     def _declares(self, name: str) -> bool:
@@ -177,7 +185,7 @@ class JobStep(Step, Generic[Settings]):
 
     def write_note(self, path: Path, note: dict[str, Any]) -> None:
         """Leave word for a later step. Notes are not artifacts."""
-        exit_if_disowned(self.workspace.state)
+        exit_if_disowned(self.workspace.claims)
         write_bytes(path, json_bytes(note))
 
     def has_artifact(self, name: str) -> bool:

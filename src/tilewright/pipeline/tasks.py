@@ -10,6 +10,7 @@ from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.inputs import Inputs
 from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.kind import Kinds
+from tilewright.urls.url import as_path
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def read_tasks(path: Path, kinds: Kinds) -> list[Task]:
             entry["name"],
             by_name[entry["kind"]].parse(entry["config"]),
             entry["config"],
-            {key: Path(text) for key, text in entry["paths"].items()},
+            {key: as_path(text) for key, text in entry["paths"].items()},
             {key: Edge(**edge | {"files": tuple(edge["files"])}) for key, edge in entry["edges"].items()},
             entry["sweep"],
             entry["swept"],

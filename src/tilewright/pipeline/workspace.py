@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.kind import Kinds, Stage
-from tilewright.pipeline.layout import REPORT_FILES, REPORT_STAGE
+from tilewright.pipeline.layout import REMEMBERED, REPORT_FILES, REPORT_STAGE, STORE
 from tilewright.pipeline.ownership import OwnFiles
+from tilewright.urls.url import Url
 
 _RUN_STAGES = (Stage(REPORT_STAGE, "", dict.fromkeys(REPORT_FILES)), Stage("batch", "", {}))
 
@@ -22,7 +23,17 @@ class Workspace:
 
     @cached_property
     def digests(self) -> Digests:
-        return Digests(self.state / "digests")
+        return Digests(self.state / "digests", self.results / REMEMBERED if self.bucket else None)
+
+    @property
+    def bucket(self) -> Url | None:
+        """`results`, if that is in one."""
+        return self.results if isinstance(self.results, Url) else None
+
+    @property
+    def claims(self) -> Path:
+        """The folder in which a run claims the results, where all of its jobs can see."""
+        return self.results / STORE if self.bucket else self.state
 
     def own_files(self, job: str) -> OwnFiles:
         """Those in a job's folder, whatever kind of job left them."""

@@ -24,6 +24,7 @@ from tilewright.spatial.placement import RegionOrder
 from tilewright.spatial.program.model import Program, SerialProgram
 from tilewright.spatial.program.parse import parse_serial
 from tilewright.spatial.program.serialize import serial_bytes
+from tilewright.urls.url import as_path
 
 Source = str | PathLike[str] | dict[str, Any]
 P = TypeVar("P")
@@ -88,7 +89,7 @@ def load_program(source: Source) -> Program:
     """Parse and validate a program, given its file (compressed or not) or its parsed JSON."""
     document, name = source, "program"
     if isinstance(source, str | PathLike):
-        document, name = _read_document(Path(source)), str(Path(source))
+        document, name = _read_document(as_path(source)), str(as_path(source))
     # A document that names neither format goes to the serial parser, which says what is wrong with it.
     declared = str(document.get("format")) if isinstance(document, dict) else ""
     program_type = ParallelProgram if declared.startswith(PARALLEL_FORMAT_FAMILY) else SerialProgram

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol, cast
 
 from tilewright.allocator.formats.buffer_csv import parse_buffer_csv
@@ -17,6 +16,7 @@ from tilewright.allocator.problem import Memory, Problem, Span
 from tilewright.errors import TilewrightError
 from tilewright.formats.numerals import NotWholeError, show, whole_number
 from tilewright.formats.text import parse_json, read_decoded
+from tilewright.urls.url import as_path
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 PlacementSource = Source | Iterable[int | None]
@@ -63,7 +63,7 @@ def read_buffers(
     if model_format(source):
         from tilewright.allocator.formats.models.reading import read_model
 
-        return read_model(Path(cast(str, source)), size, named, settings or ModelSettings())
+        return read_model(as_path(cast(str, source)), size, named, settings or ModelSettings())
     data, name, warnings = _load(source, "the buffers", encoding)
     if settings and settings.given:
         raise TilewrightError(f"{name}: is not a .tflite or ONNX model. Leave {settings.given[0]} out.")
@@ -112,13 +112,13 @@ def _load(source: Any, role: str, *encodings: str | None) -> tuple[Any, str, tup
     """The data behind a source, what to call it in messages, and any warning about its encoding."""
     if isinstance(source, Mapping | list | tuple):
         return source, role, ()
-    if not isinstance(source, str | os.PathLike) or "\0" in (name := os.fsdecode(source)):
+    if not isinstance(source, str | os.PathLike) or "\0" in (name := str(as_path(source))):
         raise TilewrightError(f"{role}: {show(source)} cannot be read. Give a path, a dict or a list.")
     if model_format(name):
         raise TilewrightError(
             f"{name}: is a model, which is no placement of these buffers. Give the placed file."
         )
-    decoded = read_decoded(Path(name), *encodings)
+    decoded = read_decoded(as_path(name), *encodings)
     text = decoded.text.lstrip("\ufeff")
     is_json = _JSON_START.match(text) or '"requests":' in text
     return (parse_json(text, name) if is_json else table_from_text(text, name)), name, decoded.warnings

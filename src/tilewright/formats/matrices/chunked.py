@@ -19,6 +19,7 @@ from tilewright.formats.matrices.scratch import read_at
 from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, checked_shape
 from tilewright.formats.npy import ArrayHeader, check_dtype, raw_pieces, shape_text
 from tilewright.formats.units import format_bytes
+from tilewright.urls.client import request_error
 
 # A chunk is held compressed, decoded and copied out, and zarr's threads keep some memory that they free.
 _CHUNK_COPIES = 6
@@ -43,6 +44,8 @@ def library_errors(name: str, kind: str) -> Iterator[None]:
     except TilewrightError:
         raise
     except Exception as error:  # Each library and each codec has errors of its own.
+        if type(error).__module__.startswith("obstore"):
+            raise request_error(name, "read", error) from None
         raise TilewrightError(
             f"{name}: cannot be read as {kind} ({str(error)[:200] or type(error).__name__}). "
             "Check that it is whole, uncompressed and not being written, or save it again."

@@ -22,6 +22,7 @@ from tilewright.formats.matrices.source import (
     element_place,
 )
 from tilewright.formats.npy import ArrayHeader
+from tilewright.urls.streams import RangeReader
 
 # Gives the values in some rows and columns of a matrix, as it lies in its file.
 Fetch = Callable[[range, range], NDArray[Any]]
@@ -86,13 +87,43 @@ def with_file_areas(
     def fetch(rows: range, columns: range) -> NDArray[Any]:
         width = header.shape[0 if header.column_major else 1]
         values = np.empty((len(rows), len(columns)), header.dtype)
-        for row, run in zip(rows, values.reshape(1, -1) if len(columns) == width else values, strict=False):
-            file.seek(start + size * (row * width + columns.start))
-            if file.readinto(run.view(np.uint8).data) < run.nbytes:
+        runs = [
+            run.view(np.uint8).data for run in (values.reshape(1, -1) if len(columns) == width else values)
+        ]
+        starts = [start + size * (row * width + columns.start) for row in rows[: len(runs)]]
+        if isinstance(file.raw, RangeReader):
+            file.raw.read_runs(starts, runs)
+            return values
+        for first, run in zip(starts, runs, strict=True):
+            file.seek(first)
+            if file.readinto(run) < len(run):
                 raise TilewrightError(f"{name}: changed while it was read. Run the same command again.")
         return values
 
-    return stream if spare < 0 or (spare and ends_file) else with_areas(stream, reading, name, header, fetch)
+    if spare < 0 or (spare and ends_file):
+        return stream
+    if not isinstance(file.raw, RangeReader):
+        return with_areas(stream, reading, name, header, fetch)
+    stream = with_areas(stream, reading, name, header, held := _Held(fetch))
+    return replace(stream, areas=stream.areas and replace(stream.areas, hold=held.hold))
+
+
+class _Held:
+    """A `Fetch` that answers from the rectangle that it was last told to hold, where it can."""
+
+    def __init__(self, fetch: Fetch) -> None:
+        self._fetch = fetch
+        self._held: tuple[range, range, NDArray[Any]] | None = None
+
+    def hold(self, rows: range, columns: range) -> None:
+        self._held = None  # The budget has room for one.
+        self._held = rows, columns, self._fetch(rows, columns)
+
+    def __call__(self, rows: range, columns: range) -> NDArray[Any]:
+        match self._held:
+            case (held, span, values) if held == rows and columns[0] in span and columns[-1] in span:
+                return values[:, columns.start - span.start : columns.stop - span.start]
+        return self._fetch(rows, columns)
 
 
 def in_row_major_order(reading: Reading, header: ArrayHeader, pieces: Pieces, *, transposed: bool) -> Pieces:

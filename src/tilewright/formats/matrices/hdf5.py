@@ -9,6 +9,7 @@ from tilewright.formats.matrices.cf import text_of
 from tilewright.formats.matrices.chunked import chunk_fits, chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream
+from tilewright.urls.url import Url
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 # A block of the user's own may come first.
@@ -31,10 +32,11 @@ def is_hdf5(reading: Reading) -> bool:
 def read_hdf5(reading: Reading) -> MatrixStream:
     h5py = import_extra("h5py", "hdf5", reading)
     with library_errors(reading.name, "HDF5"):
+        place: object = reading.path
+        if isinstance(place, Url):
+            place = reading.closing.enter_context(place.open("rb"))
         # Each chunk is read once, so a cache would only take memory.
-        file = reading.closing.enter_context(
-            h5py.File(reading.path, "r", rdcc_nbytes=0, locking="best-effort")
-        )
+        file = reading.closing.enter_context(h5py.File(place, "r", rdcc_nbytes=0, locking="best-effort"))
         chosen, links = reading.source.array, []
         if chosen is None or not (_leaves_file(file, chosen) or _is_array(file.get(chosen))):
             links = _external_links(file)

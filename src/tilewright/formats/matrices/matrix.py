@@ -1,7 +1,7 @@
 """Opening a matrix: choosing a reader by the option `format`, or else by the file's content."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, suppress_bad_input
 from tilewright.formats.foreign import foreign_kind
 from tilewright.formats.matrices.fills import generate
 from tilewright.formats.matrices.hdf5 import is_hdf5, read_hdf5
@@ -77,7 +77,7 @@ def open_matrix(
 def peek_shape(source: MatrixSource) -> Shape | None:
     """The shape that a header or the options state. None if they state none, or the file is bad."""
     reading = Reading(source, _Unused(), AMPLE_MEMORY)
-    with suppress(TilewrightError, OSError), reading.closing:
+    with suppress_bad_input(OSError), reading.closing:
         if source.path is not None and (found := _format_of(reading)) in _ANNOUNCED:
             return found.read(reading).array_shape or None
         return None if source.shape is None else reading.oriented(tuple(source.shape))
@@ -86,7 +86,7 @@ def peek_shape(source: MatrixSource) -> Shape | None:
 
 def peek(source: MatrixSource) -> MatrixStream | None:
     """What a header or the options tell, with values that cannot be read. None for text or a bad file."""
-    with suppress(TilewrightError, OSError):
+    with suppress_bad_input(OSError):
         return read_header(source)
     return None
 

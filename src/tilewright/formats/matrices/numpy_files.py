@@ -3,6 +3,7 @@
 import zipfile
 
 from tilewright.errors import TilewrightError
+from tilewright.formats.compression import open_plain
 from tilewright.formats.matrices.dense import dense_stream, with_file_areas
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scipy_sparse import is_sparse, read_sparse
@@ -23,9 +24,10 @@ def read_npy(reading: Reading) -> MatrixStream:
 
 def is_npz(reading: Reading) -> bool:
     """Four bytes can start raw values by chance."""
-    return reading.start.startswith(ZIP_MAGICS) and (
-        not reading.may_be_raw or zipfile.is_zipfile(reading.path)
-    )
+    if not reading.start.startswith(ZIP_MAGICS):
+        return False
+    with open_plain(reading.path) as file:
+        return not reading.may_be_raw or zipfile.is_zipfile(file)
 
 
 def read_npz(reading: Reading) -> MatrixStream:

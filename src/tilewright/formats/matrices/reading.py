@@ -19,6 +19,7 @@ from tilewright.formats.matrices.validation import Validator
 from tilewright.formats.text import Decoded, decode
 from tilewright.formats.units import MIB
 from tilewright.formats.words import Word
+from tilewright.urls.url import as_path
 
 _MAX_ROOM_BYTES = 64 * MIB
 RAW_SUFFIXES = (".raw", ".bin")
@@ -42,13 +43,13 @@ class Reading:
 
     @property
     def path(self) -> Path:
-        return Path(self.name)
+        return as_path(self.name)
 
     @property
     def suffix(self) -> str:
         """The suffix before that of any compression."""
         compressed = self.path.suffix.lower() in COMPRESSED_SUFFIXES
-        return Path(self.path.stem if compressed else self.path).suffix.lower()
+        return Path(self.path.stem if compressed else self.path.name).suffix.lower()
 
     @property
     def room(self) -> int:

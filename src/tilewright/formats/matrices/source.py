@@ -67,7 +67,8 @@ class Areas:
     """A matrix that can be read a rectangle at a time, in the orientation in which it lies in its file.
 
     The source's matrix `is_transposed` from that. `read` takes rows and columns, and validates the values.
-    `dtype` is the file's, and `chunk` is what the file decodes at a time.
+    `dtype` is the file's, and `chunk` is what the file decodes at a time. Where each row costs a request,
+    `hold` fetches a wider rectangle, which serves the reads within it.
     """
 
     shape: tuple[int, int]
@@ -75,6 +76,7 @@ class Areas:
     dtype: "np.dtype[Any]"
     read: Callable[[range, range], "NDArray[Any]"]
     chunk: tuple[int, int] = (1, 1)
+    hold: Callable[[range, range], None] | None = None
 
 
 @dataclass(frozen=True)

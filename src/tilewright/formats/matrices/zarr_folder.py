@@ -9,6 +9,7 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.chunked import chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream, is_zarr_folder
+from tilewright.urls.url import Url
 
 
 def is_zarr(reading: Reading) -> bool:
@@ -22,7 +23,11 @@ def read_zarr(reading: Reading) -> MatrixStream:
     name = reading.name
     with library_errors(name, "zarr"), warnings.catch_warnings(action="ignore"):
         # A store object, so that no path is taken for an address. Consolidated metadata may be out of date.
-        store = zarr.storage.LocalStore(reading.path, read_only=True)
+        if isinstance(reading.path, Url):
+            objects = zarr.storage.ObjectStore(reading.path.client, read_only=True)
+            store = zarr.storage.StorePath(objects, reading.path.key)
+        else:
+            store = zarr.storage.LocalStore(reading.path, read_only=True)
         array = zarr.open(store, mode="r")
         if isinstance(array, zarr.Group):
             members = zarr.open_group(store, mode="r", use_consolidated=False).members(max_depth=None)

@@ -19,6 +19,7 @@ from tilewright.formats.text import read_decoded
 from tilewright.kinds.buffers.allocate import place, read
 from tilewright.kinds.buffers.settings import BuffersJob
 from tilewright.progress import Progress, no_progress
+from tilewright.urls.url import as_path, is_file, real_path
 
 if TYPE_CHECKING:
     from tilewright.allocator.allocation import Allocation
@@ -64,7 +65,7 @@ def allocate(
         capacity, time_limit, memories, in_place, shapes, scratch, encoding, fuse_qdq, split, max_extra_work
     )
     warn = partial(warnings.warn, stacklevel=4)
-    answer, not_written = allocate_source(source, settings, None if output is None else Path(output), warn)
+    answer, not_written = allocate_source(source, settings, None if output is None else as_path(output), warn)
     if not_written:
         warnings.warn(not_written, stacklevel=2)
     return answer
@@ -78,7 +79,7 @@ def allocate_source(
     progress: Progress = no_progress,
 ) -> tuple["Allocation | RegionOrder", str | None]:
     """The answer and, if there is no placement but `output` existed, what became of that file."""
-    inputs = [Path(source)] if isinstance(source, str | os.PathLike) else []
+    inputs = [as_path(source)] if isinstance(source, str | os.PathLike) else []
     check_output(
         output, *inputs, *(file for path in inputs for file in settings.companions("buffers", path).values())
     )
@@ -93,7 +94,7 @@ def allocate_source(
     if not is_placed_file(output, file.placed_name):
         return allocation, f"{output} was left as it is, since it is not a plan that Tilewright wrote."
     # A symbolic link stays, so that the next plan is written through it again.
-    output.resolve().unlink()
+    real_path(output).unlink()
     return allocation, f"{output} held an earlier plan, and was removed."
 
 
@@ -106,10 +107,10 @@ def _check_output_name(file: BufferFile, output: Path | None) -> None:
 
 
 def _is_program(source: Source, encoding: str | None) -> bool:
-    if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113 (never raises)
+    if isinstance(source, str | os.PathLike) and is_file(as_path(source)):
         pattern = rf'"format"\s*:\s*"({"|".join(_PROGRAM_FORMATS)})'
         return not model_format(source) and bool(
-            re.search(pattern, read_decoded(Path(source), encoding).text)
+            re.search(pattern, read_decoded(as_path(source), encoding).text)
         )
     return isinstance(source, Mapping) and str(source.get("format")).startswith(_PROGRAM_FORMATS)
 

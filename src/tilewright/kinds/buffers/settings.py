@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import suppress_bad_input
 from tilewright.formats.units import MIB, parse_size
 from tilewright.pipeline.kind import Kind, Mistake, Needs, Stage
 
@@ -83,7 +83,7 @@ class BuffersJob(Kind):
         from tilewright.allocator.formats.models.detection import model_format
         from tilewright.allocator.formats.models.onnx.external import data_files
 
-        with suppress(TilewrightError):  # Reading the model reports it.
+        with suppress_bad_input():  # Reading the model reports it.
             return data_files(path) if model_format(path) == "onnx" else {}
         return {}
 

@@ -22,6 +22,7 @@ from tilewright.pipeline.ownership import OwnFiles, refuse_if_any
 from tilewright.pipeline.receipts import json_bytes
 from tilewright.progress import Progress, no_progress
 from tilewright.schemas import validate
+from tilewright.urls.url import as_path, real_path
 
 FilePath = str | os.PathLike[str]
 
@@ -78,7 +79,7 @@ def network(
     )
     try:
         results = run_directly(
-            settings, Path(model), inputs, dumps, output, threads, partial(warnings.warn, stacklevel=4)
+            settings, as_path(model), inputs, dumps, output, threads, partial(warnings.warn, stacklevel=4)
         )
     except OSError as error:
         raise TilewrightError(describe_os_error(error, Path.cwd())) from None
@@ -110,7 +111,7 @@ def run_directly(
     warn: Callable[[str], None],
     progress: Progress = no_progress,
 ) -> Results:
-    folder = None if output is None else Path(output)
+    folder = None if output is None else as_path(output)
     if folder and destination(folder).exists() and not folder.is_dir():
         raise TilewrightError(f"{folder}: is not a folder. Give one for the layers' files.")
     if settings.export and not folder:
@@ -123,7 +124,7 @@ def run_directly(
         found = Dumps(read_dumps(loaded, dumped, settings.words_per_line))
         sources += dumped.values()
     else:
-        found = Dumps({}) if dumps is None else load_dumps(settings, loaded, Path(_undescribed(dumps)))
+        found = Dumps({}) if dumps is None else load_dumps(settings, loaded, as_path(_undescribed(dumps)))
     results = compute(settings, loaded, given, found, thread_count(threads), warn, progress)
     validate("network", results.document, DOCUMENT)
     if folder:
@@ -144,12 +145,12 @@ def _described(given: Any) -> Any:
     if not isinstance(given, Mapping):
         return "file or array"
     return {
-        key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()
+        key: str(as_path(value)) if isinstance(value, os.PathLike) else value for key, value in given.items()
     }
 
 
 def _source(given: Any, name: str) -> Path | Array:
-    return Path(given) if isinstance(given, str | os.PathLike) else as_array(given, name)
+    return as_path(given) if isinstance(given, str | os.PathLike) else as_array(given, name)
 
 
 def _write(results: Results, folder: Path, inputs: list[Path]) -> None:
@@ -160,7 +161,7 @@ def _write(results: Results, folder: Path, inputs: list[Path]) -> None:
     refuse_if_any(own.in_the_way([DOCUMENT, *files]))
     for path in inputs:
         with suppress(ValueError):  # It lies elsewhere.
-            name = str(path.resolve().relative_to(folder.resolve()))
+            name = str(real_path(path).relative_to(real_path(folder)))
             if name in own.names() and b"".join(results.files().get(name, ())) != path.read_bytes():
                 raise TilewrightError(
                     f"{path}: is an input, which this run would replace. Copy it out of {folder}."

@@ -30,6 +30,7 @@ from tilewright.kinds.product.direct import (
 from tilewright.kinds.product.ingest import OWN_CSV
 from tilewright.kinds.product.settings import Multiplying, ProductJob
 from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS
+from tilewright.urls.url import Url, as_path
 
 if TYPE_CHECKING:
     from tilewright.kinds.product.estimate import Estimate
@@ -72,13 +73,13 @@ def compute(
     kind: type[Multiplying],
 ) -> CheckedProduct:
     if export:
-        folder = None if output is None else Path(output)
+        folder = None if output is None else as_path(output)
         return _call(
             config | {"export": export}, lambda saved: multiply_to_folder(saved, folder, threads, kind)
         )
     if output is None:
         return _call(config, lambda saved: multiply_in_memory(saved, threads, kind))
-    return _call(config, lambda saved: multiply_to_file(saved, Path(output), threads, kind))
+    return _call(config, lambda saved: multiply_to_file(saved, as_path(output), threads, kind))
 
 
 def verify(
@@ -103,7 +104,7 @@ def verify(
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
     config |= {"claimed": claimed, "bias": bias, "requantize": requantize, "memory": memory}
     config |= {"words_per_line": words_per_line}
-    path = None if diff is None else Path(diff)
+    path = None if diff is None else as_path(diff)
     return _call(config, lambda saved: verify_claim(saved, path, threads))
 
 
@@ -127,7 +128,9 @@ def plan(
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
     config |= {"bias": bias, "requantize": requantize, "words_per_line": words_per_line, "memory": memory}
     config |= {"export": export, "shards": shards}
-    return _call(config, lambda saved: plan_product(saved, None if output is None else Path(output), threads))
+    return _call(
+        config, lambda saved: plan_product(saved, None if output is None else as_path(output), threads)
+    )
 
 
 def _call(config: dict[str, Any], run: Callable[[dict[str, Any]], Answer]) -> Answer:
@@ -154,7 +157,7 @@ def _as_config(value: Any, folder: Path, key: str) -> Any:
         others = (name for name in value if not (saved and name == "values"))
         return saved | {name: _as_config(value[name], folder, f"{key}.{name}") for name in others}
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return str(value) if isinstance(value, Url) else os.fspath(value)
     if value is None or isinstance(value, str):
         return value
     # The product of two vectors is one number, so a claim may be too.

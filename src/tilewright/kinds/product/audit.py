@@ -1,14 +1,13 @@
 """What an audit checks of a product beyond its receipts."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tilewright.arithmetic.validation import SystemValidator, with_validator
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, suppress_bad_input
 from tilewright.formats.matrices.matrix import open_matrix
 from tilewright.formats.matrices.source import Expected, MatrixSource
 from tilewright.formats.units import MIB
@@ -16,6 +15,7 @@ from tilewright.formats.zarr_array import METADATA
 from tilewright.kinds.product.ingest import OWN_CSV
 from tilewright.kinds.product.record import Record
 from tilewright.store.manifest import chunk_digests, manifest_root, usual_chunk_bytes
+from tilewright.urls.url import as_path
 
 _READING_BYTES = 64 * MIB
 
@@ -36,11 +36,11 @@ def check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
         yield f"{folder / 'replay.json'}: verifies another product than the job's."
 
     product, scaled = (MatrixSource(str(_published(folder, stem))) for stem in ("product", "requantized"))
-    if record.system.gives_any_width and not Path(product.name).exists():
+    if record.system.gives_any_width and not as_path(product.name).exists():
         product = MatrixSource(str(folder / "product.csv"), shape=shape, **OWN_CSV)
     checker = "the check" if documents["replay.json"].get("method") == "probabilistic" else "replay"
     for source, root in ((product, sums), (scaled, requantized)):
-        if root and Path(source.name).exists() and _root_of(source, record) != root:
+        if root and as_path(source.name).exists() and _root_of(source, record) != root:
             yield f"{source.name}: does not hold the values that {checker} verified."
 
 
@@ -62,6 +62,6 @@ def _root_of(source: MatrixSource, record: Record) -> str | None:
             return None
         return manifest_root(stacking.stored_shape, validator.dtype, chunk_bytes, [digests])
 
-    with suppress(TilewrightError):
+    with suppress_bad_input():
         return with_validator(record.system, root, claim=True)[0]
     return None

@@ -24,6 +24,7 @@ from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.settings import Multiplying, ProductJob
 from tilewright.kinds.product.zarr_result import ZarrResult
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
+from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.graph import Graph
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.kind import load_function
@@ -32,6 +33,7 @@ from tilewright.pipeline.locks import claim_folder
 from tilewright.pipeline.runner import run_stage, run_step
 from tilewright.pipeline.workspace import Workspace
 from tilewright.schemas import load_schema
+from tilewright.urls.url import Url
 
 if TYPE_CHECKING:
     from tilewright.kinds.product.estimate import Estimate
@@ -251,7 +253,7 @@ def _temporary_folder() -> Iterator[Path]:
 
 @contextmanager
 def _resumable_folder(output: Path) -> Iterator[Path]:
-    """Beside the output. It stays after a failure if it has checkpoints to offer."""
+    """Beside the output, or for a URL in the working folder. It outlasts a failure if it has checkpoints."""
     work = _folder_for(output)
     with claim_folder(work):
         try:
@@ -268,4 +270,6 @@ def _resumable_folder(output: Path) -> Iterator[Path]:
 
 def _folder_for(output: Path) -> Path:
     target = destination(output)
+    if isinstance(target, Url):
+        return Path(f".{target.name}.{digest_value(str(target))[:8]}.tilewright").absolute()
     return target.with_name(f".{target.name}.tilewright")

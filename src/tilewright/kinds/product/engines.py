@@ -1,11 +1,10 @@
 """A job's product as the engine for chunks computes it, or the one for tiles."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, suppress_bad_input
 from tilewright.gemm.checkpoints import checkpoint_keys, checkpoint_name, discard_checkpoints
 from tilewright.gemm.engine import (
     AssembledProduct,
@@ -162,7 +161,7 @@ class TileEngine:
     @cached_property
     def _earlier(self) -> ChunkEngine | None:
         """The same product in chunks, as older releases kept it, while only that has checkpoints."""
-        with suppress(TilewrightError):
+        with suppress_bad_input():
             left, right = map(self._store.open, self._roots)
             engine = ChunkEngine(self._step, Expression.of(left, right, self._step.settings.system))
             has_blocks = any(self._store.blobs.exists(checkpoint_name(key)) for key in engine.kept_keys())

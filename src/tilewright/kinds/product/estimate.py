@@ -29,6 +29,7 @@ from tilewright.store.roots import sections_of
 from tilewright.store.tensors import Store, Tensor
 from tilewright.store.tiled import AnyTensor, TiledTensor
 from tilewright.store.tiles import Range
+from tilewright.urls.url import as_path, files_under
 
 _NOWHERE = Store(Path())
 _FILES_OF_A_JOB = 20
@@ -124,8 +125,9 @@ def estimate(job: Job[ProductJob], threads: int) -> Estimate:
 
 
 def _operand(source: MatrixSource, system: NumberSystem) -> _Operand:
-    path = Path(source.path) if source.path else None
-    size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) if path else 0
+    path = as_path(source.path) if source.path else None
+    files = [] if path is None else files_under(path) if path.is_dir() else [path]
+    size = sum(file.stat().st_size for file in files)
     header = read_header(source)
     shape = header.array_shape if header else peek_shape(source) or _counted_shape(source, size, system)
     name = (header and header.word) or source.dtype or ("int8" if source.fill else None)

@@ -1,5 +1,6 @@
 """Run the placed program of a product. It must give the verified product."""
 
+import io
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,10 @@ def run(step: JobStep[Any]) -> None:
 
 def _verified(step: JobStep[Any]) -> NDArray[np.int32]:
     if step.has_artifact("product.npy"):
-        values: NDArray[np.int32] = np.load(step.artifact("product.npy"), mmap_mode="r")
+        path = step.artifact("product.npy")
+        values: NDArray[np.int32] = (
+            np.load(io.BytesIO(path.read_bytes())) if step.workspace.bucket else np.load(path, mmap_mode="r")
+        )
         return values
     [tensor] = computed_results(step)
     return gather(Record.of(step).stacking.shape, tensor.pieces(), tensor.dtype)

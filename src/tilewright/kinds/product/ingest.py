@@ -31,6 +31,7 @@ from tilewright.kinds.product.sources import MATRIX_KEYS, PARAMETER_KEYS
 from tilewright.pipeline.layout import STORE
 from tilewright.pipeline.meter import ELEMENTS
 from tilewright.pipeline.step import JobStep
+from tilewright.store.bucket import store_at
 from tilewright.store.tensors import Store
 
 # How Tilewright's own CSV files are read, so that no row can look like a header.
@@ -43,7 +44,7 @@ Result = TypeVar("Result")
 
 
 def store_of(step: JobStep[Any]) -> Store:
-    return Store(step.workspace.results / STORE)
+    return store_at(step.workspace.results / STORE)
 
 
 def name_of(step: ProductStep, key: str) -> str:

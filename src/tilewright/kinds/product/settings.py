@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import suppress_bad_input
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
 from tilewright.kinds.product.mistakes import product_mistakes
@@ -265,7 +264,7 @@ class ImageJob(Multiplying):
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:
         memory = self.memory
         # A faulty image is for the manifest stage to refuse.
-        with suppress(TilewrightError, LookupError, TypeError, ValueError):
+        with suppress_bad_input(LookupError, TypeError, ValueError):
             memory = int(read_json(paths["image"])["resource_certificate"]["max_managed_bytes"])
         return stage_needs(stage, memory, None, 1 if self.shards == "auto" else self.shards)
 

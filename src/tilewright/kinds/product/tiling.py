@@ -31,6 +31,7 @@ from tilewright.store.roots import hash_sections, with_root
 from tilewright.store.tensors import DamagedTensorError
 from tilewright.store.tiled import TiledTensor
 from tilewright.store.tiles import Range, put_tile
+from tilewright.urls.url import as_path
 
 _LEAST_RUN_TILES = 16
 _MOST_RUNS = 512
@@ -78,7 +79,7 @@ def tiled_operands(step: ProductStep) -> "dict[str, TiledOperand] | None":
 
 def _small_operand(step: ProductStep, key: str) -> "dict[str, TiledOperand]":
     shape, path = peek_shape(source_of(step, key)), source_of(step, key).path
-    if (prod(shape) > LARGE_ELEMENTS) if shape else Path(path or "").stat().st_size > SMALL_FILE_BYTES:
+    if (prod(shape) > LARGE_ELEMENTS) if shape else as_path(path or "").stat().st_size > SMALL_FILE_BYTES:
         return {}
     stored = ingest(step, key)
     if len(stored.shape) != 2 or prod(stored.shape) > LARGE_ELEMENTS:
@@ -131,6 +132,11 @@ class TiledOperand:
         return _COPIES_OF_A_READ_ELEMENT * dtype.itemsize if is_kept else _BYTES_PER_CONVERTED_ELEMENT
 
     @property
+    def _shares_of_memory(self) -> int:
+        """One to validate in, and for a URL one more to hold what has been fetched."""
+        return 2 if self.areas.hold else 1
+
+    @property
     def _notes(self) -> NoteFolder:
         return NoteFolder(store_of(self.step).blobs)
 
@@ -142,7 +148,9 @@ class TiledOperand:
             return
         tile = self._grid.tile_elements
         least = tile * self._bytes_per_element + 8 * prod(self.areas.chunk) * self.areas.dtype.itemsize
-        lanes = max(1, min(step.threads, len(missing), step.settings.memory // least))
+        lanes = max(
+            1, min(step.threads, len(missing), step.settings.memory // least // self._shares_of_memory)
+        )
         at_once = lanes * max(1, _BATCH_ELEMENTS // (tile * len(runs[0])))
         notes: dict[str, bytes] = {}
 
@@ -220,20 +228,29 @@ class TiledOperand:
 
     def _put_run(self, run: range, memory: int, advance: Callable[[int], object]) -> bytes:
         grid, blobs, strips = self._grid, self._notes.blobs, self._grid.counts[1]
+        memory //= self._shares_of_memory
         at_once = max(1, min(memory // self._bytes_per_element, _MOST_READ_ELEMENTS) // grid.tile_elements)
+        ahead = memory // (grid.tile_elements * self.areas.dtype.itemsize) if self.areas.hold else 0
+        together = max(at_once, ahead)
         validator, tiles, extent = _NarrowValidator(self.step.settings.system), [], Range()
         with self._open(validator) as stream:
             assert stream.areas
             for (band, _), group in groupby(
-                run, lambda tile: (tile // strips, (tile - run.start) // at_once)
+                run, lambda tile: (tile // strips, (tile - run.start) // together)
             ):
-                spans = [grid.span(1, tile % strips) for tile in group]
-                values = stream.areas.read(grid.span(0, band), range(spans[0].start, spans[-1].stop))
-                for span in spans:
-                    digest, own = put_tile(blobs, values[:, span.start - spans[0].start :][:, : len(span)])
-                    tiles.append(digest)
-                    extent = extent.joined(own)
-                advance(values.size)
+                rows, all_spans = grid.span(0, band), [grid.span(1, tile % strips) for tile in group]
+                if stream.areas.hold:
+                    stream.areas.hold(rows, range(all_spans[0].start, all_spans[-1].stop))
+                for first in range(0, len(all_spans), at_once):
+                    spans = all_spans[first : first + at_once]
+                    values = stream.areas.read(rows, range(spans[0].start, spans[-1].stop))
+                    for span in spans:
+                        digest, own = put_tile(
+                            blobs, values[:, span.start - spans[0].start :][:, : len(span)]
+                        )
+                        tiles.append(digest)
+                        extent = extent.joined(own)
+                    advance(values.size)
         return json.dumps(
             {"tiles": tiles, "extent": extent, "reduced": validator.reduced, "notes": list(stream.notes)}
         ).encode()

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import suppress
+from functools import partial
 from math import prod
 from pathlib import Path
 
@@ -16,12 +17,13 @@ from tilewright.formats.zarr_array import CHUNKS, METADATA, Place, ZarrArray, ch
 from tilewright.kinds.product.ingest import ProductStep
 from tilewright.kinds.product.results import Values
 from tilewright.native.threads import Team
-from tilewright.pipeline.digests import wait_for_tick
+from tilewright.pipeline.digests import fresh_status, wait_for_tick
 from tilewright.pipeline.layout import LOGS
 from tilewright.pipeline.locks import exit_if_disowned
 from tilewright.pipeline.ownership import refuse_if_any
 from tilewright.store.notes import WHOLE, Share, key_of, share_of
 from tilewright.store.tiled import TiledTensor
+from tilewright.urls.url import Url, overlapped
 
 _UNPUBLISHED = "unpublished.zarr"
 _RUN_BYTES = MIB
@@ -44,10 +46,13 @@ class ZarrResult:
         """Write those of a share that are missing. Returns the digests of all in it, by name."""
         step, places = self._step, self._array.places()
         places = [places[index] for index in share_of(len(places), share)]
-        digests = {chunk_name(place): self._written(chunk_name(place)) for place in places}
+        names = list(map(chunk_name, places))
+        digests = dict(
+            zip(names, overlapped(self._written, [self._hidden / name for name in names]), strict=True)
+        )
 
         def write(_: int, place: Place) -> None:
-            exit_if_disowned(step.workspace.state)
+            exit_if_disowned(step.workspace.claims)
             digests[chunk_name(place)] = self._write(place)
 
         lane_bytes = _COPIES_OF_A_CHUNK * prod(self._array.chunk) * self._array.dtype.itemsize
@@ -60,43 +65,63 @@ class ZarrResult:
         digests = self.write_chunks() | {METADATA: blake3(self._array.metadata()).hexdigest()}
         files = {f"{self._folder.name}/{name}": digest for name, digest in digests.items()}
         # Ours were removed as the step began, so anything that is left is the user's.
-        refuse_if_any([*filter(os.path.lexists, [self._folder / CHUNKS])])
-        self._step.adopt(files, self._move_into_place)
+        chunks = self._folder / CHUNKS
+        refuse_if_any(
+            [chunks] if (chunks.exists() if isinstance(chunks, Url) else os.path.lexists(chunks)) else []
+        )
+        self._step.adopt(files, partial(self._move_into_place, digests))
 
     def replace(self) -> None:
         """Anywhere, in place of an array that may be there."""
-        self.write_chunks()
+        digests = self.write_chunks()
         check_replaceable(self._folder)
-        self._move_into_place()
+        self._move_into_place(digests)
 
-    def _move_into_place(self) -> None:
-        wait_for_tick(self._hidden)
+    def _move_into_place(self, digests: dict[str, str]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         # No reader opens the array without this file, so it goes first and comes last.
         (self._folder / METADATA).unlink(missing_ok=True)
-        with suppress(FileNotFoundError):
-            (self._folder / CHUNKS).rename(self._hidden / f"replaced.{os.urandom(8).hex()}")
-        (self._hidden / CHUNKS).rename(self._folder / CHUNKS)
+        if isinstance(self._folder, Url):
+            self._copy_chunks(self._folder, digests)
+        else:
+            wait_for_tick(self._hidden)
+            with suppress(FileNotFoundError):
+                (self._folder / CHUNKS).rename(self._hidden / f"replaced.{os.urandom(8).hex()}")
+            (self._hidden / CHUNKS).rename(self._folder / CHUNKS)
         write_bytes(self._folder / METADATA, self._array.metadata())
 
-    def _written(self, name: str) -> str:
+    def _copy_chunks(self, folder: Url, digests: dict[str, str]) -> None:
+        """A bucket cannot rename."""
+        names = {folder / name: name for name in digests if name != METADATA}
+
+        def copy(chunk: Url) -> None:
+            chunk.copy_from(self._hidden / names[chunk])
+            if self._step.workspace.bucket:
+                self._step.workspace.digests.remember(chunk, chunk.version(), digests[names[chunk]])
+
+        overlapped(Url.unlink, (folder / CHUNKS).versions().keys() - names.keys())
+        overlapped(copy, names)
+
+    def _written(self, hidden: Path) -> str:
         with suppress(FileNotFoundError):
-            return (
-                self._step.workspace.digests.recall(self._folder / name, (self._hidden / name).stat()) or ""
-            )
+            published = self._folder / hidden.relative_to(self._hidden)
+            return self._step.workspace.digests.recall(published, fresh_status(hidden)) or ""
         return ""
 
     def _write(self, place: Place) -> str:
         values, path = convert(self._values(place), self._array.dtype), self._hidden / chunk_name(place)
         content = self._array.content(values)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            # Zeros take no room, but still have a file, so that a receipt vouches for them.
-            if values.flat[0] or values.any():
-                file.write(content)
-            file.truncate(len(content))
+        if isinstance(path, Url):
+            write_bytes(path, bytes(content))
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                # Zeros take no room, but still have a file, so that a receipt vouches for them.
+                if values.flat[0] or values.any():
+                    file.write(content)
+                file.truncate(len(content))
         digest = blake3(content).hexdigest()
-        self._step.workspace.digests.remember(self._folder / chunk_name(place), path.stat(), digest)
+        self._step.workspace.digests.remember(self._folder / chunk_name(place), fresh_status(path), digest)
         return digest
 
     def _values(self, place: Place) -> Elements:
@@ -109,5 +134,8 @@ class ZarrResult:
 
 
 def remove_unpublished(step: ProductStep) -> None:
-    exit_if_disowned(step.workspace.state)
-    shutil.rmtree(step.folder / LOGS / _UNPUBLISHED, ignore_errors=True)
+    exit_if_disowned(step.workspace.claims)
+    if isinstance(folder := step.folder / LOGS / _UNPUBLISHED, Url):
+        overlapped(Url.unlink, folder.versions())
+    else:
+        shutil.rmtree(folder, ignore_errors=True)

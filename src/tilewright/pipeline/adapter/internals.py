@@ -26,6 +26,12 @@ class Snakemake:
         self.is_module: bool = not workflow.modifier.is_main_snakefile()
         # Where `results/` really is, when this workflow is a module with a prefix.
         self.results_prefix: str = workflow.modifier.path_modifier.replace_prefix("results/")
+        # With a default storage provider: its prefix, and the folder whose names stand for what lies there.
+        self.storage_prefix: str | None = None
+        self._stand_ins = ""
+        if provider := workflow.storage_registry.default_storage_provider:
+            self.storage_prefix = workflow.storage_settings.default_storage_prefix.rstrip("/")
+            self._stand_ins = f"{provider.object(f'{self.storage_prefix}/_').local_path().parent}/"
         self.host_has_a_target = (
             bool(workflow.default_target) and not workflow.get_rule(workflow.default_target).output
         )
@@ -37,6 +43,74 @@ class Snakemake:
         """Those that the command line names, and in a module also those of the host."""
         files = self._workflow.configfiles if self.is_module else self._workflow.overwrite_configfiles
         return [Path(file) for file in files or ()]
+
+    def name_of(self, path: str) -> str:
+        """What Snakemake calls a file that a rule names by this relative path."""
+        return self._stand_ins + path
+
+    def stored_file(self, name: str) -> Any:
+        """The input that such a name stands for, which is not downloaded. None for a local file."""
+        if not self._stand_ins or not name.startswith(self._stand_ins):
+            return None
+        storage = self._workflow.storage_registry
+        return storage(f"{self.storage_prefix}/{name.removeprefix(self._stand_ins)}", retrieve=False)
+
+    @property
+    def storage_variables(self) -> dict[str, str]:
+        """The storage plugins' endpoints and keys, as a job on a cluster gets them."""
+        return dict(self._workflow.spawned_job_args_factory.get_storage_provider_envvars())
+
+    def carry_files(self, wanted: bool) -> None:
+        """Whether Snakemake downloads and uploads the files that rules name from now on, or only looks."""
+        if provider := self._workflow.storage_registry.default_storage_provider:
+            provider.retrieve = wanted and self._workflow.storage_settings.retrieve_storage
+
+    def keep_logs_in_storage(self) -> None:
+        """A worker would upload an empty file in place of each log that its step has put there."""
+        dag, handle_log = self._workflow.dag, self._workflow.dag.handle_log
+
+        async def handle_other_logs(job: Any) -> None:
+            if not any(log.should_not_be_retrieved_from_storage for log in job.log):
+                await handle_log(job)
+
+        dag.handle_log = handle_other_logs
+
+    @property
+    def ships_snakefile(self) -> bool:
+        """Whether workers get the Snakefile from an archive of the working folder."""
+        shared = {usage.name for usage in self._workflow.storage_settings.shared_fs_usage}
+        return self.is_on_cluster and "SOURCES" not in shared
+
+    @property
+    def main_snakefile(self) -> str:
+        return str(self._workflow.main_snakefile)
+
+    def ship_only(self, snakefile: str) -> None:
+        """Have workers start from this file, and send them no other, nor the name of a config file."""
+        workflow = self._workflow
+        workflow.remote_execution_settings.job_deploy_sources = True
+        type(workflow).main_snakefile = snakefile
+        workflow.dag.get_sources = lambda: {snakefile}
+        type(workflow).overwrite_configfiles = []
+
+    @property
+    def outputs_to_make(self) -> dict[str, bool]:
+        """Those of the jobs that are to run, and whether each is made on the cluster."""
+        return {
+            file: self.is_on_cluster and not job.is_local
+            for job in self._workflow.dag.needrun_jobs()
+            for file in _outputs(job)
+        }
+
+    def after_planning(self, act: Callable[[], None]) -> None:
+        """Once the DAG is built, and before any job or hook runs."""
+        build_dag = self._workflow._build_dag
+
+        def build_and_act() -> None:
+            build_dag()
+            act()
+
+        self._workflow._build_dag = build_and_act
 
     @property
     def is_deleting(self) -> bool:
@@ -109,16 +183,15 @@ class Snakemake:
 
     def show(self, views: Views) -> None:
         """Have a job's reason, `--summary`, `--filegraph` and `--list-changes` ask `views`."""
-        workflow, build_dag = self._workflow, self._workflow._build_dag
+        workflow = self._workflow
 
-        def build_and_show() -> None:
-            build_dag()
+        def show() -> None:
             _show_reasons(workflow.dag, views)
             _show_changes(workflow.dag, views)
             _show_summary(workflow.dag, views, adds_inputs=not self.is_module)
             _show_files(workflow.dag, views)
 
-        workflow._build_dag = build_and_show
+        self.after_planning(show)
 
     def before_file_operations(self, check: Callable[[], None]) -> None:
         """Such as removing a job's outputs, which Snakemake does before the job and after it fails."""

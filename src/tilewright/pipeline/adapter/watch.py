@@ -68,7 +68,8 @@ class Watch(logging.Filter):
                 name, _ = display.running.pop(fields["jobid"], (fields["rule_name"], None))
                 owner = Path(fields["log"][0]).parents[1].name if name != _REPORT else _REPORT
                 said = " ".join((fields["rule_msg"] or "").partition("sbatch call:")[0].split())
-                line = f"{name} failed. {said}".strip() + f" See {', '.join(fields['log'])}."
+                logs = ", ".join(log.removesuffix(" (send to storage)") for log in fields["log"])
+                line = f"{name} failed. {said}".strip() + f" See {logs}."
                 self._failed_steps.setdefault(fields["jobid"], (owner, line))
             case _ if message.startswith("Nothing to be done"):
                 display.console.print("Nothing to be done.")

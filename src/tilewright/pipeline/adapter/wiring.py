@@ -25,6 +25,7 @@ from tilewright.pipeline.layout import (
 )
 from tilewright.pipeline.planner import Batching
 from tilewright.pipeline.reporting import report_is_current
+from tilewright.urls.url import Url, is_file
 
 _MAX_THREADS = 64
 _CLUSTER_THREADS = 8
@@ -48,14 +49,20 @@ InputFunction = Callable[[Wildcards], list[str]]
 
 
 class Wiring:
-    """Where a method takes a `stage`, None means the wildcard of that name. `local` is Snakemake's."""
+    """Where a method takes a `stage`, None means the wildcard of that name. `local` is Snakemake's.
+
+    A remote worker knows only the jobs that were sent to the bucket, and leaves waiting to the run.
+    """
 
     def __init__(self, run: Run, local: Callable[[str], str]) -> None:
         self._run, self._snakemake, self._planner = run, run.snakemake, run.planner
         self._local = local
         self._host_jobs: dict[str, dict[str, Hashable]] = {}
+        self._prefix = self._snakemake.name_of(self._snakemake.results_prefix)
         if self._snakemake.is_main_process:
             self._snakemake.show(Views(self._planner, self._stages_of))
+            if run.storage_prefix:
+                self._snakemake.after_planning(self._start_in_bucket)
 
     @property
     def result_pattern(self) -> str:
@@ -65,6 +72,8 @@ class Wiring:
 
     def inputs(self, stage: str | None = None) -> InputFunction:
         def inputs(wildcards: Wildcards) -> list[str]:
+            if self._run.is_remote_worker:
+                return []
             job, name = self._planner.jobs.get(wildcards.job), stage or wildcards.stage
             if not job or name not in job.stages:
                 return _impossible(wildcards.job, receipt_name(name))
@@ -80,6 +89,8 @@ class Wiring:
 
     def shard_inputs(self, stage: str | None = None) -> InputFunction:
         def inputs(wildcards: Wildcards) -> list[str]:
+            if self._run.is_remote_worker:
+                return []
             job, name = self._planner.jobs.get(wildcards.job), stage or wildcards.stage
             if not job or name not in job.stages:
                 return _impossible(wildcards.job, receipt_name(name))
@@ -90,6 +101,8 @@ class Wiring:
         return inputs
 
     def batch_inputs(self, wildcards: Wildcards) -> list[str]:
+        if self._run.is_remote_worker:
+            return []
         batches = self._batching.batches
         if int(wildcards.batch) >= len(batches):
             return _impossible(LOGS, f"batch.{wildcards.batch}.done")
@@ -101,11 +114,12 @@ class Wiring:
 
     def result_inputs(self, wildcards: Wildcards) -> list[str]:
         name, file, snakemake = wildcards.job, wildcards.file, self._snakemake
-        job, path = self._planner.jobs.get(name), f"{snakemake.results_prefix}{name}/{file}"
+        job, path = self._planner.jobs.get(name), f"{self._prefix}{name}/{file}"
+        place = self._planner.workspace.results / name / file
         is_receipt, is_batched = file.endswith(RECEIPT_SUFFIX), name in self._batch_of
         if not job or (is_receipt and not is_batched and not snakemake.is_deleting):
             return _impossible(name, file)
-        if snakemake.is_deleting and os.path.lexists(path):
+        if snakemake.is_deleting and (is_file(place) or os.path.lexists(path)):
             return [] if file in self._planner.workspace.own_files(name).names() else _impossible(name, file)
         stage = job.writer_of(file) or file.removesuffix(RECEIPT_SUFFIX)
         if stage not in job.stages:
@@ -115,7 +129,7 @@ class Wiring:
             self._force(self._marker(name, stage))
         if is_batched and not (self._batch_must_run(name, stage) or self._made_by_host(name)):
             # Its batch may run for other jobs' sake, which is no reason to rerun this file's readers.
-            is_plain_input = os.path.exists(path) and not snakemake.is_target(path)  # noqa: PTH110
+            is_plain_input = is_file(place) and not snakemake.is_target(path)
             return _impossible(name, file) if is_plain_input and not is_receipt else []
         return _in_results([self._marker(name, stage)])
 
@@ -165,7 +179,14 @@ class Wiring:
             options = [*options, "--warn"]
         if self._run.watch:
             options = [*options, "--quiet"]
+        if self._run.is_remote_worker:
+            self._planner.require_same_code(jobs)
         return self._planner.command(step, jobs, *options)
+
+    def _start_in_bucket(self) -> None:
+        if self._snakemake.runs_jobs and (outputs := self._snakemake.outputs_to_make):
+            remote = (name for file in outputs if outputs[file] for name, _ in self._stages_of(file))
+            self._run.start_in_bucket(sorted(set(remote)), self._batching)
 
     def _awaited(self, job: str, stage: str) -> list[str]:
         self._protect([job])
@@ -180,7 +201,9 @@ class Wiring:
 
     def _stages_of(self, file: str) -> list[tuple[str, str]]:
         """The jobs and stages for whose sake Snakemake builds this receipt or marker."""
-        jobs, prefix = self._planner.jobs, self._snakemake.results_prefix
+        jobs, prefix = self._planner.jobs, self._prefix
+        if (bucket := self._planner.workspace.bucket) and file.startswith(f"{bucket}/"):  # As in --summary.
+            file = prefix + file.removeprefix(f"{bucket}/")
         if file == prefix + receipt_name(REPORT_STAGE):
             return [(name, job.last_stage) for name, job in jobs.items()]
         if not file.startswith(prefix) or not (match := _MARKER.fullmatch(file.removeprefix(prefix))):
@@ -193,7 +216,7 @@ class Wiring:
 
     def _force(self, file: str) -> None:
         """Content decides what reruns. Snakemake's triggers miss an edited output, or an old timestamp."""
-        self._snakemake.force(self._snakemake.results_prefix + file)
+        self._snakemake.force(self._prefix + file)
 
     @plain_errors()
     def _is_outdated(self, job: str, stage: str) -> bool:
@@ -219,7 +242,7 @@ class Wiring:
     def _choose_batching(self) -> Batching:
         """Options that single out a stage or a file need the rules of single jobs."""
         snakemake = self._snakemake
-        ours = (file for file in snakemake.forced_files if file.startswith(snakemake.results_prefix))
+        ours = (file for file in snakemake.forced_files if file.startswith(self._prefix))
         named = {Path(file).parent.name for file in ours}
 
         def group_of(job: str) -> Hashable:
@@ -237,7 +260,8 @@ class Wiring:
         return is_forced or self._is_outdated(job, stage)
 
     def _made_by_host(self, job: str) -> list[str]:
-        return [self._local(name) for name in self._host_jobs_of(job)]  # The module's prefix stays off these.
+        # The module's prefix stays off these.
+        return [self._snakemake.stored_file(name) or self._local(name) for name in self._host_jobs_of(job)]
 
     @plain_errors()
     def _host_jobs_of(self, job: str) -> dict[str, Hashable]:
@@ -248,7 +272,7 @@ class Wiring:
                 made = (
                     (name, maker)
                     for place in (path, *path.parents)
-                    for name in (str(place), os.path.relpath(place), os.path.abspath(place))  # noqa: PTH100
+                    for name in self._spellings(place)
                     if (maker := self._snakemake.job_that_writes(name, folders_only=place != path))
                 )
                 if first := next(made, None):
@@ -256,6 +280,14 @@ class Wiring:
                 else:
                     self._planner.require_input(job, key)
         return self._host_jobs.get(job, {})
+
+    def _spellings(self, path: Path) -> Iterable[str]:
+        """What a host's rule may call a file."""
+        if not isinstance(path, Url):
+            return str(path), os.path.relpath(path), os.path.abspath(path)  # noqa: PTH100
+        prefix = self._run.storage_prefix
+        is_stored = prefix and path.is_relative_to(prefix)
+        return [self._snakemake.name_of(str(path.relative_to(prefix)))] if prefix and is_stored else []
 
 
 def _in_results(files: Iterable[str]) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from tilewright.pipeline.config.names import safe_suffix
 from tilewright.pipeline.kind import Kinds
+from tilewright.urls.url import Url
 
 MAX_JOBS = 100_000
 
@@ -84,12 +85,18 @@ def _label(value: Any) -> str:
 def _matches(settings: dict[str, Any], kinds: Kinds, results: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     key = next((kind.pattern_key for kind in kinds if kind.pattern_key and kind.pattern_key in settings), "")
     pattern = settings.get(key)
-    if not isinstance(pattern, str) or not glob.has_magic(pattern) or os.path.lexists(pattern):
+    if (
+        not isinstance(pattern, str)
+        or not glob.has_magic(pattern)
+        or os.path.lexists(pattern)
+        or "://" in pattern
+    ):
         yield "", settings
         return
     found = glob.iglob(pattern, recursive=True)  # noqa: PTH207 (Path.glob refuses absolute patterns)
     # Or `**/*.csv` would take in, on a second run, what the first one wrote.
-    skipped = () if Path(pattern).absolute().is_relative_to(results.absolute()) else (results.absolute(),)
+    own = None if isinstance(results, Url) else results.absolute()
+    skipped = (own,) if own and not Path(pattern).absolute().is_relative_to(own) else ()
     paths = sorted(
         path
         for path in found

@@ -1,6 +1,5 @@
 """Finding a job's inputs in its config, and telling a user's files from other jobs' results."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
@@ -19,6 +18,7 @@ from tilewright.pipeline.layout import (
     artifact_names,
     subfolder_names,
 )
+from tilewright.urls.url import Url, is_file, is_folder, real_path
 
 # Snakemake follows a chain by recursion.
 MAX_CHAIN_JOBS = 500
@@ -50,27 +50,27 @@ def sources_in(config: dict[str, Any], kind: type[Kind], field: str) -> dict[str
     return found
 
 
-def absence_of(path: Path, is_folder: bool = False) -> str | None:
+def absence_of(path: Path, wants_folder: bool = False) -> str | None:
     """Why there is nothing to read at a path."""
-    if is_folder:
-        missing = f"there is no folder {path}. Paths start from the working directory, {Path.cwd()}."
-        return None if os.path.isdir(path) else missing  # noqa: PTH112
-    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+    hint = (
+        "Check the URL" if isinstance(path, Url) else f"Paths start from the working directory, {Path.cwd()}"
+    )
+    if wants_folder:
+        return None if is_folder(path) else f"there is no folder {path}. {hint}."
+    if is_folder(path):
         if is_zarr_folder(path):
             return None
         return f"{path} is a folder, and not a zarr array. Give the path of a file."
-    if os.path.isfile(path):  # noqa: PTH113
-        return None
-    return f"there is no file {path}. Paths start from the working directory, {Path.cwd()}."
+    return None if is_file(path) else f"there is no file {path}. {hint}."
 
 
 class Linker:
     def __init__(self, jobs: dict[str, Job[Any]], kinds: Kinds, results: Path) -> None:
         self._jobs = jobs
-        self._results = Path(os.path.realpath(results))
+        self._results = real_path(results)
         self._artifacts, self._subfolders = artifact_names(kinds), subfolder_names(kinds)
         # A job's folder may be a link to another disk.
-        self._folders = {Path(os.path.realpath(results / name)): name for name in jobs}
+        self._folders = {real_path(results / name): name for name in jobs}
 
     def link(self, job: Job[Any], mistakes: list[Mistake]) -> Job[Any]:
         """The job with an edge in place of each input that another job writes."""
@@ -99,7 +99,7 @@ class Linker:
         return any(map(self._as_result, _aliases(path)))
 
     def _check_folder(self, path: Path) -> None:
-        folder = Path(os.path.realpath(path))
+        folder = real_path(path)
         if (
             self._results.is_relative_to(folder)
             or self._is_managed(folder)
@@ -160,7 +160,7 @@ class Linker:
 
 def _aliases(path: Path) -> list[Path]:
     """Where a path's own folder entry is, and where it leads."""
-    return [Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))]
+    return [real_path(path.parent) / path.name, real_path(path)]
 
 
 def end_of_overlong_chain(jobs: dict[str, Job[Any]]) -> str | None:

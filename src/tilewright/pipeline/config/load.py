@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import RequestError, TilewrightError
 from tilewright.pipeline.config import names
 from tilewright.pipeline.config.expand import MAX_JOBS, ExpansionError, Variant, count_combinations, expand
 from tilewright.pipeline.config.files import describe_place, read_config, with_decimal_numbers
@@ -22,6 +22,7 @@ from tilewright.pipeline.config.settings import check_settings, kind_of, unknown
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.kind import Kinds, Mistake
 from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root
+from tilewright.urls.url import Url, as_path
 
 _MOST_MISTAKES_SHOWN = 50
 
@@ -39,7 +40,11 @@ class ConfigError(TilewrightError):
 
 
 def load_jobs(
-    config: dict[str, Any], kinds: Kinds, files: Iterable[Path] = (), results: Path = RESULTS
+    config: dict[str, Any],
+    kinds: Kinds,
+    files: Iterable[Path] = (),
+    results: Path = RESULTS,
+    prefix: Url | None = None,
 ) -> list[Job[Any]]:
     """The jobs of `config`, made from `files` by Snakemake; else the folder's own; else the demo."""
     files = list(files)
@@ -50,7 +55,7 @@ def load_jobs(
     else:
         config, repeats = read_config(CONFIG_FILE) if CONFIG_FILE.is_file() else (_demo(), [])
     try:
-        return parse_jobs(config, kinds, results, repeats)
+        return parse_jobs(config, kinds, results, repeats, prefix=prefix)
     except ConfigError as error:
         if not replaces_the_file:
             raise
@@ -67,10 +72,12 @@ def parse_jobs(
     results: Path | None = RESULTS,
     known_mistakes: Iterable[str] = (),
     may_appear: Callable[[Path], bool] = lambda path: False,
+    prefix: Url | None = None,
 ) -> list[Job[Any]]:
     """`results` is None for jobs that will run in a folder of their own, where no input can be.
 
     `may_appear` says whether something outside these jobs might yet make a file that is missing.
+    `prefix` is Snakemake's default storage prefix.
     """
     mistakes: list[Mistake] = [((key,), unknown_key(key, ["jobs"])) for key in config if key != "jobs"]
     entries = config.get("jobs", {})
@@ -80,10 +87,10 @@ def parse_jobs(
         )
         entries = {}
     _check_count(sum(map(count_combinations, entries.values())))
-    parser = _Parser(kinds, results or Path(os.devnull))
+    parser = _Parser(kinds, results or Path(os.devnull), may_appear, prefix)
     for name, settings in entries.items():
         parser.add_entry(name, settings)
-    jobs = parser.link(may_appear)
+    jobs = parser.link()
     mistakes += parser.mistakes
     messages = [*known_mistakes, *(f"{describe_place(keys)}: {message}" for keys, message in mistakes)]
     if messages:
@@ -99,10 +106,12 @@ def _check_count(count: int) -> None:
 
 
 class _Parser:
-    def __init__(self, kinds: Kinds, results: Path) -> None:
+    def __init__(
+        self, kinds: Kinds, results: Path, may_appear: Callable[[Path], bool], prefix: Url | None
+    ) -> None:
         self.mistakes: list[Mistake] = []
         self._kinds = kinds
-        self._results = results
+        self._results, self._may_appear, self._prefix = results, may_appear, prefix
         self._jobs: dict[str, Job[Any]] = {}
         self._faulty: set[str] = set()
         self._paths: list[tuple[Any, str, Path, bool]] = []
@@ -117,7 +126,7 @@ class _Parser:
             _check_count(len(self._jobs))
         self._note(name, found)
 
-    def link(self, may_appear: Callable[[Path], bool]) -> list[Job[Any]]:
+    def link(self) -> list[Job[Any]]:
         jobs = {job.name: job for job in self._jobs.values()}
         linker = Linker(jobs, self._kinds, self._results)
         linked = {}
@@ -134,7 +143,7 @@ class _Parser:
             self._note(end, [((), f"ends a chain of over {MAX_CHAIN_JOBS} jobs. Split it between two runs.")])
         for name, key, path, is_folder in self._paths:
             if (absence := absence_of(path, is_folder)) and not (
-                linker.is_in_a_jobs_folder(path) or path.parent.name in self._faulty or may_appear(path)
+                linker.is_in_a_jobs_folder(path) or path.parent.name in self._faulty or self._may_appear(path)
             ):
                 self._note(name, [(tuple(key.split(".")), absence)])
         return list(linked.values())
@@ -170,7 +179,14 @@ class _Parser:
             mistakes.append(((), f"does not say what to do. Give {', '.join(others)} or {last}."))
             return None
         config, found = check_settings(kind, variant.settings)
-        paths = {key: Path(path) for key, path in sources_in(config, kind, "path").items()}
+        paths = {}
+        for key, text in sources_in(config, kind, "path").items():
+            try:
+                paths[key] = self._locate(as_path(text))
+            except RequestError:
+                raise
+            except TilewrightError as error:
+                found.append((tuple(key.split(".")), str(error)))
         self._paths += [(name, key, path, key in kind.folder_keys) for key, path in paths.items()]
         mistakes += found
         if found:
@@ -182,6 +198,15 @@ class _Parser:
             mistakes.append(((), str(error)))
             return None
         return Job(f"{name}{variant.suffix}", settings, config, paths)
+
+    def _locate(self, path: Path) -> Path:
+        """With results in a bucket, a file that is not here is under the prefix, as in any rule."""
+        if self._prefix is None or isinstance(path, Url) or path.is_absolute() or ".." in path.parts:
+            return path
+        url = self._prefix / path
+        if url.is_relative_to(self._results):
+            return url
+        return url if not os.path.lexists(path) and (self._may_appear(url) or url.exists()) else path
 
 
 def _demo() -> dict[str, Any]:

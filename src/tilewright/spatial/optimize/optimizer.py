@@ -3,7 +3,6 @@
 import sys
 from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 from tilewright.files import write_bytes
@@ -28,6 +27,7 @@ from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_l
 from tilewright.spatial.optimize.search import Saving, find_cheapest
 from tilewright.spatial.program.model import BINARY32, SerialProgram
 from tilewright.spatial.run.api import TapeSource, load_tape
+from tilewright.urls.url import as_path
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Optimization:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the program in upstream's layout, gzipped if the name ends in `.gz`."""
-        write_bytes(Path(path), program_bytes(self.program))
+        write_bytes(as_path(path), program_bytes(self.program))
 
 
 def optimize(source: Source, time_limit: float = 120, *, tape: TapeSource | None = None) -> Optimization:

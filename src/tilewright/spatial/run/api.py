@@ -1,7 +1,6 @@
 """Running a user's program on a user's tape."""
 
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +12,7 @@ from tilewright.spatial.run.execute import check_runnable
 from tilewright.spatial.run.execute import execute as execute_program
 from tilewright.spatial.run.pieces import Words
 from tilewright.spatial.run.tape import as_words, read_tape
+from tilewright.urls.url import as_path
 
 TapeSource = str | PathLike[str] | ArrayLike
 
@@ -30,7 +30,7 @@ def execute(source: Source, tape: TapeSource | None = None) -> Words:
 def load_tape(program: Program, tape: TapeSource | None) -> tuple[Words, str]:
     """A user's tape, once the program is known to run on it, and its name for messages."""
     if isinstance(tape, str | PathLike):
-        words, name = read_tape(Path(tape)), str(tape)
+        words, name = read_tape(as_path(tape)), str(tape)
     elif tape is not None:
         try:
             values = np.asarray(tape)

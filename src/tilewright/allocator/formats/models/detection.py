@@ -2,12 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Literal
 
 from tilewright.errors import TilewrightError
 from tilewright.formats.compression import open_input
 from tilewright.formats.foreign import START_BYTES, foreign_kind
+from tilewright.urls.url import as_path, is_file
 
 # The IR version, and then the tag of one of the model's other fields.
 _ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -25,9 +25,9 @@ class ModelFile:
 
 def model_format(source: object) -> Literal["tflite", "onnx"] | None:
     """By a file's first bytes. A pipe is never a model, since looking would use those up."""
-    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):  # noqa: PTH113 (never raises)
+    if not isinstance(source, str | os.PathLike) or not is_file(path := as_path(source)):
         return None
-    with open_input(path := Path(os.fsdecode(source))) as stream:
+    with open_input(path) as stream:
         start = stream.read(START_BYTES)
     if start[4:8] == b"TFL3":
         return "tflite"

@@ -1,11 +1,11 @@
 """The files beside an ONNX model that hold its tensors. Planning a run asks too, so this needs no onnx."""
 
-import os
 import re
 from pathlib import Path, PurePosixPath
 
 from tilewright.formats.compression import open_input
 from tilewright.formats.units import GIB, KIB, MIB
+from tilewright.urls.url import is_file
 
 # In protobuf, an entry of a tensor's `external_data`: the key, and the tag and length of the value.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f])")
@@ -29,7 +29,7 @@ def data_files(model: Path) -> dict[str, Path]:
     return {
         name: model.parent / name
         for name in sorted(names)
-        if _stays_inside(PurePosixPath(name)) and os.path.isfile(model.parent / name)  # noqa: PTH113 (never raises)
+        if _stays_inside(PurePosixPath(name)) and is_file(model.parent / name)
     }
 
 
