@@ -154,7 +154,9 @@ def test_each_matrix_format_is_read_from_a_bucket(s3, monkeypatch, is_tiled):
 
 
 def test_commands_read_and_write_a_bucket_as_they_do_a_folder(s3):
-    inputs = "a.npy b.npy left.csv right.csv model.tflite network.tflite buffers.csv sum-of-squares.json tape.npy"
+    inputs = (
+        "a.npy b.npy left.csv right.csv model.tflite network.tflite buffers.csv sum-of-squares.json tape.npy"
+    )
     for name in inputs.split():
         s3.upload(name)
     for place in (".", s3.url):

@@ -54,7 +54,7 @@ def test_a_job_that_slurm_kills_is_retried_and_resumes(on_slurm):
     """)
     on_slurm.command[1:1] = ["bash", "kill-once"]
     on_slurm.run()
-    assert on_slurm.output.count("has been submitted with SLURM jobid") == 2
+    assert on_slurm.output.count("has been submitted with SLURM jobid") == 4  # Two store the inputs.
     metrics = on_slurm.read("p/logs/gemm.metrics.json")
     assert metrics["blocks_reused"] > 0
     assert metrics["blocks_computed"] > 0
