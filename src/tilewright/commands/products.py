@@ -22,7 +22,10 @@ Right = Annotated[str, typer.Argument(help="K×N, likewise. Vectors and stacks g
 Output = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", help=f"The result: a .zarr folder, or {_FORMATS_HELP}", show_default="product.npy"
+        "--output",
+        "-o",
+        help=f"The result: a .zarr folder, a sparse .npz or .mtx file, or {_FORMATS_HELP}",
+        show_default="product.npy",
     ),
 ]
 Arithmetic = Annotated[
@@ -30,6 +33,9 @@ Arithmetic = Annotated[
 ]
 Modulus = Annotated[str | None, typer.Option(help="Work modulo a number from 2 to 2^1024, such as 2^61-1.")]
 Check = Annotated[str, typer.Option(help="replay recomputes every element; probabilistic is far quicker.")]
+Sparse = Annotated[
+    bool, typer.Option("--sparse", help="Work on entries alone. A .npz or .mtx file to write implies it.")
+]
 Bias = Annotated[str | None, typer.Option(help="A number to add, or a file with one for each column.")]
 Requantize = Annotated[
     str | None, typer.Option(help="Scale the sums down: '{scale: 0.0042, zero_point: -3, dtype: int8}'.")
@@ -52,6 +58,7 @@ def multiply(
     arithmetic: Arithmetic = None,
     modulus: Modulus = None,
     check: Check = "replay",
+    sparse: Sparse = False,
     bias: Bias = None,
     requantize: Requantize = None,
     export: Export = None,
@@ -66,7 +73,7 @@ def multiply(
     """
     from tilewright.kinds.product.direct import multiply_to_file, multiply_to_folder
 
-    config = _config(left=left, right=right, bias=bias, requantize=requantize)
+    config = _config(sparse, left=left, right=right, bias=bias, requantize=requantize)
     config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
     config |= {"export": export, "words_per_line": words_per_line}
     answer = (multiply_to_folder if export else multiply_to_file)(config, output, threads)
@@ -80,6 +87,7 @@ def plan(
     arithmetic: Arithmetic = None,
     modulus: Modulus = None,
     check: Check = "replay",
+    sparse: Sparse = False,
     bias: Bias = None,
     requantize: Requantize = None,
     export: Export = None,
@@ -95,7 +103,7 @@ def plan(
     """
     from tilewright.kinds.product.direct import plan_product
 
-    config = _config(left=left, right=right, bias=bias, requantize=requantize)
+    config = _config(sparse, left=left, right=right, bias=bias, requantize=requantize)
     config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
     config |= {
         "export": export,
@@ -123,6 +131,7 @@ def verify(
     arithmetic: Arithmetic = None,
     modulus: Modulus = None,
     check: Check = "replay",
+    sparse: Sparse = False,
     bias: Bias = None,
     requantize: Requantize = None,
     words_per_line: WordsPerLine = 1,
@@ -134,7 +143,7 @@ def verify(
     """Check someone else's product. If it is wrong, say how and exit 1."""
     from tilewright.kinds.product.direct import verify_claim
 
-    config = _config(left=left, right=right, claimed=claimed, bias=bias, requantize=requantize)
+    config = _config(sparse, left=left, right=right, claimed=claimed, bias=bias, requantize=requantize)
     config |= {"arithmetic": arithmetic, "modulus": modulus, "check": check, "memory": memory}
     answer = verify_claim(config | {"words_per_line": words_per_line}, diff, threads)
     if answer.message is not None:
@@ -149,8 +158,9 @@ def matrix_argument(text: str | None) -> Any:
     return parse_yaml(text, text)[0] if text and text[0] == "{" and not os.path.exists(text) else text  # noqa: PTH110
 
 
-def _config(**given: str | None) -> dict[str, Any]:
-    return {key: matrix_argument(text) for key, text in given.items()}
+def _config(sparse: bool, **given: str | None) -> dict[str, Any]:
+    config = {key: matrix_argument(text) for key, text in given.items()}
+    return config | {"result": "sparse" if sparse else None}
 
 
 def _show(answer: "CheckedProduct", outcome: str, as_json: bool) -> None:
@@ -161,6 +171,11 @@ def _show(answer: "CheckedProduct", outcome: str, as_json: bool) -> None:
     system = number_system(document.get("arithmetic"), document.get("modulus"))
     sides = [f"{side:,}" for side in answer.array_shape]
     size = "×".join(sides) if len(sides) > 1 else f"a vector of {sides[0]}" if sides else "one number"
+    size += (
+        ""
+        if answer.entries is None
+        else f" with {answer.entries:,} entr{'y' if answer.entries == 1 else 'ies'}"
+    )
     lines = [
         f"{outcome}: {size}{'' if system == INT32 else ' ' + system.wording}, {assurance(document)}.",
         f"Output root: {answer.output_root}",

@@ -7,13 +7,13 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.arithmetic.elements import I64, OBJECT, convert, fits_int64, is_wide, narrowest_type
 from tilewright.arithmetic.stacking import Stacking, worded_shape
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
 from tilewright.arithmetic.validation import SystemValidator
-from tilewright.errors import OutOfMemoryError
+from tilewright.errors import OutOfMemoryError, TilewrightError
+from tilewright.formats.matrices.source import checked_shape
 from tilewright.formats.words import integer_array
 from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_product
 from tilewright.gemm.kernel.operands import Factor, Matrix
@@ -31,17 +31,21 @@ def matmul(
     *,
     arithmetic: str | None = None,
     modulus: int | str | None = None,
-) -> NDArray[Any]:
+    sparse: bool = False,
+) -> Any:
     """The exact product of two integer arrays, nested lists or SciPy sparse matrices, as a new array.
 
     Vectors and stacks of matrices are taken as by `numpy.matmul`. `arithmetic` is "int32" (the default) or
     "int64", whose sums wrap, or "exact", which gives int64 if all values fit and otherwise Python's
     integers. `modulus`, from 2 to 2^1024, gives residues instead, which beyond 2^64 come as those of "exact"
-    do. `threads` defaults to the cores that this process may use.
+    do. `threads` defaults to the cores that this process may use. With `sparse`, the result is SciPy's
+    `csr_array`, and no operand is made dense.
     """
     system = number_system(arithmetic, modulus)
     lanes = thread_count(threads)
     a, b = as_array(a, "a"), as_array(b, "b")
+    if sparse:
+        return _sparse_result(a, b, system)
     are_dense = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
     if are_dense and system is INT32 and are_small_int32(a, b):
         return small_product(a, b)
@@ -57,6 +61,26 @@ def matmul(
     raise OutOfMemoryError(
         f"The product is {worded_shape(stacking.shape)}, and there is not enough memory to compute it. "
         "Use `tilewright.multiply` with an `output` file, which keeps to a budget."
+        + ("" if are_dense else " Or set `sparse=True` for a sparse result.")
+    )
+
+
+def _sparse_result(a: Any, b: Any, system: NumberSystem) -> Any:
+    from tilewright.gemm.matmul_sparse import Entries, sparse_result
+
+    stacking = _stacking(a.shape, b.shape)
+    if stacking.stack:
+        raise TilewrightError(
+            "`sparse=True` takes matrices and vectors. Multiply a stack's matrices one by one."
+        )
+    for name, shape in (("a", a.shape), ("b", b.shape), ("the product", stacking.shape)):
+        if all(shape):
+            checked_shape(shape, name, sparse=True)
+    with suppress(MemoryError):
+        return sparse_result(Entries.of(a, "a", system), Entries.of(b, "b", system), stacking, system)
+    raise OutOfMemoryError(
+        "There is not enough memory for the product's entries. "
+        "Use `tilewright.multiply` with an `output` that ends in .npz, which keeps to a budget."
     )
 
 

@@ -2,18 +2,31 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from tilewright.arithmetic.elements import I64, OBJECT, U64, convert, is_wide
+from tilewright.arithmetic.elements import I64, OBJECT, U64, convert, is_wide, value_range
+from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import NumberSystem
+from tilewright.arithmetic.validation import with_validator
+from tilewright.formats.matrices.sorting import group_starts
+from tilewright.formats.matrices.source import Run
+from tilewright.formats.units import MIB
 from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.matmul_inputs import is_sparse, validated
+from tilewright.gemm.sparse.arrays import csr_array, published_type, scipy_sparse
+from tilewright.gemm.sparse.kernel import Arithmetic, Kernel
+from tilewright.store.sparse.factors import RightRows
+from tilewright.store.sparse.tensor import without_zeros
+from tilewright.store.tiles import Range
 
 _SPARSE_SPEED = 1 / 32  # Of SciPy's multiply-adds, against the dense kernel's.
+# Working memory follows the operands' entries.
+_LEAST_ROOM = 64 * MIB
+_ROOM_PER_ENTRY = 1024
 
 
 @dataclass(frozen=True)
@@ -55,11 +68,20 @@ class Entries:
         values.reshape(-1)[self.positions] = self.operand.values
         return self.operand.holding(values)
 
+    def run(self, system: NumberSystem) -> Run:
+        """The entries in order, as the store would hold them."""
+        values = self.operand.values.reshape(-1)
+        if self.positions is None:
+            positions = order = np.flatnonzero(values)
+        else:
+            positions = self.positions[order := self.positions.argsort(kind="stable")]
+        return positions, with_validator(system, lambda validator: validator.validate(values[order], str))[0]
+
     def matrix(self, values: Matrix, columns: int) -> Any:
         """With other values in the place of these."""
         if self.positions is None:
             return values.reshape(-1, columns)
-        return sparse.csr_array(
+        return scipy_sparse().csr_array(
             (values, divmod(self.positions, columns)), (prod(self.shape) // columns, columns)
         )
 
@@ -73,6 +95,23 @@ class Entries:
                 shift,
                 (digits if shift + bits >= self.operand.bits else digits & (1 << bits) - 1).astype(I64),
             )
+
+
+def sparse_result(left: Entries, right: Entries, stacking: Stacking, system: NumberSystem) -> Any:
+    """A CSR array."""
+    runs: list[Run] = []
+    (positions, values), (_, right_values) = _, right_run = left.run(system), right.run(system)
+    if len(values) and len(right_values):
+        longest_row = np.diff(group_starts(positions // stacking.depth), append=len(positions)).max()
+        largest = prod(Range(*value_range(each)).magnitude for each in (values, right_values))
+        room = max(_LEAST_ROOM, _ROOM_PER_ENTRY * (len(values) + len(right_values)))
+        shape = stacking.depth, stacking.columns
+        rows = RightRows(shape, right_values.dtype, len(right_values), lambda: [right_run], room, None)
+        kernel = Kernel(Arithmetic(system, int(longest_row), largest), rows, room, None)
+        runs = [run for run in map(without_zeros, kernel.entries([(positions, values)])) if len(run[0])]
+    extent = reduce(Range.joined, (Range(*value_range(sums)) for _, sums in runs), Range())
+    count = sum(len(sums) for _, sums in runs)
+    return csr_array(stacking.shape, published_type(system, extent), count, lambda: runs)
 
 
 def is_worth_keeping_sparse(left: Entries, right: Entries) -> bool:

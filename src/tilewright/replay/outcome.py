@@ -67,21 +67,8 @@ class ReplayOutcome:
         }
 
     def rejection(self) -> VerificationError:
-        subject = self.subject
-        if self.blames_claim:
-            heading = f"{subject.claim_name} is not the product"
-            explanation = self.diagnosis["lines"] if self.diagnosis else []
-        else:
-            checker = "The probabilistic check" if subject.method == "probabilistic" else "Replay"
-            heading, explanation = f"{checker} disagrees with gemm", [_ENGINE_ADVICE]
-        lines = [f"{heading}: {self._finding()}.", *explanation]
-        if examples := "; ".join(
-            f"row {each['row']}, column {each['column']}: expected {shown_number(each['expected'])}, "
-            f"found {'undefined bits' if each['found'] is None else shown_number(each['found'])}"
-            for each in self._first_mismatches()[:_SHOWN_MISMATCHES]
-        ):
-            lines.append(f"The first, counted from 0: {examples}.")
-        return VerificationError("\n".join(lines), **self.document())
+        claim_name = self.subject.claim_name if self.blames_claim else None
+        return rejection(self.document(), claim_name, self._finding())
 
     def _first_mismatches(self) -> list[dict[str, Any]]:
         """An undefined word has no value."""
@@ -99,3 +86,21 @@ class ReplayOutcome:
         if self.subject.has_transposed_shape and self.blames_claim:
             return f"it is {columns}×{rows}, and the product is {rows}×{columns}"
         return f"{total:,} of {stacking.count * rows * columns:,} elements are wrong"
+
+
+def rejection(document: dict[str, Any], claim_name: str | None, finding: str) -> VerificationError:
+    """From replay.json. Without a claim to blame, gemm is wrong."""
+    if claim_name:
+        heading = f"{claim_name} is not the product"
+        explanation = document.get("diagnosis", {}).get("lines", [])
+    else:
+        checker = "The probabilistic check" if document["method"] == "probabilistic" else "Replay"
+        heading, explanation = f"{checker} disagrees with gemm", [_ENGINE_ADVICE]
+    lines = [f"{heading}: {finding}.", *explanation]
+    if examples := "; ".join(
+        f"row {each['row']}, column {each['column']}: expected {shown_number(each['expected'])}, "
+        f"found {'undefined bits' if each['found'] is None else shown_number(each['found'])}"
+        for each in document["first_mismatches"][:_SHOWN_MISMATCHES]
+    ):
+        lines.append(f"The first, counted from 0: {examples}.")
+    return VerificationError("\n".join(lines), **document)

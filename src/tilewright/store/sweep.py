@@ -25,5 +25,5 @@ def sweep(store: Store, kept: set[str], dry_run: bool = False) -> tuple[int, int
             with suppress(OSError), store.blobs.open(name) as file:
                 needed |= digests_in(file.read())
     # Whatever names a blob goes before it does.
-    folders = "notes", "checkpoints", "indexes", "manifests", "tiles", "chunks"
+    folders = "notes", "checkpoints", "indexes", "manifests", "tiles", "segments", "chunks"
     return store.blobs.sweep(folders, needed, dry_run)

@@ -1,5 +1,6 @@
 """Generated matrices."""
 
+from collections.abc import Iterator
 from functools import partial
 from math import prod
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from tilewright.formats.matrices.dense import dense_stream, with_areas
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream, Pieces, checked_shape
+from tilewright.formats.matrices.sparse import ENTRIES_AT_ONCE, Entries, sparse_stream
 from tilewright.formats.npy import ArrayHeader
 
 _PERIOD = 251
@@ -16,7 +18,10 @@ _STEP = 1 << 18
 
 
 def generate(reading: Reading) -> MatrixStream:
-    shape = checked_shape(reading.source.shape or (), reading.name)
+    shape = tuple(reading.source.shape or ())
+    if reading.source.stays_sparse and reading.source.fill == "identity" and len(shape) == 2:
+        return sparse_stream(reading, reading.name, shape, _diagonal(min(shape)))
+    shape = checked_shape(shape, reading.name)
     if reading.source.fill == "sequence":
         pieces, fetch = _sequence(prod(shape)), partial(_sequence_area, prod(shape[1:]))
     else:
@@ -26,6 +31,12 @@ def generate(reading: Reading) -> MatrixStream:
     return with_areas(
         dense_stream(reading, reading.name, header, pieces), reading, reading.name, header, fetch
     )
+
+
+def _diagonal(length: int) -> Iterator[Entries]:
+    for start in range(0, length, ENTRIES_AT_ONCE):
+        places = np.arange(start, min(length, start + ENTRIES_AT_ONCE))
+        yield (places, places), np.ones(len(places), np.int8)
 
 
 def _pattern(length: int) -> NDArray[np.int8]:

@@ -31,7 +31,7 @@ def sparse_stream(
     if prod(shape) > MAX_ELEMENTS and not reading.source.stays_sparse:
         raise TilewrightError(
             f"{name}: is {shape_text(shape)}, over the limit of 2^42 elements for a dense matrix. "
-            "Set `result: sparse` (--result sparse)."
+            "Set `result: sparse` (--sparse)."
         )
     runs = _validated(reading, name, shape, entries)
     pieces = dense_pieces(runs, prod(shape), reading.validator.dtype)

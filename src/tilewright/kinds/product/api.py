@@ -47,6 +47,7 @@ def multiply(
     arithmetic: str | None = None,
     modulus: int | str | None = None,
     check: str = "replay",
+    sparse: bool = False,
     bias: Any = None,
     requantize: Mapping[str, Any] | None = None,
     export: str | Sequence[str] = (),
@@ -59,8 +60,10 @@ def multiply(
     An input is a path, an array, or a description as in the config, in which `values` may hold an array:
     `{"values": x, "zero_point": 128}`. The suffix of `output` chooses its format. Without one, the result
     has the arrays `product` and, for a layer, `requantized`. With `export`, `output` is a folder.
+    With `sparse`, or an `output` in .npz or .mtx, only entries are computed, and `product` is a SciPy array.
     """
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
+    config |= {"result": "sparse" if sparse else None}
     config |= {"bias": bias, "requantize": requantize, "words_per_line": words_per_line, "memory": memory}
     return compute(config, output, export, threads, ProductJob)
 
@@ -90,6 +93,7 @@ def verify(
     arithmetic: str | None = None,
     modulus: int | str | None = None,
     check: str = "replay",
+    sparse: bool = False,
     bias: Any = None,
     requantize: Mapping[str, Any] | None = None,
     words_per_line: int = 1,
@@ -102,6 +106,7 @@ def verify(
     A wrong claim is an answer, not an error: the result is false, and has a `diagnosis` and a `message`.
     """
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
+    config |= {"result": "sparse" if sparse else None}
     config |= {"claimed": claimed, "bias": bias, "requantize": requantize, "memory": memory}
     config |= {"words_per_line": words_per_line}
     path = None if diff is None else as_path(diff)
@@ -116,6 +121,7 @@ def plan(
     arithmetic: str | None = None,
     modulus: int | str | None = None,
     check: str = "replay",
+    sparse: bool = False,
     bias: Any = None,
     requantize: Mapping[str, Any] | None = None,
     export: str | Sequence[str] = (),
@@ -126,6 +132,7 @@ def plan(
 ) -> "Estimate":
     """What `multiply`, or a job in so many `shards`, would cost. Of a large file it reads only the header."""
     config = {"left": left, "right": right, "arithmetic": arithmetic, "modulus": modulus, "check": check}
+    config |= {"result": "sparse" if sparse else None}
     config |= {"bias": bias, "requantize": requantize, "words_per_line": words_per_line, "memory": memory}
     config |= {"export": export, "shards": shards}
     return _call(

@@ -10,11 +10,13 @@ from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.errors import TilewrightError, suppress_bad_input
 from tilewright.formats.matrices.matrix import open_matrix
 from tilewright.formats.matrices.source import Expected, MatrixSource
+from tilewright.formats.matrices.sparse import entries_of
 from tilewright.formats.units import MIB
 from tilewright.formats.zarr_array import METADATA
-from tilewright.kinds.product.ingest import OWN_CSV
+from tilewright.kinds.product.ingest import OWN_CSV, claim_shapes
 from tilewright.kinds.product.record import Record
 from tilewright.store.manifest import chunk_digests, manifest_root, usual_chunk_bytes
+from tilewright.store.sparse.tensor import sparse_root
 from tilewright.urls.url import as_path
 
 _READING_BYTES = 64 * MIB
@@ -38,6 +40,10 @@ def check_product(folder: Path, documents: dict[str, Any]) -> Iterator[str]:
     product, scaled = (MatrixSource(str(_published(folder, stem))) for stem in ("product", "requantized"))
     if record.system.gives_any_width and not as_path(product.name).exists():
         product = MatrixSource(str(folder / "product.csv"), shape=shape, **OWN_CSV)
+    if record.is_sparse:
+        product = MatrixSource(str(folder / "product.npz"), stays_sparse=True)
+        if not as_path(product.name).exists():
+            product = MatrixSource(str(folder / "product.mtx"), stays_sparse=True)
     checker = "the check" if documents["replay.json"].get("method") == "probabilistic" else "replay"
     for source, root in ((product, sums), (scaled, requantized)):
         if root and as_path(source.name).exists() and _root_of(source, record) != root:
@@ -57,6 +63,9 @@ def _root_of(source: MatrixSource, record: Record) -> str | None:
         chunk_bytes = record.image["io_bytes"] if record.image else usual_chunk_bytes(validator.dtype)
         expected = Expected(stacking.shape, validator.dtype)
         with open_matrix(source, None, _READING_BYTES, validator, expected) as stream:
+            if source.stays_sparse:
+                found = sparse_root(stacking.stored_shape, validator.dtype, entries_of(stream))
+                return found if stream.array_shape in claim_shapes(stacking) else None
             digests = b"".join(chunk_digests(map(np.ascontiguousarray, stream.pieces), chunk_bytes))
         if stream.array_shape != stacking.shape or validator.reduced:
             return None

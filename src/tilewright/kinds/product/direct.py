@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -13,6 +14,7 @@ from tilewright.arithmetic.elements import Elements
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, check_output, destination
 from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
+from tilewright.formats.matrices.sparse_export import SPARSE_EXPORTS
 from tilewright.formats.zarr_array import METADATA, check_replaceable
 from tilewright.gemm.matmul_inputs import thread_count
 from tilewright.kinds.product.exports import Content, files_of
@@ -22,6 +24,7 @@ from tilewright.kinds.product.replay import checked, repaired, results_of
 from tilewright.kinds.product.report import warnings_of
 from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.settings import Multiplying, ProductJob
+from tilewright.kinds.product.sparse_sizes import HUGE_ELEMENTS, is_better_sparse
 from tilewright.kinds.product.zarr_result import ZarrResult
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
 from tilewright.pipeline.digests import digest_value
@@ -52,7 +55,7 @@ class CheckedProduct:
 
     document: dict[str, Any]
     message: str | None = None
-    product: Elements | None = None
+    product: Any = None
     requantized: Elements | None = None
 
     @classmethod
@@ -77,17 +80,28 @@ class CheckedProduct:
 
 
 class _TooWideError(TilewrightError):
-    """A result does not fit the .npy file that was asked for."""
+    """A result does not fit the file that was asked for, but would fit the `advised` one."""
+
+    def __init__(self, path: Path, option: str) -> None:
+        self.advised = _as_text(path)
+        super().__init__(
+            f"{path}: cannot hold these values, which are wider than 64 bits. "
+            f"Run again with `--{option} {self.advised}`."
+        )
 
 
 def multiply_in_memory(
     config: dict[str, Any], threads: int | None, kind: type[Multiplying] = ProductJob
 ) -> CheckedProduct:
     def load(step: ProductStep, results: dict[str, Values]) -> dict[str, Elements]:
-        return {name: repaired(step, values.array) for name, values in results.items()}
+        is_sparse = config.get("result") == "sparse"
+        return {
+            name: repaired(step, values.array if is_sparse else partial(Values.array, values))
+            for name, values in results.items()
+        }
 
     with _temporary_folder() as work:
-        answer, arrays = _run(_job(config, kind), work, threads, load)
+        answer, arrays = _run(_job_for(config, None, kind), work, threads, load)
     return replace(answer, product=arrays["product"], requantized=arrays.get("requantized"))
 
 
@@ -95,16 +109,16 @@ def multiply_to_file(
     config: dict[str, Any], output: Path | None, threads: int | None, kind: type[Multiplying] = ProductJob
 ) -> CheckedProduct:
     """Without an `output`, the file is named as in a job's folder. A run that is stopped can be resumed."""
-    job = _job(config, kind)
+    job = _job_for(config, output, kind)
     name = "requantized" if job.settings.requantize else "product"
-    wanted = output or Path(f"{name}.npy")
+    wanted = output or Path(f"{name}.{'npz' if config.get('result') == 'sparse' else 'npy'}")
     _check_destination(wanted, job)
 
     def write(step: ProductStep, results: dict[str, Values]) -> Path:
         values, path = results[name], wanted
         # A file that the user did not name is never replaced.
-        if output is None and not values.fits_npy and not wanted.with_suffix(".csv").exists():
-            path = wanted.with_suffix(".csv")
+        if output is None and not values.fits_npy and not _as_text(wanted).exists():
+            path = _as_text(wanted)
         _write(step, values, path, "output")
         return path
 
@@ -121,7 +135,7 @@ def multiply_to_folder(
 ) -> CheckedProduct:
     """Writes the results and the exports that a job would."""
     job = _job(config, kind)
-    if folder is None or folder.is_file() or export_named_by(folder) or _is_zarr(folder):
+    if folder is None or folder.is_file() or _export_of(folder) or _is_zarr(folder):
         raise TilewrightError("`export` writes several files. Name a folder for them as `output` (--output).")
     for name in job.settings.extras_wanted(job.paths):
         check_output(folder / name, *job.paths.values())
@@ -139,6 +153,11 @@ def multiply_to_folder(
 def plan_product(config: dict[str, Any], output: Path | None, threads: int | None) -> "Estimate":
     from tilewright.kinds.product.estimate import estimate
 
+    if config.get("result") == "sparse" or (output and _export_of(output) in SPARSE_EXPORTS):
+        raise TilewrightError(
+            "A sparse product cannot be planned from headers, as its cost depends on where the entries lie. "
+            "Run it: its progress shows the time left, and a job's plan.json counts its terms."
+        )
     job = _job(config | {"result": "zarr" if output and _is_zarr(output) else "npy"})
     return estimate(job, thread_count(threads))
 
@@ -146,7 +165,7 @@ def plan_product(config: dict[str, Any], output: Path | None, threads: int | Non
 def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None) -> CheckedProduct:
     if config["claimed"] is None:
         raise TilewrightError("claimed: is None. Give the product to check.")
-    job = _job(config | {"diff": diff is not None})
+    job = _job_for(config | {"diff": diff is not None}, diff, ProductJob)
     if diff is not None:
         _check_destination(diff, job, takes_zarr=False)
 
@@ -162,6 +181,16 @@ def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None)
     elif diff is not None:
         answer.document["warnings"].append(f"{diff} was not written, as the claim has another shape")
     return answer
+
+
+def _job_for(config: dict[str, Any], output: Path | None, kind: type[Multiplying]) -> Job[Any]:
+    """With the `result` that suits the output's format and the inputs."""
+    if kind is not ProductJob or config.get("result"):
+        return _job(config, kind)
+    if output and _is_zarr(output):
+        return _job(config | {"result": "zarr"})
+    is_sparse = (output and _export_of(output) in SPARSE_EXPORTS) or is_better_sparse(_job(config))
+    return _job(config | {"result": "sparse" if is_sparse else "npy"})
 
 
 def _job(config: dict[str, Any], kind: type[Multiplying] = ProductJob) -> Job[Any]:
@@ -213,23 +242,41 @@ def _is_zarr(path: Path) -> bool:
     return path.suffix.lower() == ".zarr"
 
 
+def _export_of(path: Path) -> str | None:
+    suffix = path.suffix.lower().removeprefix(".")
+    return suffix if suffix in SPARSE_EXPORTS else export_named_by(path)
+
+
+def _as_text(path: Path) -> Path:
+    """The file for values of any width."""
+    return path.with_suffix(".mtx" if _export_of(path) == "npz" else ".csv")
+
+
 def _check_destination(path: Path, job: Job[Multiplying], takes_zarr: bool = True) -> None:
+    is_sparse = job.settings.result == "sparse"
+    takes_zarr &= not is_sparse
     if takes_zarr and _is_zarr(path):
         check_replaceable(destination(path))
         check_output(path / METADATA, *job.paths.values())
         return
-    if export_named_by(path) is None:
-        suffixes = ", ".join([*EXPORT_SUFFIXES, *[".zarr"] * takes_zarr])
+    if (_export_of if is_sparse else export_named_by)(path) is None:
+        sparse = [f".{name}" for name in SPARSE_EXPORTS if isinstance(job.settings, ProductJob)]
+        suffixes = ", ".join([*EXPORT_SUFFIXES, *[".zarr"] * takes_zarr, *sparse])
         raise TilewrightError(f"{path}: cannot be written in that format. End its name in one of {suffixes}.")
     check_output(path, *job.paths.values())
 
 
 def _write(step: ProductStep, values: Values, path: Path, option: str) -> None:
-    export = export_named_by(path) or values.own_format
-    if (export == "npy" or _is_zarr(path)) and not values.fits_npy:
-        raise _TooWideError(
-            f"{path}: cannot hold these values, which are wider than 64 bits. "
-            f"Run again with `--{option} {path.with_suffix('.csv')}`."
+    export = _export_of(path) or values.own_format
+    if (export in ("npy", "npz") or _is_zarr(path)) and not values.fits_npy:
+        raise _TooWideError(path, option)
+    if (
+        step.settings.result == "sparse"
+        and export not in SPARSE_EXPORTS
+        and prod(values.shape) > HUGE_ELEMENTS
+    ):
+        raise TilewrightError(
+            f"{path}: would hold all {prod(values.shape):,} elements. End its name in .npz or .mtx."
         )
     if _is_zarr(path):
         repaired(step, ZarrResult(step, values, destination(path)).replace)
@@ -259,8 +306,7 @@ def _resumable_folder(output: Path) -> Iterator[Path]:
         try:
             yield work
         except TilewrightError as error:
-            advised = _folder_for(output.with_suffix(".csv"))
-            if isinstance(error, _TooWideError) and not advised.exists():
+            if isinstance(error, _TooWideError) and not (advised := _folder_for(error.advised)).exists():
                 work.rename(advised)
             elif not any((work / _NAME / LOGS).glob("*.checkpoints")):
                 shutil.rmtree(work)

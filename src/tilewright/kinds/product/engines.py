@@ -22,6 +22,7 @@ from tilewright.gemm.tiled.plan import make_tiled_plan
 from tilewright.kinds.product.ingest import ProductStep, store_of
 from tilewright.kinds.product.matrices import expression_of, layer_of, parameters_of
 from tilewright.kinds.product.record import Record
+from tilewright.kinds.product.sparse_engine import SparseEngine
 from tilewright.pipeline.meter import MULTIPLY_ADDS
 from tilewright.store.expression import Expression
 from tilewright.store.notes import WHOLE, Share
@@ -33,6 +34,8 @@ Rectangles = Iterable[Sequence[int]]
 
 
 def engine_of(step: ProductStep) -> "Engine":
+    if step.settings.result == "sparse":
+        return SparseEngine(step)
     expression = expression_of(step)
     if isinstance(expression.left, TiledTensor) and isinstance(expression.right, TiledTensor):
         return TileEngine(step, expression.left, expression.right)
@@ -170,4 +173,4 @@ class TileEngine:
         return None
 
 
-Engine = ChunkEngine | TileEngine
+Engine = ChunkEngine | TileEngine | SparseEngine

@@ -14,6 +14,7 @@ from tilewright.arithmetic.elements import ElementType, narrowest_type
 from tilewright.arithmetic.stacking import Stacking
 from tilewright.arithmetic.systems import MAX_EXACT_BITS
 from tilewright.arithmetic.validation import SystemValidator, with_validator
+from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import open_matrix
 from tilewright.formats.matrices.source import (
     Expected,
@@ -23,6 +24,7 @@ from tilewright.formats.matrices.source import (
     Shape,
     stored_shape,
 )
+from tilewright.formats.matrices.sparse import entries_of
 from tilewright.formats.units import MIB
 from tilewright.kinds.product.parameters import corners_stream, load_layer, read_parameter
 from tilewright.kinds.product.record import Record, StoredInput
@@ -32,6 +34,7 @@ from tilewright.pipeline.layout import STORE
 from tilewright.pipeline.meter import ELEMENTS
 from tilewright.pipeline.step import JobStep
 from tilewright.store.bucket import store_at
+from tilewright.store.sparse.tensor import SparseTensor, put_segments
 from tilewright.store.tensors import Store
 
 # How Tilewright's own CSV files are read, so that no row can look like a header.
@@ -102,6 +105,8 @@ def _store_matrix(step: ProductStep, key: str, stacking: Stacking | None) -> Sto
             shape = stream.array_shape
             if claimed and shape in claim_shapes(claimed):
                 shape = claimed.shape
+            if source.stays_sparse:
+                return _store_entries(step, source.name, stream, shape, validator)
             pieces, plain = _with_progress(step, stream), settings.schedule == "striped"
             tensor = store.put(stored_shape(shape), pieces, dtype=validator.dtype, plain=plain)
             undefined = store.put(tensor.shape, stream.undefined).root if stream.undefined else None
@@ -118,6 +123,30 @@ def _store_matrix(step: ProductStep, key: str, stacking: Stacking | None) -> Sto
         )
 
     return with_validator(settings.system, put, claim=claimed is not None)[0]
+
+
+def _store_entries(
+    step: ProductStep, name: str, stream: MatrixStream, shape: Shape, validator: SystemValidator
+) -> StoredInput:
+    if len(shape) > 2:
+        raise TilewrightError(
+            f"{name}: is a stack of matrices, and a sparse product takes matrices and vectors. "
+            "Multiply them one by one, or remove `result: sparse`."
+        )
+    store = store_of(step)
+    segments = put_segments(store.blobs, entries_of(stream), validator.dtype)
+    if stream.undefined:
+        raise TilewrightError(f"{name}: has undefined bits. Check it without `result: sparse` to see where.")
+    tensor = SparseTensor.of(store, stored_shape(shape), segments, validator.dtype)
+    return StoredInput(
+        tensor.root,
+        shape,
+        validator.reduced,
+        validator.magnitude,
+        tuple(stream.notes),
+        segments=tensor.index,
+        entries=tensor.count,
+    )
 
 
 def claim_shapes(stacking: Stacking) -> list[Shape]:

@@ -35,6 +35,8 @@ def run(step: JobStep[Any]) -> None:
 
 
 def _reason_not_lowered(record: Record) -> str | None:
+    if record.is_sparse:
+        return "The chip computes dense products, and this one is sparse."
     if record.system != INT32:
         return f"The chip computes in int32, and this product is taken {record.system.wording}."
     if record.inputs.keys() & PARAMETER_KEYS:

@@ -22,6 +22,7 @@ from tilewright.kinds.product.ingest import (
 from tilewright.kinds.product.record import StoredInput
 from tilewright.kinds.product.settings import ImageJob
 from tilewright.kinds.product.sources import OPERAND_KEYS, PARAMETER_KEYS
+from tilewright.kinds.product.sparse_sizes import check_dense_sizes
 from tilewright.kinds.product.tiling import TiledOperand, tiled_operands
 from tilewright.pipeline.step import JobStep
 from tilewright.store.notes import NoteFolder
@@ -35,6 +36,8 @@ def run(step: JobStep[Any]) -> None:
         inputs, more = _import_image(step)
         write_manifest(step, {"image": image} | _entries(step, inputs), **more)
         return
+    if step.settings.result != "sparse":
+        check_dense_sizes(step)
     if operands := tiled_operands(step):
         entries = _store_tiles(step, operands)
     elif step.shard or step.later:  # Chunks are stored in order, by one shard.
@@ -92,11 +95,20 @@ def _store_inputs(step: ProductStep) -> dict[str, StoredInput]:
     for key in PARAMETER_KEYS:
         if key in step.settings.sources:
             inputs[key] = ingest(step, key, stacking)
-    inputs |= {key: ingest(step, key, stacking) for key in OPERAND_KEYS if key not in inputs}
+    for key in OPERAND_KEYS:
+        if key not in inputs:
+            is_repeated = key == "right" and _is_square(step)
+            inputs[key] = inputs["left"] if is_repeated else ingest(step, key, stacking)
     if has_claim:
         inputs["claimed"] = ingest(step, "claimed", stacking)
         _check_claim(step, inputs["claimed"].shape, stacking, operands, inputs)
     return {key: inputs[key] for key in step.settings.sources}
+
+
+def _is_square(step: ProductStep) -> bool:
+    """Whether both operands are one file, read in one way."""
+    left, right = (source_of(step, key) for key in OPERAND_KEYS)
+    return left == right and left.path is not None
 
 
 def _described(step: ProductStep, key: str, shape: Shape, inputs: dict[str, StoredInput]) -> str:
@@ -122,8 +134,9 @@ def stacking_of(left: Shape, right: Shape, operands: str) -> Stacking:
 def _check_claim(
     step: ProductStep, shape: Shape | None, stacking: Stacking, operands: str, inputs: dict[str, StoredInput]
 ) -> None:
-    """A claim of the transposed shape passes here, so that the diagnosis can test it."""
-    if shape is not None and shape not in (*claim_shapes(stacking), transposed(stacking.shape)):
+    """A dense claim of the transposed shape passes here, so that the diagnosis can test it."""
+    turned = [] if step.settings.result == "sparse" else [transposed(stacking.shape)]
+    if shape is not None and shape not in (*claim_shapes(stacking), *turned):
         raise TilewrightError(
             f"{_described(step, 'claimed', shape, inputs)}, but {operands}, so their product is "
             f"{worded_shape(stacking.shape)}. Check that it is the right file."

@@ -14,6 +14,7 @@ from tilewright.kinds.product.settings import ImageJob
 from tilewright.kinds.product.sources import PARAMETER_KEYS
 from tilewright.kinds.product.tiling import tiled_operands
 from tilewright.store.expression import Expression
+from tilewright.store.sparse.tensor import SparseTensor
 from tilewright.store.tensors import DamagedTensorError, Tensor
 from tilewright.store.tiled import AnyTensor, open_tiled
 
@@ -24,6 +25,10 @@ Result = TypeVar("Result")
 
 def input_of(step: ProductStep, key: str) -> AnyTensor:
     return Record.of(step).inputs[key].open(store_of(step), step.settings.memory)
+
+
+def sparse_input_of(step: ProductStep, key: str) -> SparseTensor:
+    return SparseTensor.open(store_of(step), Record.of(step).inputs[key].segments or "")
 
 
 def computed_results(step: ProductStep) -> list[AnyTensor]:
@@ -63,7 +68,11 @@ def with_repairs(
 ) -> Result:
     """Do `work`. A matrix found damaged is restored once: an input from its source, others by `recompute`."""
     record = Record.of(step)
-    keys = {root: key for key, stored in record.inputs.items() for root in (stored.root, stored.undefined)}
+    keys = {
+        root: key
+        for key, stored in record.inputs.items()
+        for root in (stored.root, stored.undefined, stored.segments)
+    }
     restored = set()
     while True:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.errors import TilewrightError
-from tilewright.kinds.product.sources import SCALE_FORMS, sources_of
+from tilewright.kinds.product.sources import OFFSET_KEYS, SCALE_FORMS, sources_of
 from tilewright.pipeline.kind import Mistake
 
 _REQUANTIZED_LIMITS = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767), "uint16": (0, 65535)}
@@ -19,6 +19,8 @@ def product_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
     yield from _system_mistakes(config)
     if isinstance(config.get("requantize"), dict):
         yield from _requantize_mistakes(config["requantize"])
+    if config["result"] == "sparse":
+        yield from _sparse_mistakes(config)
     if config["lanes"] != 1 and config["schedule"] == "grid":
         yield ("lanes",), "the grid schedule chooses its own lanes. Remove it, or set `schedule: striped`."
     if "claimed" in config and config.get("until") == "gemm" and "requantize" not in config:
@@ -64,6 +66,18 @@ def _system_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
             )
         if config["schedule"] == "striped":
             yield ("schedule",), "a machine image holds only int32 products. Use `schedule: grid`."
+
+
+def _sparse_mistakes(config: dict[str, Any]) -> Iterator[Mistake]:
+    for key in (*(key for key in OFFSET_KEYS if key in sources_of(config)), *config.keys() & {"requantize"}):
+        yield (
+            tuple(key.split(".")),
+            "applies to the zeros too, so a sparse product cannot have it. Remove it.",
+        )
+    if config["export"]:
+        yield ("export",), "writes every element, so a sparse product cannot have it. Remove it."
+    if config["schedule"] == "striped":
+        yield ("schedule",), "a machine image holds only dense products. Use `schedule: grid`."
 
 
 def _requantize_mistakes(settings: dict[str, Any]) -> Iterator[Mistake]:

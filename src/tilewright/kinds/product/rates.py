@@ -33,7 +33,7 @@ def core_seconds(
 
     def multiply(a: Elements, b: Elements) -> None:
         a, b = (convert(each, OBJECT) if is_wide(each.dtype) else each for each in (a, b))
-        matmul(a, b, 1, **system.settings)
+        matmul(a, b, 1, sparse=False, **system.settings)
 
     def replay(a: Elements, b: Elements) -> None:
         whole = Rectangle.whole((len(a), len(a)))

@@ -12,7 +12,7 @@ from tilewright.pipeline.step import JobStep
 from tilewright.store.tensors import Store
 from tilewright.store.tiled import AnyTensor, open_tiled
 
-_OPTIONAL = ("other_dtype", "word", "undefined", "tiles")
+_OPTIONAL = ("other_dtype", "word", "undefined", "tiles", "segments", "entries")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class StoredInput:
 
     `other_dtype` is the option under which a claim's words would have other values. `word` is the file's own
     integer type, and `undefined` the root of a matrix that marks a claim's undefined words. `tiles` is
-    the index of a matrix that is stored in tiles.
+    the index of a matrix that is stored in tiles, and `segments` that of one that is stored by its `entries`.
     """
 
     root: str
@@ -33,6 +33,8 @@ class StoredInput:
     word: str | None = None
     undefined: str | None = None
     tiles: str | None = None
+    segments: str | None = None
+    entries: int | None = None
 
     @classmethod
     def from_entry(cls, entry: dict[str, Any]) -> Self:
@@ -57,7 +59,7 @@ class StoredInput:
             "modulo_2_32": self.reduced and system == INT32,
             **({} if system.modulus else {"magnitude": str(self.magnitude)}),
             "notes": list(self.notes),
-            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name)},
+            **{name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None},
         }
 
 
@@ -95,6 +97,10 @@ class Record:
         """M, K and N of each product in the stack."""
         stacking = self.stacking
         return stacking.rows, stacking.depth, stacking.columns
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(stored.segments for stored in self.inputs.values())
 
     @property
     def has_offsets(self) -> bool:

@@ -12,9 +12,10 @@ from tilewright.kinds.product.ingest import ProductStep, name_of, store_of
 from tilewright.kinds.product.matrices import computed_results, expression_of, layer_of, with_repairs
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.results import Values
+from tilewright.kinds.product.sparse_check import check_progress, check_sparse_share, sparse_outcome
+from tilewright.kinds.product.sparse_results import sparse_results
 from tilewright.kinds.product.zarr_result import ZarrResult, remove_unpublished
 from tilewright.pipeline.layout import LOGS, receipt_name
-from tilewright.pipeline.meter import MULTIPLY_ADDS, meter
 from tilewright.replay.check import (
     Notes,
     ReplayOutcome,
@@ -24,6 +25,7 @@ from tilewright.replay.check import (
     check_shard,
     prepare_shard,
 )
+from tilewright.replay.sparse.check import SparseOutcome
 from tilewright.store.tiled import AnyTensor
 
 Result = TypeVar("Result")
@@ -32,6 +34,9 @@ _INPUT_NAMES = {"left.zero_point": "left_zero", "right.zero_point": "right_zero"
 
 
 def run(step: ProductStep) -> None:
+    if step.shard is not None and step.settings.result == "sparse":
+        repaired(step, partial(check_sparse_share, step))
+        return
     if (shard := step.shard) is not None:
         _run_check(step, partial(prepare_shard if step.later else check_shard, shard=shard))
         if not step.later and step.settings.result == "zarr":
@@ -54,10 +59,14 @@ def publish(step: ProductStep, results: dict[str, Values]) -> None:
     remove_unpublished(step)
 
 
-def checked(step: ProductStep) -> ReplayOutcome:
+def checked(step: ProductStep) -> ReplayOutcome | SparseOutcome:
     """The outcome, in which a claim may be wrong. If the engine is, its faulty blocks go and this raises."""
     difference_store = store_of(step) if step.settings.diff else None
-    outcome = _run_check(step, partial(check, difference_store=difference_store))
+    outcome: ReplayOutcome | SparseOutcome = (
+        repaired(step, partial(sparse_outcome, step))
+        if step.settings.result == "sparse"
+        else _run_check(step, partial(check, difference_store=difference_store))
+    )
     if outcome.verified or outcome.blames_claim:
         return outcome
     remove_unpublished(step)
@@ -67,8 +76,10 @@ def checked(step: ProductStep) -> ReplayOutcome:
     raise outcome.rejection()
 
 
-def results_of(outcome: ReplayOutcome) -> dict[str, Values]:
+def results_of(outcome: ReplayOutcome | SparseOutcome) -> dict[str, Values]:
     """What may be published, by the stem of its file."""
+    if isinstance(outcome, SparseOutcome):
+        return sparse_results(outcome)
     results = _values_of(outcome.subject) if outcome.verified else {}
     return results | ({"diff": _values(outcome.difference, outcome.subject)} if outcome.difference else {})
 
@@ -113,8 +124,7 @@ def _run_check(step: ProductStep, check_with: Callable[..., Result]) -> Result:
     def work() -> Result:
         subject = _subject(step)
         notes = Notes(step.folder / LOGS, step.key, step.shards, step.write_note)
-        # The stage is called replay whatever its method, but a command's user sees no stages.
-        with meter("check", MULTIPLY_ADDS) if step.interactive else step.progress(MULTIPLY_ADDS) as progress:
+        with check_progress(step) as progress:
             return check_with(subject, _resources(step, subject), notes, progress=progress)
 
     return repaired(step, work)

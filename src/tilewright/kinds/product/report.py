@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from tilewright.arithmetic.systems import INT32
@@ -52,7 +53,8 @@ def _findings(outcome: Outcome[Any], record: Record) -> Iterator[str]:
     system = "" if record.system == INT32 else f" {record.system.wording}"
     checked = "passed a probabilistic check" if replay.get("method") == "probabilistic" else "verified"
     if replay.get("verified"):
-        yield f"{size}{system} {checked}"
+        entries = f", {replay['entries']:,} entries" if "entries" in replay else ""
+        yield f"{size}{system} {checked}{entries}"
     elif outcome.has("gemm.json") and not replay:
         yield f"{size}{system} computed and unchecked"
 
@@ -70,7 +72,7 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
             yield _wrong_elements(cells, record.stacking.stacked_shape)
         yield Measured([inputs_table(outcome, record)])
     if plan := outcome.document("plan.json"):
-        yield _blocks(plan)
+        yield _sparse_blocks(plan) if plan["schedule"] == "sparse" else _blocks(plan)
     yield Measured(list(memory_parts(outcome, ("manifest", "gemm", "replay"))))
     yield from spatial.illustrate(outcome, detail)
 
@@ -110,7 +112,7 @@ def inputs_table(outcome: Outcome[Any], record: Record) -> Table:
         (
             key,
             origins.get(key) or origins.get("image", "the config"),
-            shape_text(stored.shape),
+            shape_text(stored.shape) + ("" if stored.entries is None else f", {stored.entries:,} entries"),
             stored.root[:12],
         )
         for key, stored in record.inputs.items()
@@ -136,6 +138,16 @@ def memory_parts(outcome: Outcome[Any], stages: tuple[str, ...]) -> Iterator[Par
             "libraries and the compiled code. That is what the same stage takes on a 1×1×1 job: roughly "
             f"100 MiB for one that multiplies. Measured times: {', '.join(times)}."
         )
+
+
+def _sparse_blocks(plan: dict[str, Any]) -> Picture:
+    (rows, _, columns), starts = plan["shape"], plan["block_starts"]
+    title = f"Block plan: {len(starts):,} of whole rows, for {plan['terms']:,} terms"
+    picture = _matrix_picture(title, rows, columns)
+    if (step := math.ceil(len(starts) / _MAX_DRAWN_PER_SIDE)) > 1:
+        picture.title += f"; each box stands for {step} blocks"
+    picture.boxes("block", ((0, columns, top, bottom) for top, bottom in pairwise([*starts[::step], rows])))
+    return _with_axes(picture, rows, columns)
 
 
 def _blocks(plan: dict[str, Any]) -> Picture:

@@ -15,6 +15,7 @@ from tilewright.kinds.product.sizes import (
     has_large_input,
     may_be_large,
     suggested_shards,
+    suggested_sparse_shards,
 )
 from tilewright.kinds.product.sources import (
     DEVICE_EXPORTS,
@@ -42,10 +43,11 @@ _DEFAULT_MEMORY = 512 * MIB
 _OVERHEAD_BYTES = 512 * MIB
 _TILED_PASSES = {"manifest": ("", "roots"), "gemm": ("", "roots"), "replay": ("vectors", "")}
 _ZARR_RESULTS = ("product.zarr", "requantized.zarr")
+_SPARSE_RESULTS = ("product.npz", "product.mtx")
 _OTHER_RESULTS = [
     f"{result}.{suffix}"
     for result in ("product", "requantized", "diff")
-    for suffix in ("npy", "csv", "hex", "raw")
+    for suffix in ("npy", "csv", "hex", "raw", *(("npz", "mtx") if result != "requantized" else ()))
     if (result, suffix) != ("product", "npy")
 ] + [f"{stem}.{suffix}" for stem in (*EXPORTED_INPUTS, *EXPORTED_SCALING) for suffix in DEVICE_EXPORTS]
 
@@ -77,7 +79,7 @@ class Multiplying(Kind):
     lanes: int = 1
     shards: int | Literal["auto"]
     method: Literal["replay", "probabilistic"]
-    result: Literal["npy", "zarr"]
+    result: Literal["npy", "zarr", "sparse"]
     export: tuple[str, ...]
     words_per_line: int = 1
     diff: bool = False
@@ -112,6 +114,7 @@ class Multiplying(Kind):
         "product.npy",
         "product.zarr",
         "product.csv",
+        *_SPARSE_RESULTS,
     )
     store_records: ClassVar[tuple[str, ...]] = (
         "manifest.json",
@@ -138,7 +141,8 @@ class Multiplying(Kind):
     @property
     def is_plain(self) -> bool:
         """Whether the job has two operands and nothing more, so that they are tiled if they are large."""
-        return self.schedule == "grid" and self.sources.keys() == {*OPERAND_KEYS} and not self.has_corners
+        is_dense_grid = self.schedule == "grid" and self.result != "sparse"
+        return is_dense_grid and self.sources.keys() == {*OPERAND_KEYS} and not self.has_corners
 
     @property
     def exported_inputs(self) -> list[str]:
@@ -161,6 +165,8 @@ class Multiplying(Kind):
             names = [
                 name if name == "diff.npy" else name.replace(".npy", ".zarr/zarr.json") for name in names
             ]
+        elif self.result == "sparse":
+            names = [name.replace(".npy", ".npz") for name in names]
         suffixes = [suffix for suffix in self.export if suffix in DEVICE_EXPORTS]
         names += [f"{stem}.{suffix}" for stem in self.exported_inputs for suffix in suffixes]
         return [*names, *self.spatial.extras_wanted()]
@@ -201,6 +207,8 @@ class ProductJob(Multiplying):
         sources = {key: reading_options(source) for key, source in sources_of(config).items()}
         if "claimed" in sources and config["words_per_line"] > 1:
             sources["claimed"].setdefault("words_per_line", config["words_per_line"])
+        for key in sources.keys() & MATRIX_KEYS if config["result"] == "sparse" else ():
+            sources[key]["stays_sparse"] = True
         has_wide_sums = requantize and requantize.rounding == "16x8"
         return cls(
             sources=sources,
@@ -225,6 +233,8 @@ class ProductJob(Multiplying):
         check_operand_headers(self.sources, paths)
 
     def suggested_shards(self, paths: Mapping[str, Path]) -> int:
+        if self.result == "sparse":
+            return suggested_sparse_shards(paths)
         return suggested_shards(self.sources, paths, self.system, self.method)
 
     def needs(self, stage: str, paths: Mapping[str, Path]) -> Needs:

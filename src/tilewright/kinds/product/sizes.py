@@ -21,6 +21,7 @@ _LARGE_FILE_BYTES = 16 * MIB
 _SHARD_MULTIPLY_ADDS = 10**14
 _REPLAY_EFFORT = 2  # In the time of one of gemm's multiply-adds.
 _MOST_SHARDS = 4096
+_SPARSE_SHARD_BYTES = 1024 * MIB
 
 
 def is_large(left: Sequence[int], right: Sequence[int]) -> bool:
@@ -73,6 +74,12 @@ def suggested_shards(
     work = volume // (1 + is_gram(*operands)) + volume * _REPLAY_EFFORT * (method == "replay")
     words = system.dtype.itemsize // 4 if system.dtype else 2
     return max(1, min(_MOST_SHARDS, words**2 * work // _SHARD_MULTIPLY_ADDS))
+
+
+def suggested_sparse_shards(paths: Mapping[str, Path]) -> int:
+    """No header tells how many terms there are, so the operands' files stand for the work."""
+    size = sum(paths[key].stat().st_size for key in OPERAND_KEYS if key in paths and paths[key].is_file())
+    return max(1, min(_MOST_SHARDS, size // _SPARSE_SHARD_BYTES))
 
 
 def operand_sources(sources: Mapping[str, Any], paths: Mapping[str, Path]) -> list[MatrixSource]:

@@ -13,6 +13,8 @@ OFFSET_KEYS = ("left.zero_point", "right.zero_point", "bias")
 # Each is a number, or has one for each row, column or matrix.
 PARAMETER_KEYS = (*OFFSET_KEYS, SCALE, MULTIPLIER, SHIFT, *THREE_SCALES, RESULT_ZERO)
 
+SPARSE_ADVICE = "Set `result: sparse` (--sparse, or --output NAME.npz)."
+
 # These formats are written for a product's inputs too, with the stems below.
 DEVICE_EXPORTS = ("hex", "raw")
 EXPORTED_INPUTS = {key.replace(".", "_"): key for key in ("left", "right", *OFFSET_KEYS)}

@@ -1,0 +1,1 @@
+"""The checks of a sparse product. They share no arithmetic with its kernel."""

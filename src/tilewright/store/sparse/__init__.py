@@ -1,0 +1,1 @@
+"""Sparse matrices in the store, and reading them for a product."""
