@@ -259,14 +259,19 @@ def test_a_killed_command_resumes(checks):
 def test_the_budget_holds_from_one_product_to_the_next():
     def peak(side):
         workspace, [task] = prepare(
-            job={"matrix": {"fill": "sequence", "shape": [side, side]}, "power": 7, "memory": "64MiB"}
+            job={
+                "matrix": {"fill": "sequence", "shape": [side, side]},
+                "power": 15,
+                "arithmetic": "exact",
+                "memory": "64MiB",
+            }
         )
         planner = Planner([task.job], workspace)
         for stage in task.job.stages:
             subprocess.run(shlex.split(planner.command(stage, ["job"], "--threads=2")), check=True)
         return read("job/logs/power.metrics.json")["peak_rss_bytes"]
 
-    assert peak(3000) <= peak(1) + 64 * 2**20
+    assert peak(900) <= peak(1) + 64 * 2**20
 
 
 def test_the_command():

@@ -1,6 +1,5 @@
 """The products that make a power. Each is checked before the next begins, and then noted in the store."""
 
-import ctypes
 import json
 from dataclasses import asdict, dataclass, field, replace
 from math import prod
@@ -18,6 +17,7 @@ from tilewright.kinds.power.growth import Growth, TooWideError
 from tilewright.kinds.power.settings import KEPT_CHECKPOINTS, PowerJob, passes_of
 from tilewright.kinds.product.ingest import store_of
 from tilewright.kinds.product.record import Record
+from tilewright.native.heap import release_free_memory
 from tilewright.pipeline.code import code_digest
 from tilewright.pipeline.meter import MULTIPLY_ADDS
 from tilewright.pipeline.step import JobStep
@@ -119,7 +119,7 @@ class Chain:
         plan = make_plan(expression, memory, magnitudes=(known.magnitude, factors["right"].magnitude))
         verdicts = _Verdicts(Path(), self._key(exponent), step.shards, step.write_note, self._notes)
         self._keep(known, plan, verdicts)
-        _release_memory()
+        release_free_memory()
         if step.later == blocks_pass:
             self._count(
                 compute_blocks(plan, store, threads=step.threads, shard=step.share, progress=computing)
@@ -127,7 +127,7 @@ class Chain:
             return None
         product = compute_product(plan, store, threads=step.threads, progress=computing)
         self._count(product.metrics)
-        _release_memory()
+        release_free_memory()
 
         reduced = frozenset(
             key for key, each in factors.items() if each.exponent == 1 and self._matrix.reduced
@@ -199,12 +199,6 @@ class Chain:
     def _count(self, metrics: Metrics) -> None:
         for name, count in asdict(metrics).items():
             self._step.metrics[name] += count
-
-
-def _release_memory() -> None:
-    """glibc keeps freed memory, so what a check has used would add to the next product's budget."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 def _shares(progress: Progress, volume: int, is_replayed: bool, done: int, count: int) -> list[Progress]:

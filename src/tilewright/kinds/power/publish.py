@@ -11,12 +11,14 @@ from tilewright.kinds.product.matrices import with_repairs
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.replay import publish
 from tilewright.kinds.product.results import Values
+from tilewright.native.heap import share_one_heap
 from tilewright.replay.probabilistic import ERROR_BOUND
 
 Delivered = TypeVar("Delivered")
 
 
 def run(step: PowerStep) -> None:
+    share_one_heap()
     chain = Chain(step)
 
     def work() -> None:
