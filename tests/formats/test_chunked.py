@@ -60,15 +60,6 @@ def test_matlab_classes_that_are_not_numbers_are_refused(read, tmp_path, kind):
         read(tmp_path / "m.mat")
 
 
-def test_a_sparse_matlab_matrix_is_not_taken_for_its_values(read, tmp_path):
-    with h5py.File(tmp_path / "m.mat", "w") as file:
-        file["s/data"] = [1.0, 2.0]
-        file["s"].attrs.update(MATLAB_class=b"double", MATLAB_sparse=2)
-    for array in (None, "s/data"):
-        with pytest.raises(TilewrightError, match="MATLAB class 'sparse'"):
-            read(tmp_path / "m.mat", array=array)
-
-
 @pytest.mark.parametrize(
     "header", [b"HDF5-based Julia Data Format, version 0.1.1", b"Julia data file (HDF5)"]
 )

@@ -188,7 +188,6 @@ def test_other_kinds_of_file_are_named(read, tmp_path):
         (bz2.compress(b"1,2\n"), "compressed with bzip2"),
         (lzma.compress(b"1,2\n", preset=0), "compressed with xz"),
         (gzip.compress(gzip.compress(b"1,2\n")), "compressed twice"),
-        (written(scipy.io.savemat, {"a": VALUES}), "a MATLAB file"),
         (written(zipped, "[Content_Types].xml"), "a spreadsheet"),
         (written(zipped, "model/data.pkl"), "a PyTorch pickle"),
         (written(zipped, "m.csv"), "a zip archive"),

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -271,7 +272,9 @@ def test_the_budget_holds_from_one_product_to_the_next():
             subprocess.run(shlex.split(planner.command(stage, ["job"], "--threads=2")), check=True)
         return read("job/logs/power.metrics.json")["peak_rss_bytes"]
 
-    assert peak(900) <= peak(1) + 64 * 2**20
+    peak(900)  # Each width has kernels of its own, and this compiles them.
+    shutil.rmtree("results")
+    assert peak(1) + 64 * 2**20 >= peak(900)
 
 
 def test_the_command():

@@ -9,7 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 import zarr
+from bed_reader import to_bed
 from support.matrix_files import npy
 from support.servers import KEY, SECRET, WebServer, gcs_account
 from support.stages import prepare, run_all, run_job
@@ -236,3 +239,10 @@ def test_a_missing_extra_is_named(web, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore.store", None)
     with pytest.raises(TilewrightError, match=r"tilewright\[cloud\]"):
         multiply(web.url("left.npy", npy(LEFT)), "right.npy")
+
+
+def test_genotypes_and_matlab_variables(web, large):
+    to_bed("g.bed", genotypes := (LEFT % 3).astype(np.int8))
+    scipy.io.savemat("m.mat", {"a": scipy.sparse.csc_array(RIGHT)})
+    urls = [web.url(name, Path(name).read_bytes()) for name in ("g.bed", "m.mat", "g.fam", "g.bim")]
+    assert np.array_equal(multiply(*urls[:2]).product, genotypes @ RIGHT)

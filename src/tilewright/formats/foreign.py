@@ -34,7 +34,6 @@ _KINDS: tuple[tuple[bytes, *tuple[str, ...]], ...] = (
     (rb"\xd0\xcf\x11\xe0\xa1\xb1", "an Excel or other Office file", _AS_CSV),
     (_OFFICE, "a spreadsheet or other Office file", _AS_CSV),
     (rb"(?s)PK\x03\x04.{26}[^\0]{0,200}data\.pkl", "a PyTorch pickle, which is never loaded"),
-    (rb"MATLAB 5\.0 MAT-file", "a MATLAB file older than version 7.3", "Save it with -v7.3"),
     (rb"PAR1\x15", "a Parquet file"),
     (rb"ARROW1\0", "an Arrow or Feather file"),
     (rb"SQLite format 3\0", "an SQLite database"),

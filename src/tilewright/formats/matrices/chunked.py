@@ -56,6 +56,16 @@ def chunk_fits(reading: Reading, chunks: Shape, dtype: np.dtype[Any]) -> bool:
     return _CHUNK_COPIES * prod(chunks) * dtype.itemsize <= reading.memory
 
 
+def check_chunks(reading: Reading, name: str, chunks: Shape, dtype: np.dtype[Any], held: int = 0) -> None:
+    """`held` counts other chunks that are in memory while one is decoded."""
+    size, copies = prod(chunks) * dtype.itemsize, _CHUNK_COPIES + held
+    if copies * size > reading.memory:
+        raise TilewrightError(
+            f"{name}: has chunks of {shape_text(chunks)} values ({format_bytes(size)}), each decoded whole. "
+            f"Raise `memory` to over {format_bytes(copies * size)}, or save it in smaller chunks."
+        )
+
+
 def chunked_stream(
     reading: Reading,
     name: str,
@@ -76,12 +86,7 @@ def chunked_stream(
     room = max(1, reading.room // dtype.itemsize)
     decoded = chunks or (1,) * len(shape)
     chunks = chunks or _grown((1,) * len(shape), array.shape, room)
-    if not chunk_fits(reading, chunks, dtype):
-        size = prod(chunks) * dtype.itemsize
-        raise TilewrightError(
-            f"{name}: has chunks of {shape_text(chunks)} values ({format_bytes(size)}), each decoded whole. "
-            f"Raise `memory` to over {format_bytes(_CHUNK_COPIES * size)}, or save it in smaller chunks."
-        )
+    check_chunks(reading, name, chunks, dtype)
     axes = reading.oriented(tuple(range(len(shape)))[::order])
 
     def fetch(box: Box) -> Pieces:

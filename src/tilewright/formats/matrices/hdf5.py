@@ -9,6 +9,13 @@ from tilewright.formats.matrices.cf import text_of
 from tilewright.formats.matrices.chunked import chunk_fits, chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream
+from tilewright.formats.matrices.sparse_groups import (
+    MEMBERS,
+    choose_matrix,
+    is_sparse_group,
+    part_notes,
+    read_sparse_group,
+)
 from tilewright.urls.url import Url
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -40,16 +47,21 @@ def read_hdf5(reading: Reading) -> MatrixStream:
         chosen, links = reading.source.array, []
         if chosen is None or not (_leaves_file(file, chosen) or _is_array(file.get(chosen))):
             links = _external_links(file)
-            chosen = reading.choose_array(_array_names(file) or links)
+            arrays = _arrays(file)
+            chosen = choose_matrix(reading, file, arrays) if arrays else reading.choose_array(links)
         name = f"{reading.name}, array {chosen!r}"
+        doubt = (
+            f"{chosen!r} was read, not what the file links to in other files; if that is right, set `array`"
+        )
+        notes = [doubt] if links else []
         is_octave = not _leaves_file(file, chosen) and _OCTAVE_VARIABLE in file[chosen].attrs
         path = f"{chosen}/value" if is_octave else chosen
-        if _leaves_file(file, path):
-            raise TilewrightError(f"{name}: {_IN_OTHER_FILES}")
-        dataset = file[path]
+        dataset = _own(name, file, path)
+        if is_sparse_group(dataset):
+            for member in MEMBERS:
+                _own(name, dataset, member)
+            return read_sparse_group(reading, name, "HDF5", dataset, notes)
         is_variable = _check_class(name, dataset)
-        if dataset.is_virtual or dataset.external:
-            raise TilewrightError(f"{name}: {_IN_OTHER_FILES}")
         is_empty = "MATLAB_empty" in dataset.attrs or "OCTAVE_EMPTY_MATRIX" in dataset.parent.attrs
         if dataset.shape is None or is_empty:
             raise TilewrightError(f"{name}: is empty. Give at least one row and one column.")
@@ -59,9 +71,6 @@ def read_hdf5(reading: Reading) -> MatrixStream:
             chunks = None  # The library reads a part of such a chunk without loading the rest.
         column_major = is_variable or reading.start.startswith(_JULIA_HEADERS)
         fill = (dataset.fillvalue or None) if "_NCProperties" in file.attrs else None
-        doubt = (
-            f"{chosen!r} was read, not what the file links to in other files; if that is right, set `array`"
-        )
         return chunked_stream(
             reading,
             name,
@@ -71,27 +80,36 @@ def read_hdf5(reading: Reading) -> MatrixStream:
             dataset.attrs,
             column_major=column_major,
             default_fill=fill,
-            notes=[doubt] if links else [],
+            notes=notes + part_notes(chosen, dataset.parent),
         )
 
 
+def _own(name: str, group: Any, path: str) -> Any:
+    """What a path leads to, if anything, unless its values lie in other files."""
+    if not _leaves_file(group, path):
+        item = group.get(path)
+        if not (hasattr(item, "shape") and (item.is_virtual or item.external)):
+            return item
+    raise TilewrightError(f"{name}: {_IN_OTHER_FILES}")
+
+
 def _is_array(item: Any) -> bool:
-    """A dataset other than netCDF's stand-in for a dimension, or a group that is a variable."""
+    """A dataset other than netCDF's stand-in for a dimension, or a group that is a variable or a matrix."""
     if hasattr(item, "shape"):
         return not text_of(item.attrs.get("NAME")).startswith("This is a netCDF dimension")
-    return item is not None and (_OCTAVE_VARIABLE in item.attrs or "MATLAB_sparse" in item.attrs)
+    return item is not None and (_OCTAVE_VARIABLE in item.attrs or is_sparse_group(item))
 
 
-def _array_names(file: Any) -> list[str]:
+def _arrays(file: Any) -> dict[str, Any]:
     """Without the members of variables, and the groups in which MATLAB keeps the parts of its objects."""
-    names = []
+    found = {}
 
     def visit(name: str, item: Any) -> None:
         if _is_array(item) and not _is_array(item.parent) and not name.startswith(("#refs#", "#subsystem#")):
-            names.append(name)
+            found[name] = item
 
     file.visititems(visit)
-    return names
+    return {"/": file} if is_sparse_group(file) else found
 
 
 def _external_links(file: Any) -> list[str]:
@@ -115,8 +133,10 @@ def _check_class(name: str, item: Any) -> bool:
     """Whether it belongs to a variable of MATLAB or Octave, which must then be a full array of numbers."""
     owners = [item, item.parent, item.parent.parent]
     if any("MATLAB_sparse" in owner.attrs for owner in owners):
-        writer, kind, numbers = "MATLAB", "sparse", _MATLAB_NUMBERS
-    elif "MATLAB_class" in item.attrs:
+        raise TilewrightError(
+            f"{name}: is only a part of a sparse matrix. Set `array` to its variable's name."
+        )
+    if "MATLAB_class" in item.attrs:
         writer, kind, numbers = "MATLAB", text_of(item.attrs["MATLAB_class"]), _MATLAB_NUMBERS
     elif variables := [owner for owner in owners if _OCTAVE_VARIABLE in owner.attrs]:
         writer, kind, numbers = "Octave", text_of(variables[0]["type"][()]), _OCTAVE_NUMBERS

@@ -1,7 +1,7 @@
 """Opening a matrix: choosing a reader by the option `format`, or else by the file's content."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -15,10 +15,12 @@ from tilewright.errors import TilewrightError, suppress_bad_input
 from tilewright.formats.foreign import foreign_kind
 from tilewright.formats.matrices.fills import generate
 from tilewright.formats.matrices.hdf5 import is_hdf5, read_hdf5
+from tilewright.formats.matrices.matlab import is_matlab, read_matlab
 from tilewright.formats.matrices.matrix_market import is_matrix_market, read_matrix_market
 from tilewright.formats.matrices.numpy_files import is_npy, is_npz, read_npy, read_npz
+from tilewright.formats.matrices.plink import is_bed, read_bed
 from tilewright.formats.matrices.raw import is_raw, read_raw
-from tilewright.formats.matrices.reading import Reading
+from tilewright.formats.matrices.reading import NoHeaderError, Reading
 from tilewright.formats.matrices.readmemh import is_hex, is_memb, read_words
 from tilewright.formats.matrices.safetensors import is_safetensors, read_safetensors
 from tilewright.formats.matrices.source import Expected, MatrixSource, MatrixStream, Shape
@@ -45,6 +47,8 @@ _ANNOUNCED = (
     _Format("a .npz file", is_npz, read_npz, names_arrays=True),
     _Format("a .safetensors file", is_safetensors, read_safetensors, names_arrays=True),
     _Format("an HDF5 file", is_hdf5, read_hdf5, names_arrays=True),
+    _Format("a MATLAB file", is_matlab, read_matlab, names_arrays=True),
+    _Format("a PLINK file", is_bed, read_bed),
     _Format("a zarr folder", is_zarr, read_zarr, names_arrays=True),
     _Format("a Matrix Market file", is_matrix_market, read_matrix_market, is_text=True),
 )
@@ -76,7 +80,7 @@ def open_matrix(
 
 def peek_shape(source: MatrixSource) -> Shape | None:
     """The shape that a header or the options state. None if they state none, or the file is bad."""
-    reading = Reading(source, _Unused(), AMPLE_MEMORY)
+    reading = Reading(source, _Unused(), AMPLE_MEMORY, header_only=True)
     with suppress_bad_input(OSError), reading.closing:
         if source.path is not None and (found := _format_of(reading)) in _ANNOUNCED:
             return found.read(reading).array_shape or None
@@ -93,12 +97,13 @@ def peek(source: MatrixSource) -> MatrixStream | None:
 
 def read_header(source: MatrixSource) -> MatrixStream | None:
     """As `peek`, but a bad header raises."""
-    reading = Reading(source, _Unused(), AMPLE_MEMORY)
-    with reading.closing:
+    reading = Reading(source, _Unused(), AMPLE_MEMORY, header_only=True)
+    with suppress(NoHeaderError), reading.closing:
         if source.path is None:
             return None if source.fill == "corners" else read_stream(reading)
         found = _format_of(reading)
         return read_stream(reading) if found in _ANNOUNCED or found.name == "raw" else None
+    return None
 
 
 def read_stream(reading: Reading) -> MatrixStream:
@@ -123,6 +128,10 @@ def _format_of(reading: Reading) -> _Format:
         raise TilewrightError(f"{source.name}: `format` is {source.format!r}. Give csv, hex, memb or raw.")
     if source.array is not None and not found.names_arrays:
         raise TilewrightError(f"{source.name}: holds one array, which has no name. Remove `array`.")
+    if source.missing is not None and found.read is not read_bed:
+        raise TilewrightError(
+            f"{source.name}: is not a PLINK .bed file, so it has no genotypes. Remove `missing`."
+        )
     return found
 
 

@@ -25,6 +25,10 @@ _MAX_ROOM_BYTES = 64 * MIB
 RAW_SUFFIXES = (".raw", ".bin")
 
 
+class NoHeaderError(TilewrightError):
+    """Only loading the values would tell their shape, and a reading is `header_only`."""
+
+
 @dataclass
 class Reading:
     """`closing` holds what must stay open while pieces are taken. A `flat` reading needs no `shape`."""
@@ -35,6 +39,7 @@ class Reading:
     scratch_folder: Path | None = None
     expected: Expected | None = None
     flat: bool = False
+    header_only: bool = False
     closing: ExitStack = field(default_factory=ExitStack)
 
     @property

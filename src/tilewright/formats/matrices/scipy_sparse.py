@@ -1,8 +1,8 @@
 """The `.npz` files of `scipy.sparse.save_npz`, in all five layouts, without SciPy and in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from math import prod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,9 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.dense import in_row_major_order
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.scratch import Cursor, read_at
-from tilewright.formats.matrices.source import MatrixStream, Shape, stored_shape
+from tilewright.formats.matrices.source import MatrixStream, Pieces, Shape, stored_shape
 from tilewright.formats.matrices.sparse import ENTRIES_AT_ONCE, Entries, sparse_stream
-from tilewright.formats.npy import NUMBER_KINDS, Archive, raw_pieces
+from tilewright.formats.npy import NUMBER_KINDS, Archive, ArrayHeader, raw_pieces
 
 _INDEX_KINDS = "iu"
 
@@ -23,13 +23,24 @@ def is_sparse(archive: Archive) -> bool:
 
 
 def read_sparse(reading: Reading, archive: Archive) -> MatrixStream:
-    file = _SparseFile(reading, archive)
+    file = SparseFile(reading, reading.name, archive)
     return sparse_stream(reading, reading.name, file.shape, file.entries())
 
 
-class _SparseFile:
-    def __init__(self, reading: Reading, archive: Archive) -> None:
-        self._reading, self._archive = reading, archive
+class NamedArrays(Protocol):
+    """An `Archive`, or another file's arrays under the same names."""
+
+    @property
+    def arrays(self) -> Collection[str]: ...
+
+    def name_of(self, array: str) -> str: ...
+
+    def read(self, array: str, kinds: str) -> tuple[ArrayHeader, Pieces]: ...
+
+
+class SparseFile:
+    def __init__(self, reading: Reading, name: str, archive: NamedArrays) -> None:
+        self._reading, self._name, self._archive = reading, name, archive
         self._cursors: list[Cursor] = []
         sizes, layout = self._open("format", "SU")
         self._require(prod(sizes) == 1, "format")
@@ -125,16 +136,14 @@ class _SparseFile:
 
     def _inside(self, indices: NDArray[Any], side: int) -> NDArray[np.int64]:
         if indices.min() < 0 or indices.max() >= side:
-            raise TilewrightError(
-                f"{self._reading.name}: an entry lies outside the sparse matrix. Save it again."
-            )
+            raise TilewrightError(f"{self._name}: an entry lies outside the sparse matrix. Save it again.")
         return indices.astype(np.int64)
 
     def _require(self, holds: bool, array: str) -> None:
         if not holds:
             raise TilewrightError(
                 f"{self._archive.name_of(array)}: is missing or does not suit a sparse matrix. "
-                "Save the matrix with scipy.sparse.save_npz, or set `array` to read one array of the file."
+                "Save the matrix again, or set `array` to read one array of the file."
             )
 
 

@@ -46,6 +46,7 @@ class MatrixSource:
     decimal: str | None = None
     encoding: str | None = None
     words_per_line: int = 1
+    missing: int | None = None
     stays_sparse: bool = False
 
     @property
@@ -105,6 +106,11 @@ class MatrixStream:
 
 def is_zarr_folder(path: Path) -> bool:
     return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def plink_companions(path: Path) -> list[Path]:
+    """The files that give a `.bed` file its samples and its variants. They may not exist."""
+    return [path.with_suffix(suffix) for suffix in (".fam", ".bim")] if path.suffix.lower() == ".bed" else []
 
 
 def stored_shape(shape: Sequence[int]) -> tuple[int, int]:

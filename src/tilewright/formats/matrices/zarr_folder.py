@@ -9,6 +9,13 @@ from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.chunked import chunked_stream, import_extra, library_errors
 from tilewright.formats.matrices.reading import Reading
 from tilewright.formats.matrices.source import MatrixStream, is_zarr_folder
+from tilewright.formats.matrices.sparse_groups import (
+    MEMBERS,
+    choose_matrix,
+    is_sparse_group,
+    part_notes,
+    read_sparse_group,
+)
 from tilewright.urls.url import Url
 
 
@@ -20,7 +27,7 @@ def read_zarr(reading: Reading) -> MatrixStream:
     zarr = import_extra("zarr", "zarr", reading)
     # Each chunk that is being decoded takes memory.
     reading.closing.enter_context(zarr.config.set({"async.concurrency": 1}))
-    name = reading.name
+    name, notes = reading.name, []
     with library_errors(name, "zarr"), warnings.catch_warnings(action="ignore"):
         # A store object, so that no path is taken for an address. Consolidated metadata may be out of date.
         if isinstance(reading.path, Url):
@@ -30,16 +37,33 @@ def read_zarr(reading: Reading) -> MatrixStream:
             store = zarr.storage.LocalStore(reading.path, read_only=True)
         array = zarr.open(store, mode="r")
         if isinstance(array, zarr.Group):
-            members = zarr.open_group(store, mode="r", use_consolidated=False).members(max_depth=None)
-            arrays = {key: member for key, member in members if isinstance(member, zarr.Array)}
-            chosen = reading.choose_array(arrays)
+            root = zarr.open_group(store, mode="r", use_consolidated=False)
+            members = {"/": root} | dict(root.members(max_depth=None))
+            arrays = {
+                key: each
+                for key, each in members.items()
+                if isinstance(each, zarr.Array) or is_sparse_group(each)
+            }
+            if (chosen := (reading.source.array or "").strip("/")) not in arrays:
+                chosen = choose_matrix(reading, root, arrays)
             array, name = arrays[chosen], f"{name}, array {chosen!r}"
+            if is_sparse_group(array):
+                for part in filter(array.__contains__, MEMBERS):
+                    _refuse_pickles(name, array[part])
+                return read_sparse_group(reading, name, "zarr", array)
+            notes = part_notes(chosen, members[chosen.rpartition("/")[0] or "/"])
         elif reading.source.array is not None:
             raise TilewrightError(f"{name}: is one zarr array, not a group of them. Remove `array`.")
-        if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
-            raise TilewrightError(f"{name}: holds pickles, which are never loaded. Save an array of numbers.")
+        _refuse_pickles(name, array)
         attributes, fill = _attributes(array)
-        return chunked_stream(reading, name, "zarr", array, array.chunks, attributes, default_fill=fill)
+        return chunked_stream(
+            reading, name, "zarr", array, array.chunks, attributes, default_fill=fill, notes=notes
+        )
+
+
+def _refuse_pickles(name: str, array: Any) -> None:
+    if any("pickle" in repr(codec).lower() for codec in (*array.filters, *array.compressors)):
+        raise TilewrightError(f"{name}: holds pickles, which are never loaded. Save an array of numbers.")
 
 
 def _attributes(array: Any) -> tuple[dict[str, Any], int | None]:

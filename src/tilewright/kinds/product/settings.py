@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from tilewright.errors import suppress_bad_input
+from tilewright.formats.matrices.source import plink_companions
 from tilewright.formats.text import read_json
 from tilewright.formats.units import MIB, parse_size
 from tilewright.kinds.product.mistakes import product_mistakes
@@ -157,6 +158,9 @@ class Multiplying(Kind):
         # A requantized claim does not hold the sums, so they are still computed.
         has_gemm = "claimed" not in self.sources or self.requantize
         return [stage for stage in self.chain if stage.name != "gemm" or has_gemm]
+
+    def companions(self, key: str, path: Path) -> Mapping[str, Path]:
+        return {file.name: file for file in plink_companions(path) if file.is_file()}
 
     def extras_wanted(self, paths: Mapping[str, Path]) -> Collection[str]:
         results = {"product": True, "requantized": self.requantize, "diff": self.diff}
