@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.projects import CHECKOUT, Project
 
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "config/README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "config/README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 # Blocks marked `console` install things, and `text` ones need a cluster; other tests cover those.
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{language}")

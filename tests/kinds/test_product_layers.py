@@ -174,4 +174,4 @@ def test_saturated_values_are_counted(scale, zero_point):
     layer = multiply(a, b, requantize={"scale": scale, "zero_point": zero_point, "dtype": "int8"})
     count = np.isin(layer.requantized, [127] if zero_point == -128 else [-128, 127]).sum()
     assert layer.saturated == count > 0
-    assert any(f"{count:,} of 1,600" in warning for warning in layer.warnings) == (count > 800)
+    assert any(f"{count:,} of 1,600" in warning for warning in layer.warnings) == (count > 1200)

@@ -15,7 +15,7 @@ from tilewright.commands.output import CHECK_FAILED, AsJson, show
 from tilewright.errors import TilewrightError
 from tilewright.files import atomic_write, write_bytes
 from tilewright.formats.text import read_text
-from tilewright.formats.units import format_bytes
+from tilewright.formats.units import format_bytes, plural
 from tilewright.pipeline.layout import CONFIG_FILE, RESULTS, bundle_root, snakefile
 
 _DEFAULT_PROFILE = Path("profiles/default")
@@ -115,7 +115,11 @@ def audit(results: Results = Path("results"), as_json: AsJson = False) -> None:
 
     found = audit_folder(results, KINDS)
     verdict = f"{len(found.problems)} problem(s)" if found.problems else "All is sound"
-    lines = [*found.problems, *found.notes, f"{verdict} in {found.files} files of {found.jobs} job(s)."]
+    lines = [
+        *found.problems,
+        *found.notes,
+        f"{verdict} in {plural(found.files, 'file')} of {plural(found.jobs, 'job')}.",
+    ]
     show({"sound": not found.problems, **asdict(found)}, lines, as_json)
     if found.problems:
         raise typer.Exit(CHECK_FAILED)

@@ -17,7 +17,7 @@ def saturation(document: Mapping[str, Any]) -> str:
 
 
 def saturation_warning(document: Mapping[str, Any]) -> str | None:
-    if 2 * document.get("saturated", 0) > document.get("elements_checked", 0):
+    if 4 * document.get("saturated", 0) > 3 * document.get("elements_checked", 0):
         return f"{saturation(document)} Check the scales and zero points."
     return None
 
