@@ -46,3 +46,6 @@ def test_a_listing_in_the_ir_format_is_named(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(TilewrightError, match=r"in the challenge's \.ir format"):
         tilewright.score(tmp_path / name)
+    if name.endswith(".ir"):
+        with pytest.raises(TilewrightError, match=r"in the challenge's \.ir format"):
+            tilewright.allocate(tmp_path / name)

@@ -85,12 +85,41 @@ def test_a_round_that_rereads_a_table_is_blocked_and_still_proved():
     assert [cut.loop for cut in result.execution.shortened] == ["query/64"]
 
 
+@pytest.mark.parametrize(("terms", "untiled"), [(100, []), (300, [{"loop": "query", "nodes": 604}])])
+def test_a_round_too_long_to_block_is_named(terms, untiled, monkeypatch):
+    monkeypatch.setattr(optimizer, "INSTRUCTIONS_IF_PROVED", 1 << 22)
+    total, product = word("sum"), word("t")
+    steps = []
+    for term in range(terms):
+        steps += [
+            op("mul", product, word("table", term, i=terms), word("x")),
+            op("add", total, total, product),
+        ]
+    query = loop("query", 100_003, op("recv", word("x")), put(total), loop("i", 4, *steps), send(total))
+    fill = loop("i", 4 * terms, op("recv", word("table", i=1)))
+    document = optimize(program({"x": 1, "t": 1, "sum": 1, "table": 4 * terms}, fill, query)).document()
+    validate("optimization", document, "result")
+    assert document["untiled_loops"] == untiled
+    warnings = " ".join(finding.text for finding in describe_checks(document) if finding.is_warning)
+    assert ("query (604 nodes)" in warnings) == bool(untiled)
+
+
+@pytest.mark.parametrize(("nested", "names"), [(True, ["i"]), (False, [])])
+def test_a_long_body_is_named_once_and_only_if_it_could_be_tiled(nested, names):
+    cell = word("c", i=8, j=1) if nested else word("c", j=1)
+    inner = loop("j", 8, *[op("add", cell, cell, word("a", j=1))] * 501)
+    start = [loop("n", words, op("recv", word(name, n=1))) for name, words in (("a", 8), ("c", 64))]
+    end = loop("n", 64, send(word("c", n=1)))
+    result = optimize(program({"a": 8, "c": 64}, *start, loop("i", 8, inner) if nested else inner, end))
+    assert [each.loop for each in result.untiled_loops] == names
+
+
 def test_more_time_never_gives_a_dearer_program_and_a_stop_is_reported():
     learner = build_mlp(MlpSettings("sgd", features=20, width=30, epochs=50, batch=7, train=70, test=5))
 
     def search_for(seconds):
         budget = Budget(seconds)
-        _, savings = search.find_cheapest(learner, budget, within_limit=True, pin_rounds=False)
+        savings = search.find_cheapest(learner, budget, within_limit=True, pin_rounds=False).savings
         return sum(each.saving_fj for each in savings), budget.timed_out
 
     savings, stops = zip(*map(search_for, (0, 0.1, 0.4, 120)), strict=True)
@@ -165,12 +194,12 @@ def test_published_programs(shared, name, target_fj, method):
 def test_the_medium_learner(shared):
     """Its check takes as long again, and is left to the benchmark."""
     original = load_program(reference_path(shared, "medium-sgd-w512-e200"))
-    _, savings = search.find_cheapest(original, Budget(120), within_limit=True, pin_rounds=True)
+    savings = search.find_cheapest(original, Budget(120), within_limit=True, pin_rounds=True).savings
     assert 437_180_228_679_904 - sum(each.saving_fj for each in savings) < 1.0e14
 
 
 @pytest.mark.parametrize(("name", "by_hand_fj"), [("nearest-200", 12.2e9), ("nearest-10000", 5.5e12)])
 def test_the_search_comes_near_to_blocking_by_hand(shared, name, by_hand_fj):
     original = load_program(shared / f"spatial/reference/large/{name}.json")
-    found, _ = search.find_cheapest(original, Budget(120), within_limit=True, pin_rounds=True)
+    found = search.find_cheapest(original, Budget(120), within_limit=True, pin_rounds=True).program
     assert score(json.loads(program_bytes(found))).energy_fj < 1.1 * by_hand_fj

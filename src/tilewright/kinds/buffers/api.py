@@ -108,6 +108,8 @@ def _check_output_name(file: BufferFile, output: Path | None) -> None:
 
 def _is_program(source: Source, encoding: str | None) -> bool:
     if isinstance(source, str | os.PathLike) and is_file(as_path(source)):
+        if as_path(source).suffix == ".ir":  # The reader of programs says why it is refused.
+            return True
         pattern = rf'"format"\s*:\s*"({"|".join(_PROGRAM_FORMATS)})'
         return not model_format(source) and bool(
             re.search(pattern, read_decoded(as_path(source), encoding).text)

@@ -25,7 +25,14 @@ def describe_checks(optimization: dict[str, Any]) -> Iterator[Finding]:
     if optimization.get("timed_out"):
         yield Finding(
             "The search stopped at its time limit, with the best program so far. "
-            "A higher `time_limit` may save more.",
+            "A higher time_limit may save more.",
+            is_warning=True,
+        )
+    if untiled := optimization.get("untiled_loops"):
+        named = ", ".join("{loop} ({nodes:,} nodes)".format(**each) for each in untiled)
+        yield Finding(
+            f"The optimizer did not tile {plural(len(untiled), 'busy loop')} with too long a body: {named}. "
+            "Writing repeated instructions as inner loops may save more.",
             is_warning=True,
         )
     proof, execution = optimization["proof"], optimization["execution"]

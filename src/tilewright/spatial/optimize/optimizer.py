@@ -24,6 +24,7 @@ from tilewright.spatial.optimize.equivalence.trials import (
     run_trials,
 )
 from tilewright.spatial.optimize.equivalence.visits import count_visits, visit_limit
+from tilewright.spatial.optimize.passes.block import UntiledLoop
 from tilewright.spatial.optimize.search import Saving, find_cheapest
 from tilewright.spatial.program.model import BINARY32, SerialProgram
 from tilewright.spatial.run.api import TapeSource, load_tape
@@ -50,6 +51,7 @@ class Optimization:
     cycles_after: int
     passes: list[Saving]
     timed_out: bool
+    untiled_loops: list[UntiledLoop]
     evidence: Literal["proved", "strong", "partial"]
     proof: EquivalenceProof
     execution: TapeTrials
@@ -62,6 +64,7 @@ class Optimization:
     def document(self) -> dict[str, Any]:
         members = {member.name: getattr(self, member.name) for member in fields(self) if member.repr}
         members["passes"] = [asdict(saving) for saving in self.passes]
+        members["untiled_loops"] = [asdict(loop) for loop in self.untiled_loops]
         members |= {"proof": asdict(self.proof), "execution": asdict(self.execution)}
         return {"format": "tilewright.optimization/1", **members}
 
@@ -96,7 +99,9 @@ def optimize_program(
     # The check handles a long program by its rounds, so it must find them where they were.
     pin_rounds = original.instruction_count > MOST_EXPANDED
     with without_garbage_collection():
-        optimized, savings = find_cheapest(original, budget, within_limit=within_limit, pin_rounds=pin_rounds)
+        optimized, savings, untiled_loops = find_cheapest(
+            original, budget, within_limit=within_limit, pin_rounds=pin_rounds
+        )
     before, after = score_serial(original), score_serial(optimized)
     visits = count_visits(optimized)
     saving = before.energy_fj - after.energy_fj
@@ -119,6 +124,7 @@ def optimize_program(
         cycles_after=after.cycles,
         passes=savings,
         timed_out=budget.timed_out,
+        untiled_loops=untiled_loops,
         evidence="proved" if proof.proved else "partial" if execution.shortened else "strong",
         proof=proof,
         execution=execution,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tilewright.errors import TilewrightError
 from tilewright.spatial.cost.pricing import price_program
@@ -11,7 +12,7 @@ from tilewright.spatial.optimize.clearing import clear_late_words
 from tilewright.spatial.optimize.draft import Draft, draft_of, splice, unroll_tables
 from tilewright.spatial.optimize.layout import ArrayLayout, share, stack
 from tilewright.spatial.optimize.ordering import find_order
-from tilewright.spatial.optimize.passes.block import Rewrite, choose_rewrites
+from tilewright.spatial.optimize.passes.block import Rewrite, UntiledLoop, choose_rewrites
 from tilewright.spatial.optimize.passes.copies import forward_copies
 from tilewright.spatial.optimize.passes.dead_stores import drop_dead_stores
 from tilewright.spatial.optimize.passes.fuse import fuse_receives
@@ -40,9 +41,15 @@ class Saving:
     saving_fj: int
 
 
+class Cheapest(NamedTuple):
+    program: SerialProgram
+    savings: list[Saving]
+    untiled_loops: list[UntiledLoop]
+
+
 def find_cheapest(
     original: SerialProgram, budget: Budget, *, within_limit: bool, pin_rounds: bool
-) -> tuple[SerialProgram, list[Saving]]:
+) -> Cheapest:
     """`within_limit` says whether upstream's proof of initialization accepts the original.
 
     The proof accepts the result, unless it rejects the original and every accepted program costs more.
@@ -53,7 +60,7 @@ def find_cheapest(
             best.reorder()
         _run_passes(original, best, budget, pin_rounds)
         best.reorder()
-    return best.program(), [Saving(name, best.savings[name]) for name in PASSES]
+    return Cheapest(best.program(), [Saving(name, best.savings[name]) for name in PASSES], best.untiled_loops)
 
 
 def _run_passes(original: SerialProgram, best: "_BestProgram", budget: Budget, pin_rounds: bool) -> None:
@@ -94,7 +101,7 @@ def _run_passes(original: SerialProgram, best: "_BestProgram", budget: Budget, p
     body = layout.body
     adopt("stage", stage_reused_data(layout, pin_rounds, budget))
     budget.start(body, 15)
-    rewrites = choose_rewrites(body, pin_rounds, budget)
+    rewrites, best.untiled_loops = choose_rewrites(body, pin_rounds, budget)
     # Nests compete for the nearest cells, so rewrites that gain alone may lose together.
     if rewrites and not distribute(rewrites) and len(rewrites) > 1:
         distribute([max(rewrites, key=lambda rewrite: rewrite.gain_fj)])
@@ -119,6 +126,7 @@ class _BestProgram:
         self._budget = budget
         self._within_limit = within_limit
         self.savings = dict.fromkeys(PASSES, 0)
+        self.untiled_loops: list[UntiledLoop] = []
         self._original = self._best = original
         self._energy = price_program(original).energy_fj
 

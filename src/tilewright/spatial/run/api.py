@@ -38,7 +38,7 @@ def load_tape(program: Program, tape: TapeSource | None) -> tuple[Words, str]:
             raise TilewrightError("tape: has rows of unequal length. Give one flat array.") from None
         words, name = as_words(values if values.size else np.empty(0, np.uint32), "tape"), "tape"
     elif program.input_words:
-        raise TilewrightError(f"{program.name}: reads {program.input_words:,} words. Give a tape after it.")
+        raise TilewrightError(f"{program.name}: reads {program.input_words:,} words. Give it a tape.")
     else:
         words, name = np.empty(0, np.uint32), "tape"
     check_runnable(program, len(words), name)

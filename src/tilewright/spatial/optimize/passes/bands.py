@@ -13,7 +13,7 @@ from tilewright.spatial.program.nodes import Loop, measure
 _TILE_SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 1024)
 _MOST_MOVED_LOOPS = 4
 # A ragged edge repeats the text of the body.
-_MOST_TILED_NODES = 500
+MOST_TILED_NODES = 500
 
 
 class Part(NamedTuple):
@@ -57,7 +57,7 @@ class Band:
         places = range(fixed, len(others) + 1)
         within = Part(variable, 1)
         options = [(*others[:place], within, *others[place:]) for place in places]
-        if measure(self.body).nodes <= _MOST_TILED_NODES:
+        if measure(self.body).nodes <= MOST_TILED_NODES:
             options += [
                 (*others[:first], Part(variable, size), *others[first:second], within, *others[second:])
                 for size in _even_sizes(self.counts[variable])

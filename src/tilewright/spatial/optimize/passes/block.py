@@ -7,7 +7,7 @@ round stays a round over its blocks, so the check can still reason about one ite
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.spatial.optimize.budget import Budget
@@ -15,13 +15,12 @@ from tilewright.spatial.optimize.draft import Draft, FreshNames, NodePath, subst
 from tilewright.spatial.optimize.equivalence.proof import MOST_EXPANDED
 from tilewright.spatial.optimize.heat import EnergyModel
 from tilewright.spatial.optimize.layout import share
-from tilewright.spatial.optimize.passes.bands import count_rounds, loops_of_band
+from tilewright.spatial.optimize.passes.bands import MOST_TILED_NODES, count_rounds, loops_of_band
 from tilewright.spatial.optimize.passes.distribute import Distribution, distribute, isolate_reuse, may_gain
 from tilewright.spatial.optimize.passes.stage import SHARE_MICROSECONDS, stage_reused_data
 from tilewright.spatial.program.nodes import Loop, measure
 
 _LEAST_SHARE = 0.02
-_MOST_NODES = 500
 _BLOCK_SIZES = (64, 16, 4)
 # A block that is too long for the proof must be cheaper by this factor than one that is not.
 _WORTH_OF_A_PROOF = 1.1
@@ -35,11 +34,20 @@ class Rewrite(NamedTuple):
     gain_fj: float
 
 
-def choose_rewrites(body: Draft, pin_rounds: bool, budget: Budget) -> list[Rewrite]:
+@dataclass(frozen=True)
+class UntiledLoop:
+    """A busy loop that could have been tiled, were its body not `nodes` long."""
+
+    loop: str
+    nodes: int
+
+
+def choose_rewrites(body: Draft, pin_rounds: bool, budget: Budget) -> tuple[list[Rewrite], list[UntiledLoop]]:
     """Rewrites of separate nests, in the order of the text. Each is judged by staging its nest alone."""
     least = _LEAST_SHARE * measure(body).instructions
     mentions = Counter(use.operand.region for use in uses(body))
     names = FreshNames(body)
+    untiled: dict[NodePath, UntiledLoop] = {}
 
     def estimate(nodes: Draft, enclosing: tuple[Loop, ...]) -> float:
         for loop in reversed(enclosing):
@@ -54,9 +62,16 @@ def choose_rewrites(body: Draft, pin_rounds: bool, budget: Budget) -> list[Rewri
             if not isinstance(loop, Loop) or executions * loop.instructions < least:
                 continue
             pinned, own = pinning and count_rounds([loop]) > 0, (*path, index)
+            options = _options(loop, pinned, mentions, names)
+            if loop.iteration.nodes > MOST_TILED_NODES:
+                is_named = any(own[: len(outer)] == outer for outer in untiled)
+                if not is_named and (next(options, None) or _is_free_band(loop, pinned)):
+                    name = " / ".join(each.variable for each in (*enclosing, loop))
+                    untiled[own] = UntiledLoop(name, loop.iteration.nodes)
+                options = iter(())
             best = list(visit(loop.body, own, (*enclosing, loop), executions * loop.count, pinned))
             before = None
-            for option, handicap in _options(loop, pinned, mentions, names):
+            for option, handicap in options:
                 if budget.allows_more():
                     before = before or estimate((loop,), enclosing)
                     gain = before - handicap * estimate(option, enclosing)
@@ -64,14 +79,21 @@ def choose_rewrites(body: Draft, pin_rounds: bool, budget: Budget) -> list[Rewri
                         best = [Rewrite(own, option, gain)]
             yield from best
 
-    return list(visit(body, (), (), 1, pin_rounds))
+    rewrites = list(visit(body, (), (), 1, pin_rounds))
+    return rewrites, list(untiled.values())
+
+
+def _is_free_band(loop: Loop, pinned: bool) -> bool:
+    """Whether staging would tile the loop with those that are perfectly nested in it, but for its length."""
+    _, *inner = loops_of_band(loop)
+    return not pinned and loop.count > 1 and bool(inner) and inner[-1].iteration.nodes > MOST_TILED_NODES
 
 
 def _options(
     loop: Loop, pinned: bool, mentions: Counter[str], names: FreshNames
 ) -> Iterator[tuple[Draft, float]]:
     """What could replace the loop, each with the factor by which it must be cheaper."""
-    if loop.iteration.nodes > _MOST_NODES or loop.count == 1:
+    if loop.count == 1:
         return
     ways: list[Distribution] = [isolate_reuse]
     if may_gain(loop) and (whole := distribute(loop, mentions)) and len(whole) > 1 and not pinned:
