@@ -35,10 +35,16 @@ def solve(problem: Problem, time_limit: float, progress: Progress = no_progress)
     `progress` is told the seconds used out of `time_limit`.
     """
     seconds = seconds_of(time_limit)
-    normalized = normalize(problem)
-    peak = find_peak(normalized)
     clock = Clock(seconds, progress, reserve=_SECONDS_TO_FINISH_PER_BUFFER * len(problem.buffers))
-    return replace(_solve(normalized, clock), peak=peak, timed_out=clock.timed_out)
+    return solve_within(problem, WorkLimit(clock, seconds * WORK_PER_SECOND))
+
+
+def solve_within(problem: Problem, limit: WorkLimit) -> Allocation:
+    """As `solve`, for one of several problems that share a clock."""
+    with limit.clock.paused():
+        normalized = normalize(problem)
+        peak = find_peak(normalized)
+    return replace(_solve(normalized, limit), peak=peak, timed_out=limit.clock.timed_out)
 
 
 def seconds_of(time_limit: Any) -> float:
@@ -51,8 +57,8 @@ def seconds_of(time_limit: Any) -> float:
     return float(time_limit)
 
 
-def _solve(normalized: Normalized, clock: Clock) -> Allocation:
-    limit, problem = WorkLimit(clock, clock.seconds * WORK_PER_SECOND), normalized.problem
+def _solve(normalized: Normalized, limit: WorkLimit) -> Allocation:
+    clock, problem = limit.clock, normalized.problem
     unbounded, capacity = Instance(problem.with_capacity(None)), problem.capacity
     with clock.paused():
         count = find_count(unbounded)

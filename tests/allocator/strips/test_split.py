@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.images import ImageNet, bottleneck
@@ -11,6 +12,8 @@ from support.stages import read, run_all
 from typer.testing import CliRunner
 
 import tilewright
+from tilewright.allocator import solve as solving
+from tilewright.allocator.solvers import limits
 from tilewright.allocator.strips import split
 from tilewright.commands.app import make_app
 from tilewright.schemas import validate
@@ -111,6 +114,23 @@ def test_a_capacity_out_of_reach_says_what_was_found(no_trial):
     assert f"{least:,} bytes, over the capacity of 4,000" in text
     assert not Path("split.tflite").exists()
     validate("allocation", call("allocate model.tflite --split --capacity 4000 --json"), "the answer")
+    run_all(job={"buffers": "model.tflite", "split": True, "capacity": 4000})
+    assert "no strips were found that fit 4,000 bytes" in Path("results/report.html").read_text()
+
+
+def test_a_slow_host_gives_the_same_answer_within_the_time_limit(monkeypatch, no_trial):
+    expected = tilewright.allocate("model.tflite", split=True)
+    now, solve = [0.0], solving.improve
+
+    def slowly(instance, best, bound, limit):
+        now[0] += 3
+        limit.exhausted()
+        return solve(instance, best, bound, limit)
+
+    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(solving, "improve", slowly)
+    assert tilewright.allocate("model.tflite", split=True).document() == expected.document()
+    assert 0 < now[0] < 20
 
 
 def test_the_command_python_and_a_job_agree(monkeypatch):

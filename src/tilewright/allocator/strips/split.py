@@ -8,7 +8,7 @@ from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.models.tflite.model import MOST_BUFFERS, TfliteModel, read_tflite
 from tilewright.allocator.result import ArenaPlan, Split, SplitRegion
 from tilewright.allocator.sentences import listing
-from tilewright.allocator.solve import WORK_PER_SECOND, solve
+from tilewright.allocator.solve import WORK_PER_SECOND, solve_within
 from tilewright.allocator.solvers.limits import Clock, WorkLimit
 from tilewright.allocator.strips.costs import Costs
 from tilewright.allocator.strips.rewrite import rewrite
@@ -22,7 +22,7 @@ _MOST_TRIED = 4
 _NARROWING_SHARE = 0.7
 # How far above the truth the estimate of a design's arena may be, for each region.
 _ESTIMATE_ERROR = 256
-# Shares of the time limit.
+# Shares of the work that the time limit allows.
 _SEARCH_SHARE, _PLAN_SHARE = 0.6, 0.1
 
 
@@ -65,10 +65,10 @@ def split_model(model: TfliteModel, seconds: float, progress: Progress) -> tuple
         )
         answer = replace(splitter.unsplit.answer, addresses=None, height=None, lower_bound=None, optimal=None)
         answer = replace(answer, status="unknown", reason=cause)
-        return model, replace(answer, capacity=capacity, timed_out=splitter.timed_out)
+        return model, replace(answer, capacity=capacity, timed_out=splitter.clock.timed_out)
     plan = best.model.evaluate_plan(best.answer.addresses or ())
     answer = replace(best.answer, arena=plan, split=_summary(model, best, reason))
-    return best.model, replace(answer, capacity=capacity, timed_out=splitter.timed_out)
+    return best.model, replace(answer, capacity=capacity, timed_out=splitter.clock.timed_out)
 
 
 def as_split(original: TfliteModel, data: bytes, origins: Sequence[int | None]) -> TfliteModel:
@@ -95,9 +95,8 @@ class _Splitter:
                 "split: writing the model needs flatbuffers. "
                 "Install it with `pip install 'tilewright[split]'`."
             ) from None
-        self._write, self._model, self._seconds = write_model, model, seconds
-        self._clock = Clock(seconds, progress)
-        self.timed_out = False
+        self._write, self._model = write_model, model
+        self.clock = Clock(seconds, progress)
         answer = self._solve(model)
         plan = model.evaluate_plan(answer.addresses or ())
         self.unsplit = _Planned(model, answer, model.footprint.arena(plan.head_after))
@@ -111,11 +110,10 @@ class _Splitter:
             return unsplit, "No plan for it can be shown to be safe."
         allowed = model.settings.max_extra_work
         allowed = _DEFAULT_EXTRA_WORK if allowed is None else allowed
-        limit = WorkLimit(self._clock, self._seconds * _SEARCH_SHARE * WORK_PER_SECOND)
+        limit = self._limit(_SEARCH_SHARE)
         costs = Costs(model, limit)
         search = Search(costs, int(allowed * sum(costs.work)))
         found = self._search(search, limit, capacity)
-        self.timed_out |= self._clock.timed_out
         if found is not unsplit:
             return found, None
         peak = max(range(len(costs.loads)), key=costs.loads.__getitem__, default=None)
@@ -169,9 +167,10 @@ class _Splitter:
         return _Planned(model, answer, model.footprint.arena(head), design, graph.origins)
 
     def _solve(self, model: TfliteModel) -> Allocation:
-        answer = solve(model.problem, self._seconds * _PLAN_SHARE)
-        self.timed_out |= answer.timed_out
-        return answer
+        return solve_within(model.problem, self._limit(_PLAN_SHARE))
+
+    def _limit(self, share: float) -> WorkLimit:
+        return WorkLimit(self.clock, share * self.clock.seconds * WORK_PER_SECOND)
 
 
 def _summary(original: TfliteModel, best: _Planned, reason: str | None) -> Split:

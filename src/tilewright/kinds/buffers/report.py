@@ -20,7 +20,7 @@ def summarize(outcome: Outcome[BuffersJob]) -> Verdict:
     if not (allocation := outcome.document("allocation.json")):
         return Verdict()
     return Verdict(
-        findings=[_finding(allocation), *arena_findings(outcome)],
+        findings=[_finding(allocation, outcome.settings.split), *arena_findings(outcome)],
         warnings=allocation.get("warnings", []),
         figures={"allocation": allocation["status"], **{name: allocation.get(name) for name in _FIGURES}},
         result=outcome.first_of("placed.tflite", "placed.csv", "placed.json", "allocation.json"),
@@ -43,7 +43,7 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
         yield from tables(file, allocation, detail)
 
 
-def _finding(allocation: dict[str, Any]) -> str:
+def _finding(allocation: dict[str, Any], is_split: bool) -> str:
     if allocation["status"] == "placed":
         measure = "cost" if allocation["lower_bound"] is None else "height"
         least = " (least possible)" if allocation["optimal"] else ""
@@ -54,4 +54,6 @@ def _finding(allocation: dict[str, Any]) -> str:
         return "infeasible, {:,} to {:,} bytes short".format(*allocation["shortfall_bounds"])
     if allocation["status"] == "infeasible":
         return "infeasible"
+    if is_split:
+        return f"no strips were found that fit {allocation['capacity']:,} bytes"
     return "unknown within the time limit" if allocation["timed_out"] else "unknown"

@@ -7,6 +7,7 @@ from support.models import Net, assert_least_arena, make, needs_runtime
 from tilewright.allocator.formats.models.settings import ModelSettings
 from tilewright.allocator.formats.models.tflite.footprint import _KERNEL_BYTES
 from tilewright.allocator.formats.models.tflite.model import read_tflite
+from tilewright.allocator.formats.models.tflite.runtime import loads
 
 pytestmark = needs_runtime
 
@@ -127,6 +128,18 @@ def test_each_kernel(kind, dtype, inputs, output, options, fields):
     # Beside a large input, sixteen copies show an error of one byte in the tail.
     net.input([1 << 14])
     assert_computed_arena(net.finish([apply() for _ in range(15)][-1]))
+
+
+@pytest.mark.parametrize("kind", ["DEQUANTIZE", "CONV_2D"])
+def test_a_model_that_cannot_load_has_no_whole_arena(kind):
+    net = Net("uint8" if kind == "CONV_2D" else "float32")
+    if kind == "CONV_2D":
+        inputs = [net.input(IMAGE), net.constant(np.ones((4, 1, 1, 4))), -1]
+        data = net.finish(net.apply(kind, inputs, IMAGE, "Conv2DOptions", strideH=1, strideW=1))
+    else:
+        data = net.finish(net.apply(kind, [net.input(IMAGE, "float16")], IMAGE))
+    assert not loads(data, 1 << 20)
+    assert read_tflite(data, "model", None, ModelSettings()).whole_arena(0) is None
 
 
 def test_no_kernel_is_left_out():

@@ -67,6 +67,8 @@ _KINDS_BY_BYTES = {
     (40, 32): "AVERAGE_POOL_2D MAX_POOL_2D",
 }
 _KERNEL_BYTES = {kind: sizes for sizes, kinds in _KINDS_BY_BYTES.items() for kind in kinds.split()}
+# Models for phones often have these input types, with which they load in no arena.
+_MISSING_KERNELS = {"DEQUANTIZE": "float16", "CONV_2D": "uint8"}
 _OPTIONS_WITH_POINTERS = ("FULLY_CONNECTED", "VAR_HANDLE")
 
 
@@ -115,8 +117,14 @@ def footprint(file: TfliteFile, head_tensors: int, requests: Sequence[int]) -> F
         tail.take(_POINTER * len(indices))
         for index in indices:
             tail.take(_full_record(file.tensors[index]), _POINTER)
-    unknown = sorted({operator.kind for operator in file.operators} - _KERNEL_BYTES.keys())
-    return Footprint(tail.size, loading, unknown)
+    unknown = {operator.kind for operator in file.operators} - _KERNEL_BYTES.keys()
+    unknown |= {
+        f"{operator.kind} of {source.type_name}"
+        for operator in file.operators
+        for source in _operands(operator, file.tensors)[:1]
+        if _MISSING_KERNELS.get(operator.kind) == source.type_name
+    }
+    return Footprint(tail.size, loading, sorted(unknown))
 
 
 def operator_bytes(kind: str) -> int:
