@@ -10,20 +10,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse.linalg
 from support.projects import Project, wait_until
 from support.stages import prepare, read, run_all, run_job
+from support.tiles import run_sharded
 
 import tilewright
 from tilewright.errors import TilewrightError, VerificationError
 from tilewright.gemm.engine import _BlockWorker
-from tilewright.kinds.power import chain
+from tilewright.gemm.sparse.kernel import Kernel
 from tilewright.kinds.power.growth import Growth, TooWideError
+from tilewright.kinds.power.products import Dense, Sparse
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
 from tilewright.pipeline.gc import collect_garbage
 from tilewright.pipeline.planner import Planner
 from tilewright.pipeline.runner import run_stage
 from tilewright.replay.shares import check_share
+from tilewright.replay.sparse.check import SparseCheck
 from tilewright.store.tensors import Store
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -49,13 +53,21 @@ def saved(side=5, name="a.npy"):
     return matrix
 
 
+def published(job="job"):
+    path = Path("results", job, "product.npy")
+    return np.load(path) if path.exists() else scipy.sparse.load_npz(path.with_suffix(".npz")).toarray()
+
+
 @pytest.fixture
 def checks(monkeypatch):
-    """The root of each product that is checked in this process."""
-    roots, check = [], chain.check
-    monkeypatch.setattr(
-        chain, "check", lambda each, *rest: roots.append(each.sums.root) or check(each, *rest)
-    )
+    """The digest of each product that is checked in this process."""
+    roots = []
+
+    def noting(check):
+        return lambda product, progress: roots.append(product.stored) or check(product, progress)
+
+    for kind in (Dense, Sparse):
+        monkeypatch.setattr(kind, "check", noting(kind.check))
     return roots
 
 
@@ -75,6 +87,7 @@ def test_fibonacci_numbers():
         ({}, 2**32, (7, 7)),
         ({"arithmetic": "int64"}, 2**64, (1, 1)),
         ({"arithmetic": "exact"}, None, (2, 3, 3)),
+        ({"arithmetic": "exact"}, None, (3, 3)),
         ({"modulus": 251, "check": "probabilistic"}, 251, (90, 90)),
         ({"modulus": "2^255-19"}, 2**255 - 19, (3, 3)),
         ({"modulus": "2^64-59"}, 2**64 - 59, (2, 1, 4, 4)),
@@ -84,6 +97,11 @@ def test_every_number_system(system, modulus, shape, power):
     matrix = np.random.default_rng(power).integers(-(2**31), 2**31, shape)
     found = tilewright.power(matrix, power, **system).product.astype(object)
     wraps = modulus and "modulus" not in system
+    if len(shape) == 2:
+        tilewright.power(matrix, power, "out.csv", sparse=True, **system)
+        assert [
+            list(map(int, line.split(","))) for line in Path("out.csv").read_text().split()
+        ] == found.tolist()
     assert (found % modulus if wraps else found).tolist() == true_power(matrix, power, modulus).tolist()
 
 
@@ -117,9 +135,10 @@ def test_the_greatest_power_of_a_matrix_that_grows_slowly():
         ),
     ],
 )
-def test_a_result_that_is_too_wide_is_refused_early(checks, matrix, power, products, message):
+@pytest.mark.parametrize("output", ["out.csv", "out.mtx"])
+def test_a_result_that_is_too_wide_is_refused_early(checks, matrix, power, products, message, output):
     with pytest.raises(TilewrightError, match=message):
-        tilewright.power(matrix, power, "out.csv", arithmetic="exact")
+        tilewright.power(matrix, power, output, arithmetic="exact")
     assert products <= len(checks) <= 2 * products
     assert not list(Path().iterdir())
 
@@ -152,6 +171,7 @@ def test_the_bound_is_never_above_the_true_width():
         ({"power": True}, "key power: True is not valid"),
         ({"modulus": 1}, "key modulus: is 1"),
         ({"claimed": "a.npy"}, "key claimed: only a product checks a claim"),
+        ({"result": "sparse", "export": "hex"}, "key export: writes every element"),
         ({"bias": 1}, "key bias: belongs to a layer"),
         ({"schedule": "striped"}, "key schedule: a power always has the grid"),
         ({"optimize": True}, "key optimize: the chip does not run powers"),
@@ -212,23 +232,26 @@ class CallCounter:
         return check_share(*arguments)
 
 
-def test_gc_keeps_what_an_interrupted_power_needs_and_damage_is_repaired(monkeypatch, checks):
+@pytest.mark.parametrize("kind", [Dense, Sparse])
+def test_gc_keeps_what_an_interrupted_power_needs_and_damage_is_repaired(monkeypatch, checks, kind):
     matrix, job = saved(), {"matrix": "a.npy", "power": 64, "modulus": PRIME}
+    job["result"] = "sparse" if kind is Sparse else "npy"
     with monkeypatch.context() as patch:
-        check = chain.check
-        patch.setattr(chain, "check", lambda *arguments: check(*arguments) if len(checks) < 4 else 1 / 0)
+        check = kind.check
+        patch.setattr(kind, "check", lambda *arguments: check(*arguments) if len(checks) < 4 else 1 / 0)
         with pytest.raises(TilewrightError):
             run_job(job)
     assert collect_garbage(Path("results"), KINDS, dry_run=False).files
     run_job(job)
     assert (len(checks), read("job/logs/power.metrics.json")["blocks_computed"]) == (6, 1)
+    collect_garbage(Path("results"), KINDS, dry_run=False)
     run_job(job | {"power": 128})
     assert len(checks) == 7
 
-    for chunk in Path("results/store/chunks").glob("*/*"):
-        chunk.write_bytes(b"damaged")
+    for file in Path("results/store", "segments" if kind is Sparse else "chunks").glob("*/*"):
+        file.write_bytes(b"damaged")
     run_job(job | {"power": 128}, ["power"])
-    assert np.load("results/job/product.npy").tolist() == true_power(matrix, 128, PRIME).tolist()
+    assert published().tolist() == true_power(matrix, 128, PRIME).tolist()
 
 
 def test_a_killed_command_resumes(checks):
@@ -247,7 +270,7 @@ def test_a_killed_command_resumes(checks):
     ]
     kept, seen = Path(".out.npy.tilewright/product/logs/power.checkpoints"), set()
     with subprocess.Popen(command) as process:
-        wait_until(lambda: kept.exists() and len(seen.add(kept.read_text()) or seen) > 5)
+        wait_until(lambda: kept.exists() and len(seen.add(kept.read_text()) or seen) > 11)  # Two for each product.
         process.kill()
     assert len(list(Path(".out.npy.tilewright/store/manifests").glob("*/*.json"))) <= 3
     tilewright.power("a.npy", 2**64, "out.npy", modulus=251, memory="32MiB")
@@ -275,6 +298,41 @@ def test_the_budget_holds_from_one_product_to_the_next():
     peak(900)  # Each width has kernels of its own, and this compiles them.
     shutil.rmtree("results")
     assert peak(1) + 64 * 2**20 >= peak(900)
+
+
+def test_walks_in_a_large_graph(monkeypatch):
+    random, side = np.random.default_rng(0), 200_000
+    graph = scipy.sparse.coo_array(
+        (np.ones(side, int), random.integers(0, side, (2, side))), (side, side)
+    ).tocsr()
+    scipy.sparse.save_npz("a.npz", graph, compressed=False)
+    expected = scipy.sparse.linalg.matrix_power(graph, 5)
+    result = tilewright.power(graph, 5, sparse=True, check="probabilistic")
+    assert ((result.product != expected).nnz, result.entries) == (0, expected.nnz)
+    with pytest.raises(TilewrightError, match="Set `result: sparse`"):
+        tilewright.power("a.npz", 5, "out.npy")
+
+    job = {"matrix": "a.npz", "power": 5, "result": "sparse"}
+    verdict, blocks = SparseCheck._verdict, []
+    monkeypatch.setattr(SparseCheck, "_verdict", lambda *given: blocks.append(given) or verdict(*given))
+    run_sharded(job | {"shards": 2})
+    assert len(blocks) == 3
+    rows = run_all(job=job, none=job | {"matrix": {"job": "job"}, "power": 0})
+    assert rows["job"]["verdict"].endswith(f"3 products verified, {expected.nnz:,} entries")
+    assert (scipy.sparse.load_npz("results/job/product.npz") != expected).nnz == 0
+    assert (scipy.sparse.load_npz("results/none/product.npz") != scipy.sparse.eye_array(side)).nnz == 0
+    assert not audit(Path("results"), KINDS).problems
+
+
+def test_a_fault_in_a_sparse_product_is_found(monkeypatch):
+    matrix, entries = saved(), Kernel.entries
+    job = {"matrix": "a.npy", "power": 4, "modulus": 251, "result": "sparse"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Kernel, "entries", lambda *given: ((at[1:], each[1:]) for at, each in entries(*given)))
+        with pytest.raises(VerificationError, match=r"gives the power 2: .* of 25 elements are wrong"):
+            run_job(job)
+    run_job(job)
+    assert published().tolist() == true_power(matrix, 4, 251).tolist()
 
 
 def test_the_command():

@@ -11,6 +11,7 @@ from tilewright.commands.products import (
     Memory,
     Modulus,
     Output,
+    Sparse,
     Threads,
     WordsPerLine,
     matrix_argument,
@@ -26,6 +27,7 @@ def power(
     arithmetic: Arithmetic = None,
     modulus: Modulus = None,
     check: Check = "replay",
+    sparse: Sparse = False,
     export: Annotated[
         list[str] | None, typer.Option(help="csv, hex or raw. --output is then a folder.")
     ] = None,
@@ -47,6 +49,7 @@ def power(
     share_one_heap()
     config = {"matrix": matrix_argument(matrix), "power": power, "arithmetic": arithmetic, "modulus": modulus}
     config |= {"check": check, "memory": memory, "export": export, "words_per_line": words_per_line}
+    config |= {"result": "sparse" if sparse else None}
     answer = (multiply_to_folder if export else multiply_to_file)(config, output, threads, PowerJob)
     system = number_system(answer.arithmetic, answer.modulus)
     lines = [

@@ -16,6 +16,7 @@ def power(
     arithmetic: str | None = None,
     modulus: int | str | None = None,
     check: str = "replay",
+    sparse: bool = False,
     export: str | Sequence[str] = (),
     words_per_line: int = 1,
     memory: int | str = "512MiB",
@@ -27,5 +28,5 @@ def power(
     without an `output` the array `product`.
     """
     config = {"matrix": matrix, "power": power, "arithmetic": arithmetic, "modulus": modulus, "check": check}
-    config |= {"words_per_line": words_per_line, "memory": memory}
+    config |= {"words_per_line": words_per_line, "memory": memory, "result": "sparse" if sparse else None}
     return compute(config, output, export, threads, PowerJob)

@@ -5,16 +5,18 @@ its Nth power has an element of at least r^N / n. And r^k is at least the mean o
 magnitude, or any element of that diagonal if none of that power's elements is negative.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import log2
 from typing import Self
 
 import numpy as np
 
-from tilewright.arithmetic.elements import value_range
+from tilewright.arithmetic.elements import Elements, value_range
 from tilewright.arithmetic.systems import MAX_EXACT_BITS
 from tilewright.errors import TilewrightError
 from tilewright.formats.words import to_integers
+from tilewright.store.sparse.tensor import SparseTensor
 from tilewright.store.tensors import Tensor
 
 # More than the rounding of the logarithms can add.
@@ -34,17 +36,13 @@ class Growth:
     radius_bits: float
 
     @classmethod
-    def of(cls, tensor: Tensor) -> Self:
+    def of(cls, tensor: Tensor | SparseTensor) -> Self:
         """A stack counts as one matrix, with its own along the diagonal."""
-        rows, side = tensor.shape
-        start = least = greatest = trace = peak = 0
-        for piece in tensor.pieces():
-            low, high = value_range(piece)
+        rows, least, greatest, trace, peak = tensor.shape[0], 0, 0, 0, 0
+        for values, on_diagonal in _with_diagonals(tensor):
+            (low, high), diagonal = value_range(values), to_integers(values[on_diagonal])
             least, greatest = min(least, low), max(greatest, high)
-            met = np.arange(start // side, -(-(start + len(piece)) // side))
-            places = met * side + met % side - start
-            diagonal = to_integers(piece[places[(places >= 0) & (places < len(piece))]])
-            trace, peak, start = trace + sum(diagonal), max([peak, *diagonal]), start + len(piece)
+            trace, peak = trace + sum(diagonal), max([peak, *diagonal])
         radius_bits = log2(max(1, peak)) if least == 0 else log2(max(rows, abs(trace))) - log2(rows)
         return cls(max(-least, greatest), radius_bits)
 
@@ -63,3 +61,16 @@ class Growth:
                 f"The power {wanted:,} would have values of at least {least_bits:,} bits, as the diagonal of "
                 f"{shown_by} shows, and {limit}. {_ADVICE}"
             )
+
+
+def _with_diagonals(tensor: Tensor | SparseTensor) -> Iterator[tuple[Elements, Elements]]:
+    """Runs of values, each with the places in it that lie on a diagonal."""
+    side, start = tensor.shape[1], 0
+    if isinstance(tensor, SparseTensor):
+        yield from ((values, positions % (side + 1) == 0) for positions, values in tensor.runs())
+        return
+    for piece in tensor.pieces():
+        rows = np.arange(start // side, -(-(start + len(piece)) // side))
+        places = rows * side + rows % side - start
+        yield piece, places[(places >= 0) & (places < len(piece))]
+        start += len(piece)

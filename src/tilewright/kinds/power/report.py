@@ -32,8 +32,11 @@ def finding(shape: Sequence[int], system: NumberSystem, power: dict[str, Any]) -
     count = len(power["products"])
     checked = "passed a probabilistic check" if power["method"] == "probabilistic" else "verified"
     products = f"{count} product{'s' * (count > 1)} {checked}" if count else "which takes no product"
+    entries = (
+        f", {power['entries']:,} entr{'y' if power['entries'] == 1 else 'ies'}" if "entries" in power else ""
+    )
     taken = "" if system == INT32 else f" {system.wording}"
-    return f"{shape_text(shape)} to the power {power['power']:,}{taken}, {products}"
+    return f"{shape_text(shape)} to the power {power['power']:,}{taken}, {products}{entries}"
 
 
 def warnings_of(record: Record, power: dict[str, Any]) -> list[str]:
@@ -53,12 +56,12 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
 
 
 def _products(products: list[dict[str, Any]]) -> Table:
-    extra = {key: title for key, title in (("bits", "Bits"), ("wrapped", "Wrapped")) if key in products[0]}
+    extra = [key for key in ("entries", "bits", "wrapped") if key in products[0]]
 
     def row(product: dict[str, Any]) -> list[str]:
         power = product["power"]
-        cells = {"bits": f"{product.get('bits', 0):,}", "wrapped": "yes" if product.get("wrapped") else "no"}
+        cells = (("no", "yes")[product[key]] if key == "wrapped" else f"{product[key]:,}" for key in extra)
         factors = f"{power - 1:,} and 1" if power % 2 else f"{power // 2:,}, squared"
-        return [f"{power:,}", factors, *(cells[key] for key in extra)]
+        return [f"{power:,}", factors, *cells]
 
-    return Table("Products", ("Power", "From", *extra.values()), list(map(row, products)))
+    return Table("Products", ("Power", "From", *map(str.title, extra)), list(map(row, products)))

@@ -8,7 +8,12 @@ from typing import Any, Self
 from tilewright.formats.units import parse_size
 from tilewright.kinds.product.mistakes import modulus_mistakes, source_mistakes
 from tilewright.kinds.product.settings import Multiplying, shared_settings, stage_needs
-from tilewright.kinds.product.sizes import check_operand_headers, has_large_input, suggested_shards
+from tilewright.kinds.product.sizes import (
+    check_operand_headers,
+    has_large_input,
+    suggested_shards,
+    suggested_sparse_shards,
+)
 from tilewright.kinds.product.sources import OPERAND_KEYS, reading_options
 from tilewright.pipeline.kind import Mistake, Needs, Stage
 from tilewright.pipeline.layout import LOGS
@@ -39,11 +44,13 @@ class PowerJob(Multiplying):
             "power",
             "tilewright.kinds.power.publish:run",
             {"power.json": "power", "product.npy": None},
-            extras=dict.fromkeys(("product.csv", "product.hex", "product.raw", "product.zarr/zarr.json")),
+            extras=dict.fromkeys(
+                f"product.{end}" for end in ("csv", "hex", "raw", "npz", "mtx", "zarr/zarr.json")
+            ),
             subfolders=("product.zarr",),
         ),
     )
-    matrix_results = ("product.npy", "product.zarr", "product.csv")
+    matrix_results = ("product.npy", "product.zarr", "product.csv", "product.npz", "product.mtx")
     store_records = ("manifest.json", "power.json", KEPT_CHECKPOINTS)
     summarize = "tilewright.kinds.power.report:summarize"
     illustrate = "tilewright.kinds.power.report:illustrate"
@@ -54,9 +61,10 @@ class PowerJob(Multiplying):
     def parse(cls, config: dict[str, Any]) -> Self:
         power = _exponent(config["power"])
         assert power is not None
+        sparse = {"stays_sparse": True} if config["result"] == "sparse" else {}
         return cls(
             power=power,
-            sources={"matrix": reading_options(config["matrix"])},
+            sources={"matrix": reading_options(config["matrix"]) | sparse},
             arithmetic=config.get("arithmetic"),
             modulus=config.get("modulus"),
             memory=parse_size(config["memory"]),
@@ -73,6 +81,8 @@ class PowerJob(Multiplying):
         if isinstance(config.get("matrix"), dict):
             yield from source_mistakes(("matrix",), config["matrix"])
         yield from modulus_mistakes(config)
+        if config["result"] == "sparse" and config["export"]:
+            yield ("export",), "writes every element, so a sparse power cannot have it. Remove it."
         if type(given := config.get("power")) in (int, str) and _exponent(config["power"]) is None:
             yield ("power",), f"is {shown_number(given)}. Give a whole number from 0 to 2^64."
 
@@ -98,7 +108,9 @@ class PowerJob(Multiplying):
             needs = stage_needs(stage, self.memory, None, 1)
             return replace(needs, passes=("",)) if has_large_input(self.sources, paths) else needs
         shards = self.shards
-        if shards == "auto":
+        if shards == "auto" and self.result == "sparse":
+            shards = suggested_sparse_shards(_as_operands(paths))
+        elif shards == "auto":
             shards = suggested_shards(
                 _as_operands(self.sources), _as_operands(paths), self.system, self.method
             )

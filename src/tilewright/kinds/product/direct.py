@@ -185,12 +185,14 @@ def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None)
 
 def _job_for(config: dict[str, Any], output: Path | None, kind: type[Multiplying]) -> Job[Any]:
     """With the `result` that suits the output's format and the inputs."""
-    if kind is not ProductJob or config.get("result"):
+    if config.get("result"):
         return _job(config, kind)
     if output and _is_zarr(output):
-        return _job(config | {"result": "zarr"})
-    is_sparse = (output and _export_of(output) in SPARSE_EXPORTS) or is_better_sparse(_job(config))
-    return _job(config | {"result": "sparse" if is_sparse else "npy"})
+        return _job(config | {"result": "zarr"}, kind)
+    is_sparse = (output and _export_of(output) in SPARSE_EXPORTS) or (
+        kind is ProductJob and is_better_sparse(_job(config))
+    )
+    return _job(config | {"result": "sparse" if is_sparse else "npy"}, kind)
 
 
 def _job(config: dict[str, Any], kind: type[Multiplying] = ProductJob) -> Job[Any]:
@@ -260,7 +262,7 @@ def _check_destination(path: Path, job: Job[Multiplying], takes_zarr: bool = Tru
         check_output(path / METADATA, *job.paths.values())
         return
     if (_export_of if is_sparse else export_named_by)(path) is None:
-        sparse = [f".{name}" for name in SPARSE_EXPORTS if isinstance(job.settings, ProductJob)]
+        sparse = [f".{name}" for name in SPARSE_EXPORTS]
         suffixes = ", ".join([*EXPORT_SUFFIXES, *[".zarr"] * takes_zarr, *sparse])
         raise TilewrightError(f"{path}: cannot be written in that format. End its name in one of {suffixes}.")
     check_output(path, *job.paths.values())

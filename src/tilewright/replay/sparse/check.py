@@ -92,8 +92,13 @@ class SparseCheck:
             team.run(check, own)
         return [verdicts[index] for index in own]
 
-    def outcome(self, progress: Progress, with_difference: bool = False) -> SparseOutcome:
-        """Checks whatever no shard has. The notes then go, so that another run checks everything again."""
+    def outcome(
+        self, progress: Progress, with_difference: bool = False, keeps_passed: bool = False
+    ) -> SparseOutcome:
+        """Checks whatever no shard has. The notes then go, so that another run checks everything again.
+
+        `keeps_passed` leaves those of a product that is right.
+        """
         subject = self._subject
         counts, firsts, wraps = zip(*self.check_share(WHOLE, progress), strict=True)
         wrong = [rows for rows, count in zip(self._blocks, counts, strict=True) if count]
@@ -114,7 +119,7 @@ class SparseCheck:
             diagnose(subject, wrong_elements()) if wrong and subject.claim_name else None,
             store_difference(subject, wrong_elements()) if with_difference else None,
         )
-        for key in self._keys:
+        for key in () if keeps_passed and not wrong else self._keys:
             self._notes.blobs.remove(self._notes.name(key))
         return outcome
 
