@@ -270,7 +270,9 @@ def test_a_killed_command_resumes(checks):
     ]
     kept, seen = Path(".out.npy.tilewright/product/logs/power.checkpoints"), set()
     with subprocess.Popen(command) as process:
-        wait_until(lambda: kept.exists() and len(seen.add(kept.read_text()) or seen) > 11)  # Two for each product.
+        wait_until(
+            lambda: kept.exists() and len(seen.add(kept.read_text()) or seen) > 11
+        )  # Two for each product.
         process.kill()
     assert len(list(Path(".out.npy.tilewright/store/manifests").glob("*/*.json"))) <= 3
     tilewright.power("a.npy", 2**64, "out.npy", modulus=251, memory="32MiB")

@@ -14,7 +14,7 @@ from tilewright.formats.matrices.source import MatrixSource
 from tilewright.formats.matrices.sparse import entries_of
 from tilewright.gemm.engine import Metrics
 from tilewright.kinds.power.growth import Growth, TooWideError
-from tilewright.kinds.power.products import Dense, PowerStep, Sparse, Link
+from tilewright.kinds.power.products import Dense, Link, PowerStep, Sparse
 from tilewright.kinds.power.settings import KEPT_CHECKPOINTS, passes_of
 from tilewright.kinds.product.ingest import store_of
 from tilewright.kinds.product.record import Record
