@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from scipy import sparse
 from support.stages import prepare, read
 
 from tilewright.formats.units import MIB
@@ -54,3 +55,16 @@ def test_layers_and_wide_numbers_stay_within_the_budget(here):
     wide = peaks({"path": "tall.npy", "zero_point": 1}, fill(400, 20), modulus="2^1024-105")
     for stage in STAGES:
         assert max(layer[stage], exact[stage], wide[stage]) <= base[stage] + 16 * MIB, stage
+
+
+@pytest.mark.slow
+def test_sparse_products_stay_within_the_budget(here):
+    random = np.random.default_rng(3)
+    for name, rows, count in (("graph", 500_000, 1_500_000), ("row", 1, 900_000)):
+        places = random.integers(0, rows, count), random.integers(0, 500_000, count)
+        sparse.save_npz(name, sparse.coo_array((random.integers(-99, 99, count), places), (rows, 500_000)))
+    base = peaks(fill(1, 1), fill(1, 1), result="sparse")
+    for left, settings in (("graph.npz", {}), ("row.npz", {"modulus": "2^127-1"})):
+        found = peaks(left, "graph.npz", result="sparse", **settings)
+        for stage in STAGES:
+            assert found[stage] <= base[stage] + 16 * MIB, stage

@@ -395,6 +395,12 @@ def test_refusals(options, message):
     assert not Path("c.npz").exists()
 
 
+def test_without_scipy_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy.sparse", None)
+    with pytest.raises(TilewrightError, match=r"tilewright\[sparse\]"):
+        multiply([[1]], [[1]], "c.npz")
+
+
 def test_the_command(product):
     def run(*arguments):
         command = [sys.executable, "-m", "tilewright", *arguments, "--json"]

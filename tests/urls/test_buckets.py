@@ -85,6 +85,9 @@ def test_every_kind_of_job_gives_the_bytes_of_a_local_run(s3, monkeypatch):
         "chain": {"left": {"job": "tiled", "transpose": True}, "right": "a.npy", "arithmetic": "exact"},
         "small": {"left": "left.csv", "right": "right.csv", "export": "hex"},
         "layer": PAIR | {"bias": 3, "requantize": {"scale": 0.1, "dtype": "int8"}, "shards": 2},
+        "sparse": PAIR | {"result": "sparse", "shards": 2},
+        "sparse_chain": PAIR
+        | {"left": {"job": "sparse", "transpose": True}, "right": "a.npy", "result": "sparse"},
         "power": {"matrix": {"job": "small"}, "power": 5, "modulus": 251},
         "network": {"network": "network.tflite", "dumps": "device"},
         "program": {"program": "sum-of-squares.json", "tape": "tape.npy"},
