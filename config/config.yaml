@@ -1,4 +1,4 @@
-# The demo, which runs when no jobs are given. docs/config.md lists every key.
+# The demo, which runs when no jobs are given. docs/reference/config.md lists every key.
 jobs:
   # Three published workloads.
   stream:

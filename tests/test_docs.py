@@ -52,7 +52,7 @@ def block_of(page, language):
 
 
 def test_the_host_workflow_runs(here):
-    Path("Snakefile").write_text(block_of("running.md", "snakemake"))
+    Path("Snakefile").write_text(block_of("reference/running.md", "snakemake"))
     Project(here, [sys.executable, "-m", "snakemake"]).run()
     assert sorted(line.partition(",")[2] for line in Path("offsets.csv").read_text().split()) == [
         "0",
@@ -64,8 +64,8 @@ def test_the_host_workflow_runs(here):
 def test_a_new_kind_of_job_is_a_module_a_line_and_a_schema(tmp_path):
     project = Project(tmp_path / "work")
     package = project.use_a_copy_of_the_checkout(tmp_path / "copy")
-    (package / "kinds/count.py").write_text(block_of("architecture.md", "python"))
-    (package / "schemas/jobs/count.schema.json").write_text(block_of("architecture.md", "json"))
+    (package / "kinds/count.py").write_text(block_of("internals/architecture.md", "python"))
+    (package / "schemas/jobs/count.schema.json").write_text(block_of("internals/architecture.md", "json"))
     with (package / "kinds/table.py").open("a") as table:
         table.write("from tilewright.kinds.count import CountJob\nKINDS += (CountJob,)\n")
     (project / "poem.txt").write_text("a rose is a rose")

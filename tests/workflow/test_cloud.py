@@ -118,7 +118,9 @@ def test_a_queued_job_of_a_killed_run_changes_nothing(cloud, s3, tmp_path):
 
 
 def test_a_host_workflow_makes_an_input_and_reads_a_result(cloud, s3):
-    [example] = re.findall(r"```snakemake\n(.*?)```", (CHECKOUT / "docs/running.md").read_text(), re.DOTALL)
+    [example] = re.findall(
+        r"```snakemake\n(.*?)```", (CHECKOUT / "docs/reference/running.md").read_text(), re.DOTALL
+    )
     (cloud / "Snakefile").write_text(example)
     cloud.command[2:4] = ["snakemake"]
     cloud.run()

@@ -21,7 +21,7 @@ _NO_SPANS: _Highest = (-inf, -1, -inf)
 
 @dataclass(frozen=True)
 class Violation:
-    """A broken rule. docs/allocate.md lists the names that `rule` can have."""
+    """A broken rule. docs/reference/allocate.md lists the names that `rule` can have."""
 
     rule: str
     buffers: tuple[int, ...]
