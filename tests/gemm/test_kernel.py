@@ -1,13 +1,14 @@
 """The host's own kernels, in the least workspace, so that every kind of block is cut."""
 
 import random
+from itertools import product
 from math import gcd, prod
 
 import numpy as np
 import pytest
 from support.kernels import check, integers, pair
 
-from tilewright.arithmetic.elements import OBJECT, convert
+from tilewright.arithmetic.elements import OBJECT, convert, limits
 from tilewright.arithmetic.systems import number_system, shown_modulus
 from tilewright.gemm.kernel import recipes, wide, wrapping
 from tilewright.gemm.kernel.moduli import choose_moduli
@@ -192,6 +193,34 @@ def test_stacks(lanes):
     for shape in [(3000, 4, 4, 4), (500, 33, 31, 35), (2, 200, 190, 180), (13, 190, 3, 190)]:
         check(*pair(shape), lanes=lanes)
     check(*pair((700, 9, 8, 7), "i8", (0, 2**61 - 2)), "i8", 2**61 - 1, lanes=lanes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "left", "right", "sums"),
+    [
+        ((4, 4, 4), "i4", "i4", "i4"),
+        ((1, 70, 1), "i1", "u2", "i4"),
+        ((3, 5, 31), "u1", "i8", "i4"),
+        ((2, 3, 13), "u8", "i4", "i8"),
+    ],
+)
+def test_stacks_of_small_matrices_are_not_packed(methods, shape, left, right, sums):
+    a, b = integers((300, *shape[:2]), left), integers((300, *shape[1:]), right)
+    check(a, b, sums)
+    stale, shared = integers((300, shape[0], shape[2]), sums), np.broadcast_to(b[0], b.shape)
+    Multiplier(Team(1), [aligned_empty(1 << 18)]).multiply(Factor.of(a), Factor.of(shared), stale)
+    assert np.array_equal(stale, a.astype(sums) @ b[0].astype(sums))
+    assert not methods
+
+
+@pytest.mark.parametrize("each_way", ["schoolbook"], indirect=True)
+@pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "u8"])
+def test_dot_products_at_the_ends_of_their_range(each_way, methods, dtype):
+    for shape in [(5, 32, 1), (3, 2051, 1), (4, 1030, 3), (2, 301, 8), (3, 2, 37, 2)]:
+        check(integers(shape[:-1], dtype), integers((*shape[:-3], *shape[-2:]), "i8"), "V24")
+    for left, right in product((*limits(np.dtype(dtype)), 0), signed(64)):
+        check(np.full((2, 2500), left, dtype), np.full((2500, 1), right), "V24")
+    assert not methods
 
 
 @pytest.mark.parametrize(

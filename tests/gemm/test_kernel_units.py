@@ -1,6 +1,5 @@
 """The kernels of other processors: emulated, cross-compiled, and under QEMU. And those that fail."""
 
-import ctypes
 import re
 from dataclasses import replace
 from itertools import product
@@ -8,6 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 from support import emulated_arm
+from support.emulated_x86 import spelt_out
 from support.kernels import check, integers, pair
 from support.products import forced_unit
 
@@ -19,34 +19,14 @@ from tilewright.gemm.kernel.operands import Factor
 from tilewright.gemm.kernel.packed import PACKED, add_packed
 from tilewright.gemm.kernel.strassen import part_tables
 from tilewright.native import cache
-from tilewright.native.emit import Function, module_text
-from tilewright.native.llvm import Library, Target, compile_object
+from tilewright.native.emit import Function
+from tilewright.native.llvm import Target
 from tilewright.native.vectors import AVX2, AVX512, AVX512_VNNI, AVX_VNNI, NEON_DOT, PORTABLE, SSE2, host_unit
 
 under_qemu = pytest.mark.skipif(
     not emulated_arm.tools_are_installed(), reason="needs qemu-user and binutils-aarch64-linux-gnu"
 )
 BYTE_SPANS = [("i1", (-128, 127)), ("u1", (0, 255)), ("i4", (-255, 0)), ("i2", (-100, 155))]
-
-
-def instruction(name, count):
-    """IR for a multiply-add of x86 on `count` int32, as the processor's manual defines it."""
-    bits, extension = (8, "zext") if "vpdpbusd" in name else (16, "sext")
-    group = 32 // bits
-    sums, narrow, wide = f"<{count} x i32>", f"<{count * group} x i{bits}>", f"<{count * group} x i32>"
-    given, addend = (sums, f"{sums} %s0, ") if "vpdp" in name else (narrow, "")
-    lines = [
-        f"define internal {sums} @{name}({addend}{given} %a, {given} %b) noinline {{",
-        *([] if addend else [f"%s0 = add {sums} zeroinitializer, zeroinitializer"]),
-        f"%an = bitcast {given} %a to {narrow}\n%aw = {extension} {narrow} %an to {wide}",
-        f"%bn = bitcast {given} %b to {narrow}\n%bw = sext {narrow} %bn to {wide}",
-        f"%products = mul {wide} %aw, %bw",
-    ]
-    for index in range(group):
-        chosen = ", ".join(f"i32 {each}" for each in range(index, count * group, group))
-        lines.append(f"%p{index} = shufflevector {wide} %products, {wide} poison, {sums} <{chosen}>")
-        lines.append(f"%s{index + 1} = add {sums} %s{index}, %p{index}")
-    return "\n".join([*lines, f"ret {sums} %s{group}", "}"])
 
 
 class Emulated(Kernels):
@@ -57,16 +37,12 @@ class Emulated(Kernels):
         self.folder, self.names = folder, []
 
     def load(self, code, unit, passes):
-        call = emulated_arm.emulate(code, self.folder) if unit is NEON_DOT else self.on_host(code, unit)
+        call = (
+            emulated_arm.emulate(code, self.folder) if unit is NEON_DOT else by_address(spelt_out(code, unit))
+        )
         assert passes(call)
         self.names.append(code.name)
         return call
-
-    def on_host(self, code, unit):
-        ir = module_text([code]).replace("llvm.x86", "x86")
-        ir = re.sub(r"declare .* @(x86.*)\(.*", lambda found: instruction(found[1], unit.elements), ir)
-        library = Library(compile_object(ir, Target.host(), level=1))
-        return by_address(library.function(code.name, None, *[ctypes.c_void_p] * len(code.parameters)))
 
 
 @pytest.mark.parametrize(
@@ -104,6 +80,8 @@ def test_every_other_kernel(unit, tmp_path):
     kernels = Kernels([forced_unit(unit)]) if unit in (SSE2, PORTABLE) else Emulated(unit, tmp_path)
     check(*pair((100, 130, 110), "i8", (0, 2**40)), "i8", 2**40 + 1, kernels)
     check(*pair((20, 30, 21), "V16", (0, 2**127 - 2)), "V16", 2**127 - 1, kernels)
+    check(*pair((9, 1030, 2), "i8"), "V24", kernels=kernels)
+    check(*pair((300, 3, 4, 7), "i2"), kernels=kernels)
     check(*pair((13, 600, 50), "i8"), "i8", kernels=kernels)
     check(*pair((1, 5, 1), "i8"), "V24", kernels=kernels)
     check(*pair((2, 191, 193), "i1"), kernels=kernels)

@@ -77,6 +77,15 @@ SYSTEMS = [{}, {"arithmetic": "int64"}, {"arithmetic": "exact"}, {"modulus": 251
 every_system = pytest.mark.parametrize("settings", SYSTEMS, ids=str)
 
 
+@pytest.mark.parametrize("modulus", [2, 251, 2**32, 2**40, 2**61 - 1, 2**64 - 59, 2**64, 2**127 - 1])
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_a_thin_product_takes_unreduced_values_as_they_are(modulus, dtype):
+    for left, right in [((300, 130), (130,)), ((2, 5, 40), (2, 40, 8)), ((1, 5000), (5000, 3))]:
+        a, b = integers(left, dtype), np.asfortranarray(integers(right, dtype))
+        expected = a.astype(object) @ b.astype(object) % modulus
+        assert tilewright.matmul(a, b, modulus=modulus).tolist() == expected.tolist()
+
+
 def assert_is_product(found, a, b, settings):
     """Against Python's own integers."""
     true = np.array(np.asarray(a).astype(object) @ np.asarray(b).astype(object), object)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.arithmetic.elements import I64, OBJECT, convert, fits_int64, is_wide, narrowest_type
+from tilewright.arithmetic.elements import I64, OBJECT, U64, convert, fits_int64, is_wide, narrowest_type
 from tilewright.arithmetic.stacking import Stacking, worded_shape
 from tilewright.arithmetic.systems import INT32, NumberSystem, number_system
 from tilewright.arithmetic.validation import SystemValidator
@@ -17,6 +17,7 @@ from tilewright.formats.matrices.source import checked_shape
 from tilewright.formats.words import integer_array
 from tilewright.gemm.kernel.arrays import are_small_int32, new_product, small_product
 from tilewright.gemm.kernel.operands import Factor, Matrix
+from tilewright.gemm.kernel.schoolbook import suits_dot_products
 from tilewright.gemm.matmul_inputs import as_array, thread_count, validated
 
 _stacking = lru_cache(64)(Stacking.of)
@@ -53,7 +54,8 @@ def matmul(
     if prod(stacking.shape) <= _MAX_RESULT_ELEMENTS:
         with suppress(MemoryError):
             if are_dense:
-                left, right = validated(a, "a", system), validated(b, "b", system)
+                left = Factor.of(a) if _needs_no_scan(a, stacking, system) else validated(a, "a", system)
+                right = validated(b, "b", system)
                 sums = _dense_product(left, right, stacking, system, lanes)
             else:
                 sums = _sparse_product(a, b, stacking, system, lanes)
@@ -81,6 +83,16 @@ def _sparse_result(a: Any, b: Any, system: NumberSystem) -> Any:
     raise OutOfMemoryError(
         "There is not enough memory for the product's entries. "
         "Use `tilewright.multiply` with an `output` that ends in .npz, which keeps to a budget."
+    )
+
+
+def _needs_no_scan(left: Matrix, stacking: Stacking, system: NumberSystem) -> bool:
+    """Under a modulus every integer is valid, and dot products take 64-bit ones as quickly as residues."""
+    return (
+        not (system.wraps or system.modulus is None)
+        and left.dtype in (I64, U64)
+        and left.flags.c_contiguous
+        and suits_dot_products(stacking.depth, stacking.columns)
     )
 
 

@@ -9,6 +9,7 @@ from tilewright.arithmetic.elements import I32, ElementType
 from tilewright.gemm.kernel.kernels import host_kernels
 from tilewright.gemm.kernel.multiply import Multiplier, useful_lanes
 from tilewright.gemm.kernel.operands import Factor, Matrix
+from tilewright.gemm.kernel.schoolbook import suits_dot_products
 from tilewright.gemm.kernel.workspace import LEAST_WORKSPACE_BYTES, aligned_empty, useful_workspace_bytes
 from tilewright.gemm.kernel.wrapping import add_wrapping
 from tilewright.native.threads import Team
@@ -54,6 +55,8 @@ def new_product(left: Factor, right: Factor, dtype: ElementType, modulus: int | 
     sums = aligned_empty(size, dtype).reshape(shape)
     # A small product would spend longer on getting a large workspace than on its arithmetic.
     room = min(useful_workspace_bytes(dtype, modulus), 4 * (a.size + b.size + size) * dtype.itemsize)
+    if a.itemsize <= 8 and b.itemsize <= 8 and suits_dot_products(*b.shape[-2:]):
+        room = LEAST_WORKSPACE_BYTES  # The large operand is read where it lies.
     with Team(useful_lanes(size * a.shape[-1], dtype.itemsize, threads)) as team:
         workspaces = [_least_workspace()]
         if room > LEAST_WORKSPACE_BYTES or team.size > 1:

@@ -72,7 +72,7 @@ class Factor(NamedTuple):
             return self.measured()
         half = modulus // 2
         operand = self.measured(half)
-        if operand.greatest <= half or operand.least < 0:
+        if not half < operand.greatest < modulus or operand.least < 0:
             return operand
         # A few values take longer to look at than to multiply.
         magnitude = half if self.values.size <= _PIECE_ELEMENTS else _centred_magnitude(self.values, modulus)

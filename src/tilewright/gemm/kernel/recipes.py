@@ -16,7 +16,7 @@ from tilewright.gemm.kernel.residues import greatest_modulus
 from tilewright.gemm.kernel.schoolbook import DIGITS
 from tilewright.gemm.kernel.workspace import LINE_BYTES
 
-_WORD_PRODUCT, _SCHOOLBOOK_PRODUCT = 0.07, 2.2
+_WORD_PRODUCT, _SCHOOLBOOK_PRODUCT, _DOT_PRODUCT = 0.07, 2.2, 1.1
 _PACKING, _READING_A_WORD, _REDUCING, _WEIGHING_DIGITS = 0.5, 0.7, 0.6, 0.15  # For each value of an operand.
 _PLANE, _WEIGHING_A_PLANE, _ADDING_A_WORD = 1.5, 0.7, 3.0  # For each sum.
 _MATRIX, _CALL = 600, 30_000
@@ -27,7 +27,10 @@ Shape = tuple[int, int, int, int]  # The matrices in a stack, rows, depth and co
 
 
 class WideProblem(NamedTuple):
-    """`greatest_term` bounds the product of two values. It is 0 if the sums modulo 2^32 are sufficient."""
+    """`greatest_term` bounds the product of two values. It is 0 if the sums modulo 2^32 are sufficient.
+
+    `by_dot_products` says whether the schoolbook method would be its quicker form.
+    """
 
     shape: Shape
     greatest_term: int
@@ -35,6 +38,7 @@ class WideProblem(NamedTuple):
     sum_words: int
     may_wrap_in_int64: bool
     room: int
+    by_dot_products: bool
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,10 @@ def cheapest_recipe(problem: WideProblem) -> Recipe | None:
 
 def _recipes(problem: WideProblem) -> Iterator[Recipe]:
     all_depth = problem.shape[2]
-    if problem.operand_bits <= 64 and (piece := _piece(problem, all_depth, 2 * DIGITS, 0)):
-        cost = prod(piece) * _SCHOOLBOOK_PRODUCT + _combining_cost(problem, piece, DIGITS, 1) + 2 * _CALL
+    fits = problem.by_dot_products or problem.operand_bits <= 64
+    if fits and (piece := _piece(problem, all_depth, 2 * DIGITS, 0)):
+        cost = prod(piece) * (_DOT_PRODUCT if problem.by_dot_products else _SCHOOLBOOK_PRODUCT)
+        cost += _combining_cost(problem, piece, DIGITS, 1) + 2 * _CALL
         yield Recipe(piece, DIGITS, None, cost * _pieces(problem, piece))
     for depth in dict.fromkeys(_even_share(all_depth, most) for most in [all_depth, *_DEPTHS]):
         moduli = choose_moduli(problem.greatest_term, depth, greatest_modulus(problem.operand_bits))

@@ -12,7 +12,14 @@ from tilewright.gemm.kernel.moduli import moduli_batches
 from tilewright.gemm.kernel.operands import Factor, Matrix, stack_shape
 from tilewright.gemm.kernel.recipes import Recipe, WideProblem, cheapest_recipe
 from tilewright.gemm.kernel.residues import reduce
-from tilewright.gemm.kernel.schoolbook import DIGITS, SCHOOLBOOK, schoolbook_planes
+from tilewright.gemm.kernel.schoolbook import (
+    DIGITS,
+    DOT_PRODUCTS,
+    SCHOOLBOOK,
+    schoolbook_planes,
+    suits_dot_products,
+)
+from tilewright.gemm.kernel.stacks import is_stack_of_small
 from tilewright.gemm.kernel.workspace import LINE_BYTES, LINE_WORDS, USEFUL_WORKSPACE_BYTES
 from tilewright.gemm.kernel.wrapping import add_wrapping
 
@@ -32,15 +39,27 @@ class WideProducts:
         count, rows, depth = stack_shape(left.values)
         shape, base = (count, rows, depth, sums.shape[-1]), self._modulus or 1 << 8 * sums.itemsize
         may_wrap_in_int64 = sums.itemsize == 8 and 2**64 % base == 0
+        if base == 2**64 and may_wrap_in_int64 and is_stack_of_small(left, right, sums):
+            add_wrapping(self._kernels, left, right, sums.view(np.int64), self._workspace, overwrite)
+            return
+        is_thin = suits_dot_products(depth, shape[3])
         if not self._modulus:
             enough = _INT64_FASTEST_FROM if may_wrap_in_int64 else None
             left, right = left.measured(enough), right.measured(enough)
         elif left.magnitude * right.magnitude * depth >= 2**31:
-            left, right = left.centred(base), right.centred(base)
+            # Looking at the values of a thin product would take nearly as long as multiplying them.
+            left = left if is_thin and left.values.itemsize <= 8 else left.centred(base)
+            right = right.centred(base)
+        by_dots = (
+            is_thin
+            and not left.modulus
+            and right.bits <= 64
+            and (left.bits <= 64 or left.values.itemsize == 8)
+        )
         greatest_term = _rounded_up(left.magnitude * right.magnitude) if 2**32 % base else 0
         bits, words = max(left.bits, right.bits), -(-sums.itemsize // 8)
         recipe = cheapest_recipe(
-            WideProblem(shape, greatest_term, bits, words, may_wrap_in_int64, self._room.nbytes)
+            WideProblem(shape, greatest_term, bits, words, may_wrap_in_int64, self._room.nbytes, by_dots)
         )
         if recipe is None:
             add_wrapping(self._kernels, left, right, sums.view(np.int64), self._workspace, overwrite)
@@ -52,10 +71,14 @@ class WideProducts:
         for matrices, band, k, strip in product(*map(_cut, shape, recipe.piece)):
             stack = (matrices,) if sums.ndim == 3 else ()
             self._add_piece(
-                recipe, left.part(*stack, band, k), right.part(*stack, k, strip), sums[*stack, band, strip]
+                recipe,
+                by_dots,
+                left.part(*stack, band, k),
+                right.part(*stack, k, strip),
+                sums[*stack, band, strip],
             )
 
-    def _add_piece(self, recipe: Recipe, left: Factor, right: Factor, sums: Matrix) -> None:
+    def _add_piece(self, recipe: Recipe, by_dots: bool, left: Factor, right: Factor, sums: Matrix) -> None:
         kernels, size = self._kernels, sums.size
         # Planes an odd number of cache lines apart do not compete for the same few. Those of a stack must
         # adjoin, to be one longer stack.
@@ -63,7 +86,9 @@ class WideProducts:
         planes = self._room[: recipe.planes * pitch].reshape(-1, pitch)[:, :size]
         rest, combine = self._room[recipe.planes * pitch :], kernels.get(COMBINE)
         if recipe.moduli is None:
-            schoolbook_planes(kernels.get(SCHOOLBOOK), left, right, rest[: planes.size], planes)
+            schoolbook_planes(
+                kernels.get(DOT_PRODUCTS if by_dots else SCHOOLBOOK), left, right, rest[: planes.size], planes
+            )
             _digits(sums.dtype, self._modulus).add(combine, planes, sums)
             return
         add_wrapping(kernels, left, right, planes[0].reshape(sums.shape), self._packing, overwrite=True)

@@ -4,6 +4,7 @@ from tilewright.gemm.kernel.kernels import Call, Kernels
 from tilewright.gemm.kernel.methods import BYTES, LONG_WORDS, PAIRS, SMALL_PAIRS, WORDS, Method
 from tilewright.gemm.kernel.operands import Factor, Matrix
 from tilewright.gemm.kernel.packed import PACKED, add_packed
+from tilewright.gemm.kernel.stacks import add_small_matrices, is_stack_of_small
 from tilewright.gemm.kernel.strassen import part_tables, strassen_levels
 from tilewright.gemm.kernel.streaming import MAX_FEW_COLUMNS, MAX_FEW_ROWS, add_skinny
 
@@ -22,6 +23,9 @@ def add_wrapping(
         if overwrite:
             sums.fill(0)
         add_skinny(kernels, left.values, right.values, sums, workspace)
+        return
+    if is_stack_of_small(left, right, sums):
+        add_small_matrices(kernels, left.values, right.values, sums, overwrite)
         return
     shape = *left.values.shape[-2:], sums.shape[-1]
     volume = sums.size * shape[1]
