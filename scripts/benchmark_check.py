@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times replay, the probabilistic check, `wrapped` and the diagnosis, and prints Markdown tables.
 
-Everything runs on one thread under 64 MiB, from a store in the page cache. Run it on a quiet machine.
+Everything is in CPU time, on one thread. The checks run under 64 MiB, from a store in the page cache.
 """
 
 import argparse
@@ -10,11 +10,13 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import tilewright
+from tilewright.arithmetic.elements import OBJECT, convert
 from tilewright.arithmetic.systems import EXACT, INT32, INT64, number_system
 from tilewright.files import write_bytes
 from tilewright.formats.units import MIB
@@ -31,6 +33,7 @@ SYSTEMS = [
     ("exact, from 8 bits", EXACT, 8, 2048),
     *((f"modulo {each}", number_system(modulus=each), 0, 2048) for each in ("251", "65521", "2^31-1")),
     ("modulo 2^61-1", number_system(modulus="2^61-1"), 0, 1536),
+    ("modulo 2^255-19", number_system(modulus="2^255-19"), 0, 512),
     ("int64", INT64, 64, 2048),
     ("exact, from 64 bits", EXACT, 64, 1024),
     ("exact, from 1,024 bits", EXACT, 1024, 192),
@@ -38,6 +41,9 @@ SYSTEMS = [
 
 
 def random_matrix(side, system, bits):
+    if system.has_wide_residues:
+        wider = random_matrix(side, EXACT, 8 * system.dtype.itemsize + 64)
+        return convert(convert(wider, OBJECT) % system.modulus, system.dtype)
     if not bits:
         return RANDOM.integers(0, system.modulus, (side, side), system.dtype)
     if bits > 64:
@@ -50,9 +56,9 @@ def put(store, matrix):
 
 
 def timed(work):
-    start = time.perf_counter()
+    start = time.process_time()
     result = work()
-    return time.perf_counter() - start, result
+    return time.process_time() - start, result
 
 
 @contextmanager
@@ -95,6 +101,22 @@ def systems_table(shrink):
         )
 
 
+def whole_table(shrink):
+    """From arrays to an array, with the default budget. Each time is the best of three, taken in turn."""
+    print("\n## `multiply` with exact replay, over `matmul`\n")
+    print("| Numbers | Side | `matmul`, seconds | `multiply`, seconds | Ratio |\n" + "| --- " * 5 + "|")
+    for modulus, side in ((None, 4096), ("65521", 4096), ("2^61-1", 2048)):
+        system, side = number_system(modulus=modulus), side // shrink
+        a, b = (random_matrix(side, system, 0 if modulus else 32) for _ in range(2))
+        calls = [
+            partial(call, a, b, modulus=modulus, threads=1)
+            for call in (tilewright.matmul, tilewright.multiply)
+        ]
+        name = f"modulo {modulus}" if modulus else "int32"
+        plain, checked = np.min([[timed(call)[0] for call in calls] for _ in range(3)], axis=0)
+        print(f"| {name} | {side} | {plain:.2f} | {checked:.2f} | {checked / plain:.2f} |")
+
+
 def large_table(side):
     with temporary_store() as store:
         a, b = random_matrix(side, INT32, 32), random_matrix(side, INT32, 32)
@@ -132,12 +154,14 @@ def large_table(side):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["systems", "large"])
+    parser.add_argument("--only", choices=["systems", "whole", "large"])
     parser.add_argument("--shrink", type=int, default=1, help="divide every side by this")
     options = parser.parse_args()
-    if options.only != "large":
+    if options.only in (None, "systems"):
         systems_table(options.shrink)
-    if options.only != "systems":
+    if options.only in (None, "whole"):
+        whole_table(options.shrink)
+    if options.only in (None, "large"):
         large_table(8192 // options.shrink)
 
 

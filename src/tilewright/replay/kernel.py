@@ -1,13 +1,13 @@
 """Replay's generated code: the schoolbook sum, with none of gemm's shortcuts.
 
 Matrices come in stacks, and pitches count elements. A `limb` is an int64 that stands for 32 bits of a wide
-sum and has room for carries.
+sum and has room for carries. A `pair` is an int32 that holds two terms' factors as int16.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
-from tilewright.native.emit import I32, I64, Function, IRValue, Pointer, Variable, vector_type
+from tilewright.native.emit import F64, I16, I32, I64, Function, IRValue, Pointer, Variable, vector_type
 from tilewright.native.vectors import VectorUnit
 
 SLAB_DEPTH = 256
@@ -16,22 +16,80 @@ _SLAB_PITCH = SLAB_DEPTH + 16
 _ROWS_AT_ONCE = 6
 _VECTORS_AT_ONCE = 2
 SLAB_BYTES = 4 * _SLAB_ROWS * _SLAB_PITCH
+MOST_MODULI = 256  # Enough for sums of 2,900 bits.
 LIMB_MASK = (1 << 32) - 1
 _PITCHES = "left_step left_pitch right_step right_pitch"
+_WHOLE = 1.5 * 2**52  # Adding this rounds a float64 to a whole number.
 
 _Deposit = Callable[[Pointer, IRValue, IRValue | None], None]
+# Adds a left value times a vector of right ones to a vector of sums.
+_Term = Callable[[IRValue, IRValue, IRValue], IRValue]
 
 
 @cache
-def compiled(write: Callable[..., Function], unit: VectorUnit, *options: bool) -> Callable[..., None]:
+def compiled(write: Callable[..., Function], unit: VectorUnit, *options: bool | str) -> Callable[..., None]:
     return unit.load(write(unit, *options))
 
 
 def add_to_words(unit: VectorUnit) -> Function:
     """sums += left·right, all of int32."""
     code = Function("add_to_words")
-    _schoolbook(code, I32, unit.elements, lambda place, total, mask: place.add(total, mask))
+
+    def term(total: IRValue, factor: IRValue, others: IRValue) -> IRValue:
+        return total + factor.broadcast(unit.elements) * others
+
+    _schoolbook(code, I32, code.zeros(unit.elements), term, Pointer.add)
     return code
+
+
+def add_pairs_to_words(unit: VectorUnit) -> Function:
+    """The same for operands in pairs."""
+    code = Function("add_pairs_to_words")
+    _schoolbook(code, I32, code.zeros(unit.elements), partial(_pair_terms, unit), Pointer.add)
+    return code
+
+
+def add_pairs_to_residues(unit: VectorUnit, element: str) -> Function:
+    """The same, but the sums end from 0 to modulus − 1. They are int32, or uint16."""
+    code = Function("add_pairs_to_residues")
+    [modulus] = code.integers("modulus")
+    divisor = _Divisor(modulus, unit.elements)
+
+    def deposit(place: Pointer, total: IRValue, mask: IRValue | None) -> None:
+        old = place.load(unit.elements, mask).convert("zext", I32)
+        residues = divisor.least_residues(
+            old.convert("sitofp", F64).binary("fadd", total.convert("sitofp", F64))
+        )
+        residues += modulus.convert("trunc", I32).broadcast(unit.elements) & residues >> 31
+        place.store(residues.convert("trunc", element), mask)
+
+    _schoolbook(code, element, code.zeros(unit.elements), partial(_pair_terms, unit), deposit)
+    return code
+
+
+def _pair_terms(unit: VectorUnit, total: IRValue, factor: IRValue, others: IRValue) -> IRValue:
+    code, factors = total.function, factor.broadcast(unit.elements)
+    if unit.pair_dot:
+        return code.call(total.type, unit.pair_dot, total, factors, others)
+    if unit.pair_multiply:
+        return total + code.call(total.type, unit.pair_multiply, factors.view(I16), others.view(I16))
+    return total + (factors >> 16) * (others >> 16) + (factors << 16 >> 16) * (others << 16 >> 16)
+
+
+class _Divisor:
+    def __init__(self, modulus: IRValue, elements: int) -> None:
+        self._value = modulus.convert("sitofp", F64).broadcast(elements)
+        self._inverse = self._value.like(1.0).binary("fdiv", self._value)
+
+    def least_residues(self, values: IRValue) -> IRValue:
+        """As int32, of whole float64 values. Below 2^50 the quotient is the nearest, or as near as it."""
+        quotients = (
+            values.binary("fmul contract", self._inverse)
+            .binary("fadd contract", _WHOLE)
+            .binary("fsub", _WHOLE)
+        )
+        multiples = quotients.binary("fmul contract", self._value)
+        return values.binary("fsub contract", multiples).convert("fptosi", I32)
 
 
 def add_sparse_to_words(unit: VectorUnit) -> Function:
@@ -65,17 +123,22 @@ def add_to_limbs(unit: VectorUnit) -> Function:
         with code.when(limbs >= 3):
             (place + plane * 2).add(upper >> 32, mask)
 
-    _schoolbook(code, I64, elements, deposit)
+    def term(total: IRValue, factor: IRValue, others: IRValue) -> IRValue:
+        # Written so that x86 loads and broadcasts in one step, and ignores the upper halves.
+        doubled = factor.broadcast(2 * elements).bitcast(total.type)
+        return total + (doubled << 32 >> 32) * others.convert("sext", I64)
+
+    _schoolbook(code, I64, code.zeros(elements, I64), term, deposit)
     return code
 
 
-def _schoolbook(code: Function, sum_type: str, elements: int, deposit: _Deposit) -> None:
+def _schoolbook(code: Function, sum_type: str, zero: IRValue, term: _Term, deposit: _Deposit) -> None:
     """Copies a slab of left rows and a strip of right columns so that both stay in cache, and sums."""
     [all_sums] = code.pointers("sums", sum_type)
     lefts, rights, slab = code.pointers("left right slab")
     left_step, left_pitch, right_step, right_pitch = code.integers(_PITCHES)
     count, rows, depth, columns = code.integers("count rows depth columns")
-    width = _VECTORS_AT_ONCE * elements
+    elements, width = zero.elements, _VECTORS_AT_ONCE * zero.elements
     strip = code.allocate(SLAB_DEPTH * width)
     with (
         code.loop(0, count) as matrix,
@@ -96,7 +159,7 @@ def _schoolbook(code: Function, sum_type: str, elements: int, deposit: _Deposit)
                 corner = all_sums + ((matrix * rows + top + row) * columns + column)
                 for ahead in range(_ROWS_AT_ONCE):
                     (corner + columns * ahead + (width - 1)).prefetch(2)
-                sums = _row_sums(code, slab + row * _SLAB_PITCH, strip, slab_depth, sum_type, elements)
+                sums = _row_sums(code, slab + row * _SLAB_PITCH, strip, slab_depth, zero, term)
                 with code.loop(0, (slab_rows - row).min(_ROWS_AT_ONCE)) as below:
                     for offset, mask in code.spans(strip_columns, elements):
                         total = (sums + (below * width + offset)).load(elements)
@@ -109,23 +172,20 @@ def _copy(code: Function, source: Pointer, target: Pointer, count: IRValue, elem
 
 
 def _row_sums(
-    code: Function, rows: Pointer, strip: Pointer, depth: IRValue, sum_type: str, elements: int
+    code: Function, rows: Pointer, strip: Pointer, depth: IRValue, zero: IRValue, term: _Term
 ) -> Pointer:
     """Several slab rows times the strip, left on the stack. Sums past an edge are never looked at."""
-    width = _VECTORS_AT_ONCE * elements
+    elements, width = zero.elements, _VECTORS_AT_ONCE * zero.elements
     places = [(row, offset) for row in range(_ROWS_AT_ONCE) for offset in range(0, width, elements)]
-    sums = {place: Variable(code.constant(0, vector_type(elements, sum_type))) for place in places}
+    sums = {place: Variable(zero) for place in places}
     with code.loop(0, depth) as k:
         for (row, offset), total in sums.items():
-            factor = (rows + k + row * _SLAB_PITCH).load()
-            others = (strip + k * width + offset).load(elements)
-            if sum_type == I32:
-                total.value += factor.broadcast(elements) * others
-            else:
-                # Written so that x86 loads and broadcasts in one step, and ignores the upper halves.
-                doubled = factor.broadcast(2 * elements).bitcast(total.value.type)
-                total.value += (doubled << 32 >> 32) * others.convert("sext", I64)
-    result = code.allocate(_ROWS_AT_ONCE * width, sum_type)
+            factor, others = (
+                (rows + k + row * _SLAB_PITCH).load(),
+                (strip + k * width + offset).load(elements),
+            )
+            total.value = term(total.value, factor, others)
+    result = code.allocate(_ROWS_AT_ONCE * width, zero.element)
     for (row, offset), total in sums.items():
         (result + (row * width + offset)).store(total.value)
     return result
@@ -149,20 +209,80 @@ def take_digits(unit: VectorUnit) -> Function:
     return code
 
 
+def take_pairs(unit: VectorUnit) -> Function:
+    """Pairs of residues, from `count` planes of words. Each has `size` first values, then as many second."""
+    code, elements = Function("take_pairs"), unit.elements
+    target, words = code.pointers("target words")
+    [weights] = code.pointers("weights", F64)
+    count, size, modulus = code.integers("count size modulus")
+    carry, up, down = (
+        each.convert("trunc", I32).broadcast(elements) for each in code.integers("carry up down")
+    )
+    divisor = _Divisor(modulus, elements)
+    # Words are unsigned, but only signed ones convert quickly. So 2^31 of each is there from the start.
+    start = Variable(code.constant(0.0, F64))
+    with code.loop(0, count) as index:
+        start.value = start.value.binary("fadd", (weights + index).load().binary("fmul", 2.0**31))
+    for offset, mask in code.spans(size, elements):
+        halves = []
+        for first in (words + offset, words + (size + offset)):
+            is_negative = (first + (count - 1) * size * 2).load(elements, mask) >> 31
+            sign = (weights + count).load().convert("fptosi", I32).broadcast(elements) & is_negative
+            total = Variable(start.value.broadcast(elements).binary("fadd", sign.convert("sitofp", F64)))
+            with code.loop(0, count) as index:
+                word = ((first + index * size * 2).load(elements, mask) ^ -(2**31)).convert("sitofp", F64)
+                weighted = word.binary("fmul contract", (weights + index).load().broadcast(elements))
+                total.value = total.value.binary("fadd contract", weighted)
+            halves.append(
+                (divisor.least_residues(total.value) + carry).binary("shl", up).binary("ashr", down)
+            )
+        (target + offset).store(halves[0] & 0xFFFF | halves[1] << 16, mask)
+    return code
+
+
+def weigh_residues(unit: VectorUnit) -> Function:
+    """Adds to limbs the sums whose residues are in `count` planes. `weights` are from `weights_for`."""
+    code, elements = Function("weigh_residues"), unit.elements
+    [limbs], [planes] = code.pointers("limbs", I64), code.pointers("planes", I16)
+    [inverses], [weights] = code.pointers("inverses", F64), code.pointers("weights")
+    limb_count, limb_plane, limb_pitch = code.integers("limb_count limb_plane limb_pitch")
+    count, plane, pitch, rows, columns = code.integers("count plane pitch rows columns")
+    factors = code.allocate(MOST_MODULI + 1, vector_type(elements, I64))
+    with code.loop(0, rows) as row:
+        for column, mask in code.spans(columns, elements):
+            quotient = Variable(code.constant(0.5, vector_type(elements, F64)))
+            with code.loop(0, count) as index:
+                residues = (
+                    (planes + (index * plane + row * pitch + column))
+                    .load(elements, mask)
+                    .convert("zext", I32)
+                )
+                (factors + index).store(residues.convert("zext", I64))
+                share = residues.convert("sitofp", F64).binary(
+                    "fmul", (inverses + index).load().broadcast(elements)
+                )
+                quotient.value = quotient.value.binary("fadd", share)
+            (factors + count).store(quotient.value.convert("fptosi", I32).convert("zext", I64))
+            with code.loop(0, limb_count) as limb:
+                total = Variable(code.zeros(elements, I64))
+                with code.loop(0, count + 1) as index:
+                    weight = (weights + (index * limb_count + limb)).load().broadcast(2 * elements).view(I64)
+                    total.value += ((factors + index).load() & LIMB_MASK) * (weight & LIMB_MASK)
+                (limbs + (limb * limb_plane + row * limb_pitch + column)).add(total.value, mask)
+    return code
+
+
 def take_remainders(unit: VectorUnit) -> Function:
-    """Horner's rule on carried limbs. `constants` are the modulus and 2^128 // modulus, in 128 bits each."""
+    """Horner's rule on carried limbs, from zeros. `constants` are the modulus and 2^128 // modulus."""
     code = Function("take_remainders")
     target, limbs = code.pointers("target limbs", I64)
     [constants] = code.pointers("constants", "i128")
     count, plane = code.integers("count plane")
     modulus, inverse = constants.load(), (constants + 1).load().convert("zext", "i256")
-    with code.loop(0, plane) as index:
-        remainder = Variable(code.constant(0))
-        with code.loop(0, count) as done:
-            limb = (limbs + ((count - done - 1) * plane + index)).load()
-            value = remainder.value.convert("zext", "i128") << 32 | limb.convert("zext", "i128")
-            quotient = (value.convert("zext", "i256") * inverse).binary("lshr", 128)  # At most 1 too small.
-            value -= quotient.convert("trunc", "i128") * modulus
-            remainder.value = value.intrinsic("umin", value - modulus).convert("trunc", I64)
-        (target + index).store(remainder.value)
+    with code.loop(0, count) as done, code.loop(0, plane) as index:
+        limb = (limbs + ((count - done - 1) * plane + index)).load()
+        value = (target + index).load().convert("zext", "i128") << 32 | limb.convert("zext", "i128")
+        quotient = (value.convert("zext", "i256") * inverse).binary("lshr", 128)  # At most 1 too small.
+        value -= quotient.convert("trunc", "i128") * modulus
+        (target + index).store(value.intrinsic("umin", value - modulus).convert("trunc", I64))
     return code

@@ -14,6 +14,7 @@ from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.rounding import requantize
 from tilewright.replay.sources import Source
+from tilewright.replay.sums import Layout
 from tilewright.replay.values import difference_type, subtract
 
 
@@ -64,6 +65,11 @@ class Product:
             parts = self.left_factor, self.right_factor, self.layer.bias.values
             left, right, bias = (limits(part.dtype)[1] + 1 for part in parts)
         return (self.stacking.depth * left * right + bias).bit_length() // 32 + 1
+
+    @cached_property
+    def layout(self) -> Layout:
+        sizes = self.left_factor.dtype.itemsize, self.right_factor.dtype.itemsize
+        return Layout(self.system, self.limbs, self.stacking.depth, *sizes)
 
     @property
     def dtype(self) -> ElementType:

@@ -87,7 +87,7 @@ class _Lane:
         self._left_buffer = np.empty(rows * size.left_depth, product.left_factor.dtype)
         self._right_buffer = np.empty(size.right_depth * columns, product.right_factor.dtype)
         most_values = rows * size.columns, rows * size.right_depth, len(self._right_buffer)
-        self._sums = Sums(product.system, product.limbs, *most_values)
+        self._sums = Sums(product.layout, *most_values)
         self._has_bias = not product.layer.bias.is_zero
 
     def pieces(self, share: Rectangle, order: Tile | None) -> Pieces:
@@ -100,7 +100,7 @@ class _Lane:
                 self._advance(tile.size * left.shape[2])
             if self._has_bias:
                 self._add_bias(tile)
-            for piece in tile.pieces(np.dtype(f"V{8 * max(1, product.limbs)}"), order):
+            for piece in tile.pieces(np.dtype(f"V{8 * max(1, -(-product.limbs // 2))}"), order):
                 yield piece, product.finish(self._sums.values(piece.within(tile)), piece)
 
     def _add_bias(self, tile: Rectangle) -> None:

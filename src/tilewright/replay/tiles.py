@@ -8,7 +8,7 @@ from typing import Self
 from tilewright.errors import TilewrightError
 from tilewright.formats.units import KIB, MIB, format_bytes
 from tilewright.replay.areas import PIECE_BYTES, Rectangle, aligned, spans
-from tilewright.replay.kernel import SLAB_BYTES
+from tilewright.replay.kernel import SLAB_BYTES, SLAB_DEPTH
 from tilewright.replay.product import Product
 from tilewright.replay.sources import Source
 from tilewright.replay.subject import Resources, Subject
@@ -22,7 +22,7 @@ _BYTES_PER_TILE = 160
 _LEAST_ROOM = 128 * KIB
 _USEFUL_LANE_ROOM = 4 * MIB
 _LARGEST_ROOM = 256 * MIB  # More is no faster.
-_USEFUL_DEPTH = 256
+_USEFUL_DEPTH = 2 * SLAB_DEPTH  # A slab of pairs.
 _USEFUL_PANEL_ELEMENTS = MIB // 4
 _USEFUL_BATCH_BYTES = 2 * MIB
 _BYTES_PER_MATRIX = 128  # For the indices of a batch.
@@ -96,9 +96,11 @@ def choose_tile(product: Product, area: Rectangle, room: int, claim: Source | No
     """The size that moves the fewest bytes, of those that fit `room`. The sums may go to a `claim`."""
     left, right, stacking = product.left_factor, product.right_factor, product.paired
     height, depth, width = min(len(area.rows), stacking.rows), stacking.depth, len(area.columns)
-    digit_bytes = 4 if product.limbs else 0
-    sum_bytes, row_bytes = 4 + 8 * product.limbs, product.dtype.itemsize * stacking.columns
-    left_bytes, right_bytes = left.dtype.itemsize + digit_bytes, right.dtype.itemsize + digit_bytes
+    sum_bytes, row_bytes = product.layout.sum_bytes, product.dtype.itemsize * stacking.columns
+    left_scratch, right_scratch = (
+        product.layout.scratch_bytes(each.dtype.itemsize) for each in (left, right)
+    )
+    left_bytes, right_bytes = left.dtype.itemsize + left_scratch, right.dtype.itemsize + right_scratch
     bias_bytes = 0 if product.layer.bias.is_zero else 16 + 2 * product.layer.bias.values.itemsize
 
     # A batch's matrices are read once, and then copied to each place that takes them.
@@ -111,8 +113,11 @@ def choose_tile(product: Product, area: Rectangle, room: int, claim: Source | No
         free = room - rows * columns * sum_bytes - bias_bytes * (rows + columns)
         useful = max(_USEFUL_DEPTH, _USEFUL_PANEL_ELEMENTS // columns)
         deepest = min(depth, useful, free // (rows * left_bytes + columns * right_bytes))
-        for right_depth in map(whole_tiles, (deepest, max(1, deepest // 4))) if deepest >= 1 else ():
-            left_depth = (free - right_depth * columns * right_bytes) // (rows * left_bytes)
+        depths = {deepest, min(deepest, SLAB_DEPTH), max(1, deepest // 4)} if deepest >= 1 else ()
+        for right_depth in map(whole_tiles, sorted(depths, reverse=True)):
+            left_depth = (free - right_depth * (columns * right_bytes + rows * left_scratch)) // (
+                rows * left.dtype.itemsize
+            )
             yield TileSize(rows, columns, whole_tiles(left_depth), right_depth)
             if left.tile:  # Tiles can be read a few at a time, into a panel that stays in cache.
                 yield TileSize(rows, columns, right_depth, right_depth)
@@ -133,7 +138,7 @@ def choose_tile(product: Product, area: Rectangle, room: int, claim: Source | No
             comparing = size.rows * min(row_bytes, product.dtype.itemsize * size.columns + MIB)
         updating = right_panels * (sum_bytes * size.rows * size.columns // 2 + 32768)
         first_touch = (sum_bytes * size.rows + right_bytes * size.right_depth) * size.columns
-        first_touch += left_bytes * size.rows * size.left_depth
+        first_touch += left.dtype.itemsize * size.rows * size.left_depth
         tiles = -(-height // size.rows) * -(-width // size.columns)
         return tiles * (reading + comparing + updating) + first_touch
 
