@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from blake3 import blake3
@@ -22,25 +23,29 @@ LARGE = 50_000
 
 
 def test_digests_are_remembered_until_the_content_changes(here, monkeypatch):
-    path = Path("input")
-    path.write_bytes(b"one" * LARGE)
-    time.sleep(2.1 if path.stat().st_ctime_ns % 10**9 == 0 else 0.1)
-    first = Digests(Path("memory"))
-    first.of_input(path)
+    """The clock is the test's own, as a virtual machine's may stall or step back."""
+    path, age = Path("input"), 3 * 10**9
+    monkeypatch.setattr(digests, "time", SimpleNamespace(time_ns=lambda: path.stat().st_ctime_ns + age))
+
+    def is_seen(content):
+        before = path.stat()
+        while path.stat().st_ctime_ns == before.st_ctime_ns:
+            path.write_bytes(content)
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return Digests(Path("memory")).of_input(path) == blake3(content).hexdigest()
+
+    path.touch()
+    assert is_seen(b"one" * LARGE)
     with monkeypatch.context() as patch:
         patch.setattr(digests, "digest_file", lambda path: pytest.fail("the file was read again"))
         assert Digests(Path("memory")).of_input(path) == blake3(b"one" * LARGE).hexdigest()
+    assert is_seen(b"two" * LARGE)
 
-    before = path.stat()
-    remembering = Digests(Path("memory"))
-    for content in (
-        b"two" * LARGE,
-        b"six" * LARGE,
-        b"ten" * LARGE,
-    ):  # Within one tick of the filesystem's clock.
-        path.write_bytes(content)
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        assert remembering.of_input(path) == blake3(content).hexdigest()
+    # Within one tick of the filesystem's clock, a write leaves the times as they were.
+    age = 10**6
+    monkeypatch.setattr(digests, "_stamp", lambda status: [status.st_size])
+    assert is_seen(b"six" * LARGE)
+    assert is_seen(b"ten" * LARGE)
 
 
 def test_an_edit_is_seen_through_a_filesystem_that_caches_attributes(here):
