@@ -112,7 +112,8 @@ class Reading:
             stream.read(sample.mark_bytes)
             try:
                 # Only labels can hold undecodable bytes: in a number, the replacement is refused.
-                yield io.TextIOWrapper(stream, sample.encoding, errors="replace")
+                with io.TextIOWrapper(stream, sample.encoding, errors="replace") as text:
+                    yield text
             except UnicodeError:
                 raise TilewrightError(f"{self.name}: set `encoding` in full, as in utf-16le.") from None
 
