@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -282,7 +281,9 @@ def test_a_killed_command_resumes(checks):
 
 
 @pytest.mark.slow
-def test_the_budget_holds_from_one_product_to_the_next():
+def test_the_budget_holds_from_one_product_to_the_next(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE", "empty")  # Each width has kernels of its own to compile.
+
     def peak(side):
         workspace, [task] = prepare(
             job={
@@ -297,9 +298,7 @@ def test_the_budget_holds_from_one_product_to_the_next():
             subprocess.run(shlex.split(planner.command(stage, ["job"], "--threads=2")), check=True)
         return read("job/logs/power.metrics.json")["peak_rss_bytes"]
 
-    peak(900)  # Each width has kernels of its own, and this compiles them.
-    shutil.rmtree("results")
-    assert peak(1) + 64 * 2**20 >= peak(900)
+    assert peak(900) <= peak(1) + 64 * 2**20
 
 
 def test_walks_in_a_large_graph(monkeypatch):

@@ -1,11 +1,15 @@
 """Sparse products against sums in Python's integers and against SciPy, in parts small enough to have many."""
 
+import gc
 import json
+import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +23,7 @@ from tilewright import TilewrightError, matmul, multiply, plan, verify
 from tilewright.arithmetic.systems import number_system
 from tilewright.formats.matrices.sorting import Sorter
 from tilewright.gemm.sparse.kernel import Arithmetic, Kernel
+from tilewright.kinds.product import sparse_sizes
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
 from tilewright.pipeline.gc import collect_garbage
@@ -196,7 +201,11 @@ def test_vectors_and_dense_operands(shapes):
     assert np.array_equal(np.load("c.npy"), left @ right)
 
 
+@pytest.mark.filterwarnings("error")
 def test_products_without_entries():
+    write_mtx("a.mtx", (2, 2), {})
+    assert multiply("a.mtx", "a.mtx", sparse=True).entries == 0
+    gc.collect()  # A file that was left open would warn.
     for left in ([[0, 0]], [[1, -1]]):
         assert multiply(left, [[5], [5]], "c.npz", arithmetic="exact").entries == 0
         assert sparse.load_npz("c.npz").nnz == matmul(left, [[5], [5]], sparse=True).nnz == 0
@@ -221,18 +230,36 @@ def test_nothing_grows_with_the_dense_size(spills, request):
     write_mtx("a.mtx", (side, side), entries)
     multiply("a.mtx", "a.mtx", "c.mtx", check="probabilistic")
     assert listed("c.mtx") == list(true_sums(entries, entries).items())
-    assert verify("a.mtx", "a.mtx", "c.mtx")
-    assert verify("a.mtx", "a.mtx", "a.mtx").diagnosis["box"] == [0, 0, side, side]
+    assert verify("a.mtx", "a.mtx", "c.mtx", sparse=True)
+    assert verify("a.mtx", "a.mtx", "a.mtx", sparse=True).diagnosis["box"] == [0, 0, side, side]
 
 
-def test_a_huge_dense_result_is_refused_and_a_small_one_is_not(monkeypatch):
+def test_a_sparse_file_alone_changes_no_result(product, monkeypatch, capsys):
+    """However large it is, as programs that were written before sparse results rely on its dense root."""
+    monkeypatch.setattr(sparse_sizes, "SLOW_ELEMENTS", 1000)
+    dense = [sparse.load_npz(name).toarray() for name in ("a.npz", "b.npz")]
+    expected = multiply(*dense).document
+    assert not capsys.readouterr().err
+    answer = multiply("a.npz", "b.npz")
+    assert (answer.document, answer.product.tolist()) == (expected, product.tolist())
+    assert re.search(r"all its 50×60 elements.*`result: sparse`", capsys.readouterr().err)
+
+    # A claim's check writes no product, so it needs no room for one.
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=20_000))
+    assert verify("a.npz", "b.npz", product).document == expected
+    with pytest.raises(TilewrightError, match="`result: sparse`"):
+        multiply("a.npz", "b.npz")
+
+
+def test_a_dense_result_beyond_the_disk_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100 << 30))
     monkeypatch.setattr(tensor, "SEGMENT_BYTES", 1 << 18)
     for name in ("BLOCK_TERMS", "_CACHED_TERMS"):
         monkeypatch.setattr(factors, name, 1 << 18)
     graph = sparse.coo_array(([2, 3], ([0, 7], [7, 199_999])), (200_000, 200_000))
     sparse.save_npz("a.npz", graph)
     for work in (lambda: multiply(graph, graph), lambda: run_job({"left": "a.npz", "right": "a.npz"})):
-        with pytest.raises(TilewrightError, match=r"149 GiB\. Set `result: sparse`"):
+        with pytest.raises(TilewrightError, match=r"(?s)Set `result: sparse`.* 298 GiB"):
             work()
     with pytest.raises(TilewrightError, match="would hold all"):
         multiply(graph, graph, "c.npy", sparse=True)
@@ -241,7 +268,7 @@ def test_a_huge_dense_result_is_refused_and_a_small_one_is_not(monkeypatch):
         run_job({"left": "b.mtx", "right": {"fill": "sequence", "shape": [200_000]}})
     vector = np.zeros(200_000, int)
     vector[7] = 5
-    assert np.array_equal(multiply(graph, vector).product, graph @ vector)
+    assert np.array_equal(multiply(graph, vector, sparse=True).product.toarray(), graph @ vector)
     identity = {"fill": "identity", "shape": [200_000, 200_000]}
     assert (multiply(identity, graph, sparse=True).product != graph).nnz == 0
 

@@ -9,7 +9,7 @@ import typer
 
 from tilewright.commands.output import AsJson, show
 from tilewright.errors import VerificationError
-from tilewright.formats.units import format_bytes, format_count
+from tilewright.formats.units import format_bytes, format_count, plural
 
 if TYPE_CHECKING:
     from tilewright.kinds.product.direct import CheckedProduct
@@ -171,11 +171,7 @@ def _show(answer: "CheckedProduct", outcome: str, as_json: bool) -> None:
     system = number_system(document.get("arithmetic"), document.get("modulus"))
     sides = [f"{side:,}" for side in answer.array_shape]
     size = "×".join(sides) if len(sides) > 1 else f"a vector of {sides[0]}" if sides else "one number"
-    size += (
-        ""
-        if answer.entries is None
-        else f" with {answer.entries:,} entr{'y' if answer.entries == 1 else 'ies'}"
-    )
+    size += "" if answer.entries is None else f" with {plural(answer.entries, 'entry', 'entries')}"
     lines = [
         f"{outcome}: {size}{'' if system == INT32 else ' ' + system.wording}, {assurance(document)}.",
         f"Output root: {answer.output_root}",

@@ -27,8 +27,8 @@ def parse_size(size: int | str) -> int:
     return int(Fraction(number) * unit)
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: int, noun: str, several: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else several or noun + 's'}"
 
 
 def format_bytes(count: int) -> str:

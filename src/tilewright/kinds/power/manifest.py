@@ -1,19 +1,18 @@
 """Put a power's matrix in the store, unless it is not square."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 
 from tilewright.arithmetic.stacking import worded_shape
 from tilewright.errors import TilewrightError
-from tilewright.formats.matrices.matrix import peek, peek_shape
+from tilewright.formats.matrices.matrix import peek_shape
 from tilewright.formats.matrices.source import Shape
 from tilewright.kinds.manifest import write_manifest
 from tilewright.kinds.product.ingest import ProductStep, ingest, name_of, source_of
 from tilewright.kinds.product.manifest import store_chunks
 from tilewright.kinds.product.record import StoredInput
 from tilewright.kinds.product.sources import SPARSE_ADVICE
-from tilewright.kinds.product.sparse_sizes import HUGE_ELEMENTS
+from tilewright.kinds.product.sparse_sizes import HUGE_ELEMENTS, sparse_shape
 
 
 def run(step: ProductStep) -> None:
@@ -25,19 +24,11 @@ def run(step: ProductStep) -> None:
 def _store_matrix(step: ProductStep) -> dict[str, StoredInput]:
     if shape := peek_shape(source_of(step, "matrix")):
         _check_square(step, shape)
-    if step.settings.result == "npy":
-        header = peek(replace(source_of(step, "matrix"), stays_sparse=True))
-        if (
-            header
-            and header.entries
-            and step.job.has_input("matrix")
-            and prod(header.array_shape) > HUGE_ELEMENTS
-        ):
-            raise TilewrightError(
-                f"{name_of(step, 'matrix')} is sparse, but a dense power of it has "
-                f"{prod(header.array_shape):,} elements. {SPARSE_ADVICE} "
-                "If you do want them all, set `result: zarr` (--output NAME.zarr)."
-            )
+    if step.settings.result == "npy" and (size := prod(sparse_shape(step, "matrix") or ())) > HUGE_ELEMENTS:
+        raise TilewrightError(
+            f"{name_of(step, 'matrix')} is sparse, but a dense power of it has {size:,} elements. "
+            f"{SPARSE_ADVICE} If you do want them all, set `result: zarr` (--output NAME.zarr)."
+        )
     stored = ingest(step, "matrix")
     _check_square(step, stored.shape, stored.notes)
     return {"matrix": stored}

@@ -5,8 +5,9 @@ from typing import Any
 
 from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.formats.npy import shape_text
+from tilewright.formats.units import plural
 from tilewright.kinds.product.record import Record
-from tilewright.kinds.product.report import inputs_table, memory_parts
+from tilewright.kinds.product.report import inputs_table, memory_parts, worded_entries
 from tilewright.pipeline.outcome import Outcome
 from tilewright.replay.wording import wrap_warning
 from tilewright.report.drawing import Table
@@ -31,10 +32,8 @@ def summarize(outcome: Outcome[Any]) -> Verdict:
 def finding(shape: Sequence[int], system: NumberSystem, power: dict[str, Any]) -> str:
     count = len(power["products"])
     checked = "passed a probabilistic check" if power["method"] == "probabilistic" else "verified"
-    products = f"{count} product{'s' * (count > 1)} {checked}" if count else "which takes no product"
-    entries = (
-        f", {power['entries']:,} entr{'y' if power['entries'] == 1 else 'ies'}" if "entries" in power else ""
-    )
+    products = f"{plural(count, 'product')} {checked}" if count else "which takes no product"
+    entries = worded_entries(power.get("entries"))
     taken = "" if system == INT32 else f" {system.wording}"
     return f"{shape_text(shape)} to the power {power['power']:,}{taken}, {products}{entries}"
 

@@ -24,7 +24,7 @@ from tilewright.kinds.product.replay import checked, repaired, results_of
 from tilewright.kinds.product.report import warnings_of
 from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.settings import Multiplying, ProductJob
-from tilewright.kinds.product.sparse_sizes import HUGE_ELEMENTS, is_better_sparse
+from tilewright.kinds.product.sparse_sizes import HUGE_ELEMENTS
 from tilewright.kinds.product.zarr_result import ZarrResult
 from tilewright.pipeline.config.load import ConfigError, parse_jobs
 from tilewright.pipeline.digests import digest_value
@@ -184,15 +184,11 @@ def verify_claim(config: dict[str, Any], diff: Path | None, threads: int | None)
 
 
 def _job_for(config: dict[str, Any], output: Path | None, kind: type[Multiplying]) -> Job[Any]:
-    """With the `result` that suits the output's format and the inputs."""
-    if config.get("result"):
-        return _job(config, kind)
-    if output and _is_zarr(output):
-        return _job(config | {"result": "zarr"}, kind)
-    is_sparse = (output and _export_of(output) in SPARSE_EXPORTS) or (
-        kind is ProductJob and is_better_sparse(_job(config))
-    )
-    return _job(config | {"result": "sparse" if is_sparse else "npy"}, kind)
+    """With the `result` that suits the output's format."""
+    if output and not config.get("result"):
+        implied = "zarr" if _is_zarr(output) else "sparse" if _export_of(output) in SPARSE_EXPORTS else None
+        config = config | {"result": implied}
+    return _job(config, kind)
 
 
 def _job(config: dict[str, Any], kind: type[Multiplying] = ProductJob) -> Job[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.arithmetic.systems import INT32
 from tilewright.formats.npy import shape_text
-from tilewright.formats.units import format_bytes
+from tilewright.formats.units import format_bytes, plural
 from tilewright.kinds.product.record import Record
 from tilewright.kinds.spatial import report as spatial
 from tilewright.pipeline.outcome import Outcome
@@ -53,10 +53,14 @@ def _findings(outcome: Outcome[Any], record: Record) -> Iterator[str]:
     system = "" if record.system == INT32 else f" {record.system.wording}"
     checked = "passed a probabilistic check" if replay.get("method") == "probabilistic" else "verified"
     if replay.get("verified"):
-        entries = f", {replay['entries']:,} entries" if "entries" in replay else ""
-        yield f"{size}{system} {checked}{entries}"
+        yield f"{size}{system} {checked}{worded_entries(replay.get('entries'))}"
     elif outcome.has("gemm.json") and not replay:
         yield f"{size}{system} computed and unchecked"
+
+
+def worded_entries(count: int | None) -> str:
+    """To follow a shape or a verdict. A dense matrix has no count."""
+    return "" if count is None else f", {plural(count, 'entry', 'entries')}"
 
 
 def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
@@ -112,7 +116,7 @@ def inputs_table(outcome: Outcome[Any], record: Record) -> Table:
         (
             key,
             origins.get(key) or origins.get("image", "the config"),
-            shape_text(stored.shape) + ("" if stored.entries is None else f", {stored.entries:,} entries"),
+            shape_text(stored.shape) + worded_entries(stored.entries),
             stored.root[:12],
         )
         for key, stored in record.inputs.items()
