@@ -75,6 +75,12 @@ def test_a_product_for_a_cluster_reads_little_and_needs_few_files(here):
     assert cost.suggested_shards > 1
 
 
+def test_a_thin_product_is_sharded_for_its_size():
+    column = {"fill": "sequence", "shape": [1_000_000, 2]}
+    cost = plan(column, column | {"transpose": True}, "c.zarr", memory="8GiB")
+    assert cost.suggested_shards == 5
+
+
 def test_text_and_mistakes(here, monkeypatch):
     Path("a.csv").write_text("x,y\n1,2\n3,4\n5,6\n")
     assert plan("a.csv", [[1], [2]], modulus=7).shape == (3, 2, 1)

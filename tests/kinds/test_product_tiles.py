@@ -12,6 +12,7 @@ from support.stages import read, run_job
 from support.tiles import run_sharded, shrink, steps_of
 
 from tilewright import multiply
+from tilewright import plan as plan_cost
 from tilewright.errors import TilewrightError, VerificationError
 from tilewright.gemm import costs
 from tilewright.gemm.kernel.multiply import Multiplier
@@ -240,6 +241,29 @@ def test_damage_is_mended(folder, stages):
     assert (published() == left @ right).all()
 
 
+@pytest.mark.parametrize("job", [JOB | {"check": "probabilistic"}, GRAM | {"result": "zarr"}])
+@pytest.mark.parametrize("at", range(0, 15, 2))
+def test_shards_mend_the_tiles_that_a_power_cut_tore(job, at):
+    left, right = save("a", (70, 40)), save("b", (40, 50))
+    for number, (_, run) in enumerate(steps_of(job | {"shards": 2})):
+        for path in sorted(Path("results/store/tiles").glob("*/*"))[::2] if number == at else ():
+            path.write_bytes(b"")
+        run()
+    if "result" in job:
+        assert (zarr.open_array("results/job/product.zarr")[...] == left @ left.T).all()
+    else:
+        assert (published() == left @ right).all()
+
+
+def test_a_product_that_equals_its_operand_is_mended_too():
+    left = save("a", (70, 40))
+    np.save("b.npy", np.eye(40, dtype=np.int8))
+    run_job(JOB, ["manifest", "gemm"])
+    shutil.rmtree("results/store/tiles")
+    run_job(JOB, ["replay"])
+    assert (published() == left).all()
+
+
 @pytest.mark.parametrize("job", [JOB, GRAM | {"check": "probabilistic", "result": "zarr", "shards": 2}])
 def test_a_wrong_block_is_never_published_and_is_computed_again(job, monkeypatch):
     save("a", (256, 256)), save("b", (256, 256))
@@ -282,6 +306,13 @@ def test_a_header_past_the_limit_is_refused_before_the_file_is_hashed(monkeypatc
     monkeypatch.setattr(digests, "digest_file", lambda *_, **__: pytest.fail("it was hashed"))
     with pytest.raises(TilewrightError, match=r"over the limit of 2\^42"):
         multiply("a.npy", "b.npy")
+
+
+def test_a_product_past_the_limit_is_refused_before_it_is_begun():
+    column = {"fill": "sequence", "shape": [2**22, 1]}
+    for command in (plan_cost, multiply):
+        with pytest.raises(TilewrightError, match=r"The product: .* over the limit of 2\^42"):
+            command(column, column | {"transpose": True}, "c.zarr")
 
 
 def test_a_very_large_input_is_hashed_in_pieces_that_others_need_not_read(monkeypatch):

@@ -10,6 +10,7 @@ from support.tiles import run_sharded, shrink, steps_of
 
 from tilewright import multiply
 from tilewright.errors import TilewrightError
+from tilewright.files import write_bytes
 from tilewright.kinds.product import zarr_result
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
@@ -121,3 +122,41 @@ def test_an_output_replaces_only_an_array():
         multiply("c.zarr", {"path": "b.npy", "transpose": True}, "c.zarr")
     with pytest.raises(TilewrightError, match="wider than 64 bits"):
         multiply([[2**70]], [[1]], "wide.zarr", arithmetic="exact")
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_an_output_that_was_stopped_while_it_moved_into_place_resumes(replaces, monkeypatch):
+    def killed(path, data):
+        if path.name == "zarr.json":
+            raise KeyboardInterrupt
+        write_bytes(path, data)
+
+    if replaces:
+        zarr.create_array("c.zarr", data=np.ones((100, 100)), chunks=(10, 10))
+    with monkeypatch.context() as patch:
+        patch.setattr(zarr_result, "write_bytes", killed)
+        with pytest.raises(KeyboardInterrupt):
+            multiply("a.npy", "b.npy", "c.zarr")
+    multiply("a.npy", "b.npy", "c.zarr")
+    assert np.array_equal(opened("c.zarr"), LEFT @ RIGHT)
+    assert sorted(path.name for path in Path("c.zarr").iterdir()) == ["c", "zarr.json"]
+
+
+def test_an_array_that_was_moved_and_linked_outlives_a_rerun():
+    run_job(JOB)
+    archived = RESULT.rename(Path("archived.zarr").absolute())
+    assert problems() == [f"{RESULT}: is missing."]
+    RESULT.symlink_to(archived)
+    assert not problems()
+    np.save("a.npy", -LEFT)
+    run_job(JOB)
+    assert np.array_equal(opened(), -LEFT @ RIGHT)
+    assert np.array_equal(opened(archived), LEFT @ RIGHT)
+
+
+def test_folders_that_were_left_empty_are_not_taken_for_the_users():
+    run_job(JOB)
+    for chunk in RESULT.glob("c/1/*"):  # As after --delete-all-output, or a kill while they were removed.
+        chunk.unlink()
+    run_job(JOB)
+    assert np.array_equal(opened(), LEFT @ RIGHT)

@@ -1,7 +1,7 @@
 import csv
 
 import numpy as np
-from support.projects import random_matrix, small_lists
+from support.projects import random_matrix, small_lists, wait_until
 
 
 def summary(project):
@@ -34,3 +34,32 @@ def test_snakemake_shows_inputs_results_and_reasons(project):
     project.run("--filegraph")
     assert ">a.npy<" in project.output
     assert ">results/p/product.npy<" in project.output
+
+
+def test_a_zarr_result_has_one_row_and_a_cluster_does_not_hash_a_huge_input(project):
+    project.configure(p={"left": "a.npy", "right": "b.npy", "result": "zarr", "until": "replay"})
+    project.run()
+    rows = {file: row["status"] for file, row in summary(project).items() if "product" in file}
+    assert rows == {"results/p/product.zarr": "ok"}
+    np.lib.format.open_memmap(project / "a.npy", "w+", np.int8, (2**27, 40))  # A hole of 5 GiB.
+    remembered = set(project.folder.glob(".snakemake/tilewright/digests/*"))
+    submit = "--cluster-generic-submit-cmd=sh -c 'touch submitted; sleep 600'"
+    with project.started("--executor=cluster-generic", "--jobs=1", submit):
+        wait_until((project / "submitted").exists)
+    log = max(project.folder.glob(".snakemake/log/*.log")).read_text()
+    assert "reason: a.npy may have changed, and is too large to hash on this host" in log
+    assert set(project.folder.glob(".snakemake/tilewright/digests/*")) == remembered
+    (project / "a.npy").unlink()
+
+
+def test_the_shards_of_a_stopped_run_count_only_for_the_same_work(project):
+    def shards_planned(**changes):
+        project.configure(p={"left": "a.npy", "right": "b.npy", "until": "replay", "shards": 2} | changes)
+        project.run("--dry-run")
+        return project.output.count("rule gemm_shard:")
+
+    assert shards_planned() == 2
+    project.run("results/p/logs/gemm.0.done", "--notemp")
+    assert shards_planned() == 1
+    assert shards_planned(memory="32MiB") == 2
+    assert shards_planned(shards=3) == 3

@@ -14,6 +14,8 @@ from tilewright.formats.text import read_json
 
 METADATA = "zarr.json"
 CHUNKS = "c"
+# Marks a folder while its array is replaced, and so has no metadata.
+UNFINISHED = "zarr.json.unfinished"
 
 Place = tuple[int, ...]
 
@@ -72,8 +74,10 @@ def chunk_name(place: Place) -> str:
 
 
 def check_replaceable(folder: Path) -> None:
-    """Refuse a destination that holds anything but an array of this version."""
+    """Refuse a destination that holds anything but an array of this version, finished or not."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if (folder / UNFINISHED).is_file() and not (folder / METADATA).exists():
         return
     match read_json(folder / METADATA) if (folder / METADATA).is_file() else None:
         case {"node_type": "array", "chunk_key_encoding": {"name": "default"} as encoding}:

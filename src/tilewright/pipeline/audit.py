@@ -11,7 +11,7 @@ from tilewright.pipeline.digests import Digests
 from tilewright.pipeline.kind import Kind, Kinds, load_function
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, REPORT_FILES, REPORT_STAGE, STORE, receipt_name
 from tilewright.pipeline.outcome import read_metrics
-from tilewright.pipeline.receipts import Receipt, load_receipt
+from tilewright.pipeline.receipts import Receipt, load_receipt, whole
 from tilewright.pipeline.workspace import Workspace
 from tilewright.schemas import validate
 
@@ -147,7 +147,9 @@ class _Auditor:
         receipts[stage] = receipt
         self.files += 1 + len(receipt.wrote)
         changed = receipt.changed_files(folder, self._digests)
-        for name in changed:
+        gone = [name for name in whole(changed) if not (folder / name).exists()]
+        yield from (f"{folder / name}: is missing." for name in gone)
+        for name in (name for name in changed if name.partition("/")[0] not in gone):
             yield f"{folder / name}: " + (
                 "does not match its digest." if (folder / name).exists() else "is missing."
             )

@@ -7,7 +7,7 @@ from tilewright.pipeline.graph import Survey
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.layout import FIRST_STAGE, LOGS, receipt_name
 from tilewright.pipeline.outcome import read_metrics
-from tilewright.pipeline.receipts import Receipt, load_receipt
+from tilewright.pipeline.receipts import Receipt, load_receipt, whole
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,13 @@ def cause_of(survey: Survey, name: str) -> Cause:
     for edge in job.edges.values():
         if edge.stage not in survey.receipts(edge.job):
             return Cause(f"it reads job {edge.job}, which is not current", "input")
+    if unread := survey.left_to_shards(name):
+        return Cause(f"{unread[0]} may have changed, and is too large to hash on this host", "input")
     if (inputs := survey.inputs(name)) is None:
         missing = next((path for path in job.paths.values() if not path.exists()), "an input")
         return Cause(f"{missing} cannot be read", "input")
     if receipt.key == survey.keys(name)[stage]:
-        paths = [folder / file for file in receipt.changed_files(folder, survey.workspace.digests)]
+        paths = [folder / file for file in whole(receipt.changed_files(folder, survey.workspace.digests))]
         return Cause(", ".join(f"{path} {'changed' if path.exists() else 'is missing'}" for path in paths))
     # An input that is new, or gone, is a change of settings.
     changed = [key for key, digest in inputs.digests.items() if receipt.inputs.get(key, digest) != digest]

@@ -93,6 +93,17 @@ class Digests:
         except OSError as error:
             raise TilewrightError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
 
+    def is_slow(self, path: Path) -> bool:
+        """Whether `of_input` would take more than a few seconds, for all that it remembers."""
+        unread = 0
+        with suppress(OSError):
+            for file in files_under(path) if path.is_dir() else [path]:
+                size = _size(status := fresh_status(file))
+                # A small file is never remembered, so it would count against its folder for ever.
+                if size >= _LEAST_REMEMBERED_BYTES and self.recall(file, status, _variant(size)) is None:
+                    unread += size
+        return unread > _LARGEST_WHOLE_BYTES
+
     def of_artifact(self, path: Path) -> str | None:
         """None for a missing or unreadable file. The digest of a .gz file covers its uncompressed bytes."""
         with suppress_bad_input(OSError):
@@ -119,7 +130,7 @@ class Digests:
     def remember_copy(self, url: Url, digest: str) -> None:
         """Spare everyone the download of an object that has just been copied from an input."""
         version = url.version()
-        self.remember(url, version, digest, version.size > _LARGEST_WHOLE_BYTES and ["pieces", version.size])
+        self.remember(url, version, digest, _variant(version.size))
 
     def _entry(self, path: Path, status: Status, variant: Any) -> Path | None:
         folder = self._folder if isinstance(status, os.stat_result) else self._shared if status.tag else None
@@ -135,7 +146,7 @@ class Digests:
         def of_pieces() -> str:
             return digest_value(sorted(_in_any_order(of_piece, range(0, size, _PIECE_BYTES)).items()))
 
-        return self._digest(path, ["pieces", size], of_pieces)
+        return self._digest(path, _variant(size), of_pieces)
 
     def _digest(self, path: Path, variant: Any, read: Callable[[], str]) -> str:
         started = time.time_ns()
@@ -151,6 +162,11 @@ class Digests:
             ):
                 self.remember(path, status, digest, variant)
         return digest
+
+
+def _variant(size: int) -> Any:
+    """How an input file of this size is hashed."""
+    return size > _LARGEST_WHOLE_BYTES and ["pieces", size]
 
 
 def wait_for_tick(path: Path) -> None:

@@ -1,8 +1,9 @@
 """The jobs of a run as one graph: what each must do, which read which, and how far each is current."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from graphlib import TopologicalSorter
+from pathlib import Path
 from typing import Any
 
 from tilewright.errors import suppress_bad_input
@@ -11,9 +12,11 @@ from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.inputs import Inputs, hash_inputs
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.layout import FIRST_STAGE, receipt_name
+from tilewright.pipeline.outcome import read_metrics
 from tilewright.pipeline.receipts import Receipt, current_receipts
 from tilewright.pipeline.tasks import Task
 from tilewright.pipeline.workspace import Workspace
+from tilewright.urls.url import Url
 
 
 class Graph:
@@ -67,11 +70,15 @@ def _recipe(job: Job[Any], name: str) -> str:
 
 
 class Survey:
-    """What is current in a results folder, judged by content, once for each job."""
+    """What is current in a results folder, judged by content, once for each job.
+
+    If it `spares_host`, a job counts as outdated where finding out is work for the job's shards.
+    """
 
     def __init__(self, graph: Graph, workspace: Workspace) -> None:
         self.graph = graph
         self.workspace = workspace
+        self.spares_host: Callable[[], bool] = lambda: False
         self._receipts: dict[str, dict[str, Receipt]] = {}
         self._inputs: dict[str, Inputs | None] = {}
 
@@ -95,10 +102,29 @@ class Survey:
     def inputs(self, name: str) -> Inputs | None:
         if name not in self._inputs:
             job, self._inputs[name] = self.graph.jobs[name], None
-            if all(edge.stage in self.receipts(edge.job) for edge in job.edges.values()):
+            is_ready = all(edge.stage in self.receipts(edge.job) for edge in job.edges.values())
+            if is_ready and not self.left_to_shards(name):
                 with suppress_bad_input():
                     self._inputs[name] = hash_inputs(job, self.workspace)
         return self._inputs[name]
+
+    def left_to_shards(self, name: str) -> list[Path]:
+        """The job's inputs that are not to be hashed here."""
+        job = self.graph.jobs[name]
+        paths = {*job.paths.values()} if self.spares_host() else ()
+        slow = sorted(
+            path for path in paths if not isinstance(path, Url) and self.workspace.digests.is_slow(path)
+        )
+        return slow if slow and job.needs(FIRST_STAGE).passes else []
+
+    def outdated_shards(self, name: str, stage: str) -> Iterator[Path]:
+        """The markers that a stopped run left for other inputs or settings, or another number of shards."""
+        for log in self.workspace.own_files(name).logs([stage]):
+            if log.suffix == ".done":
+                metrics = read_metrics(log.with_suffix(".metrics.json")) or {}
+                wanted = self.keys(name).get(stage), self.graph.jobs[name].needs(stage).shards
+                if (metrics.get("key", ""), metrics.get("shards")) != wanted:
+                    yield log
 
     def is_finished(self, name: str) -> bool:
         return self.graph.jobs[name].last_stage in self.receipts(name)

@@ -8,7 +8,7 @@ from tilewright.errors import TilewrightError
 from tilewright.pipeline.digests import digest_value
 from tilewright.pipeline.jobs import Edge, Job
 from tilewright.pipeline.layout import receipt_name
-from tilewright.pipeline.receipts import Receipt, load_receipt
+from tilewright.pipeline.receipts import Receipt, load_receipt, whole
 from tilewright.pipeline.workspace import Workspace
 from tilewright.urls.url import Url
 
@@ -53,8 +53,7 @@ def job_not_current(job: str) -> str:
 
 
 def not_written(folder: Path, file: str, receipt: Receipt) -> TilewrightError:
-    written = dict.fromkeys(name.partition("/")[0] for name in receipt.wrote)
-    why = receipt.skipped or f"It wrote {', '.join(written)}; see its verdict."
+    why = receipt.skipped or f"It wrote {', '.join(whole(receipt.wrote))}; see its verdict."
     return TilewrightError(f"{folder / file}: job {folder.name} did not write this file. {why}")
 
 

@@ -9,8 +9,8 @@ from tilewright.errors import TilewrightError
 from tilewright.files import is_temporary, write_bytes
 from tilewright.pipeline.kind import Stage
 from tilewright.pipeline.layout import LOGS, RECEIPT_SUFFIX, STORE, receipt_name
-from tilewright.pipeline.receipts import load_receipt
-from tilewright.urls.url import files_under, names_in
+from tilewright.pipeline.receipts import load_receipt, whole
+from tilewright.urls.url import files_under, is_link, names_in
 
 STARTED = "started with key"
 
@@ -68,6 +68,9 @@ class OwnFiles:
         self._write_ledger(own := self.names())
         # Receipts go first, so that none vouches for a file that is gone. So does a folder's index.
         doomed = own.difference(kept_files)
+        # A subfolder that the user has moved elsewhere and linked is theirs now, like a file.
+        linked = {name for name in whole(doomed) if is_link(self._folder / name)}
+        doomed = linked | {name for name in doomed if name.partition("/")[0] not in linked}
         for name in sorted(doomed, key=lambda name: (not name.endswith(RECEIPT_SUFFIX), name.count("/"))):
             (self._folder / name).unlink(missing_ok=True)
         for subfolder in sorted({parent for name in own for parent in Path(name).parents[:-1]}, reverse=True):

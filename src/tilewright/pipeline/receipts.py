@@ -1,6 +1,7 @@
 """Receipts: a stage's last write, and the only evidence that its artifacts are current."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +59,11 @@ class Receipt:
 def files_of(receipts: dict[str, Receipt]) -> set[str]:
     """These stages' receipts and artifacts."""
     return {name for stage, receipt in receipts.items() for name in (receipt_name(stage), *receipt.wrote)}
+
+
+def whole(names: Iterable[str]) -> list[str]:
+    """With a subfolder in place of its files, of which there may be thousands."""
+    return list(dict.fromkeys(name.partition("/")[0] for name in names))
 
 
 def load_receipt(folder: Path, stage: str) -> Receipt | None:

@@ -49,6 +49,8 @@ def run_stage(
     )
 
     def work() -> None:
+        if shard is not None:
+            step.metrics["shards"] = step.shards
         # The number of shards may follow an input that has been made anew since the run was planned.
         if shard is None or shard < step.shards:
             load_function(task.job.stages[stage].step)(step)

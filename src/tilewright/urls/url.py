@@ -71,6 +71,10 @@ def is_folder(path: Path) -> bool:
     return path.is_dir() if isinstance(path, Url) else os.path.isdir(path)  # noqa: PTH112
 
 
+def is_link(path: Path) -> bool:
+    return not isinstance(path, Url) and path.is_symlink()
+
+
 def real_path(path: Path) -> Path:
     """After any symbolic links."""
     return path if isinstance(path, Url) else Path(os.path.realpath(path))

@@ -10,7 +10,7 @@ from tilewright.arithmetic.systems import NumberSystem
 from tilewright.arithmetic.validation import SystemValidator, with_validator
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import AMPLE_MEMORY, open_matrix, peek_shape, read_header
-from tilewright.formats.matrices.source import Areas, MatrixSource, Shape, stored_shape
+from tilewright.formats.matrices.source import Areas, MatrixSource, Shape, checked_shape, stored_shape
 from tilewright.formats.words import Word
 from tilewright.gemm.plan import make_plan
 from tilewright.gemm.tiled.plan import make_tiled_plan
@@ -90,6 +90,7 @@ def estimate(job: Job[ProductJob], threads: int) -> Estimate:
             for source, each in zip(sources, operands, strict=True)
         ),
     )
+    checked_shape(stacking.shape, "The product")
     largest = stacking.depth * left.extent.magnitude * right.extent.magnitude
     extent = _residues(Range(-largest if left.extent.least or right.extent.least else 0, largest), system)
     result = _Operand(stacking.shape, extent, extent.narrow_type.itemsize, 0, None)

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.arithmetic.stacking import Stacking, worded_shape
 from tilewright.errors import TilewrightError
 from tilewright.formats.matrices.matrix import peek_shape
-from tilewright.formats.matrices.source import Shape, transposed
+from tilewright.formats.matrices.source import Shape, checked_shape, transposed
 from tilewright.kinds.manifest import file_entry, write_manifest
 from tilewright.kinds.product.ingest import (
     ProductStep,
@@ -55,9 +55,10 @@ def _entries(step: ProductStep, inputs: dict[str, StoredInput]) -> dict[str, Any
 def _store_tiles(step: ProductStep, operands: dict[str, TiledOperand]) -> dict[str, Any]:
     held = {key: each.held for key, each in operands.items() if each.held}
     left, right = (each.shape for each in operands.values())
-    stacking_of(
+    stacking = stacking_of(
         left, right, f"{_described(step, 'left', left, held)} and {_described(step, 'right', right, held)}"
     )
+    checked_shape(stacking.shape, "The product")
     if step.shard is None:
         return _entries(step, {key: each.stored() for key, each in operands.items()})
     for each in operands.values():

@@ -73,18 +73,21 @@ def with_repairs(
         for key, stored in record.inputs.items()
         for root in (stored.root, stored.undefined, stored.segments)
     }
-    restored = set()
+    restored: set[str] = set()
+    recomputed: set[str] = set()
     while True:
         try:
             return work()
         except DamagedTensorError as damage:
-            if damage.root in restored or not (damage.root in keys or recompute):
-                raise
-            restored.add(damage.root)
             root, path = damage.root, damage.path
+            # A product that equals an input has that input's root, but tiles of its own.
+            is_input = root in keys and root not in restored
+            if not is_input and (recompute is None or root in recomputed):
+                raise
+            (restored if is_input else recomputed).add(root)
         # Out here the failed work's buffers are free again.
         step.say(f"{step.label}: restoring {path}, which is missing or damaged")
-        if recompute and root not in keys:
+        if recompute and not is_input:
             with_repairs(step, recompute)
             continue
         # A receipt must be the same whether or not anything had to be restored.

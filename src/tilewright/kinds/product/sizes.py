@@ -20,6 +20,7 @@ _LARGE_FILE_BYTES = 16 * MIB
 # About five minutes of int32 on eight cores. It is fixed, as all the hosts of a run must agree.
 _SHARD_MULTIPLY_ADDS = 10**14
 _REPLAY_EFFORT = 2  # In the time of one of gemm's multiply-adds.
+_ELEMENT_EFFORT = 500  # Likewise, for all that is done to one element of an operand or the result.
 _MOST_SHARDS = 4096
 _SPARSE_SHARD_BYTES = 1024 * MIB
 
@@ -72,6 +73,8 @@ def suggested_shards(
     left, right = (peek_shape(source) or (1,) for source in operands)
     volume = max(prod(left) * right[-1] if len(right) > 1 else 0, prod(right) * prod(left[-2:-1]))
     work = volume // (1 + is_gram(*operands)) + volume * _REPLAY_EFFORT * (method == "replay")
+    # A thin product is mostly reading and writing.
+    work = max(work, _ELEMENT_EFFORT * (prod(left) + prod(right) + volume // left[-1]))
     words = system.dtype.itemsize // 4 if system.dtype else 2
     return max(1, min(_MOST_SHARDS, words**2 * work // _SHARD_MULTIPLY_ADDS))
 

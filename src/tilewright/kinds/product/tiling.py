@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
 from itertools import groupby
 from math import prod
 from pathlib import Path
+from typing import TypeVar
 
 from tilewright.arithmetic.elements import Elements, ElementType, narrowest_type
 from tilewright.arithmetic.systems import NumberSystem
@@ -43,6 +44,8 @@ _MOST_READ_ELEMENTS = 1 << 24
 SMALL_FILE_BYTES = 16 * MIB
 # A file's chunk is decoded again for each run of tiles that it meets.
 _MOST_DECODINGS = 4
+
+Result = TypeVar("Result")
 
 
 def grid_for(areas: Areas, system: NumberSystem) -> Grid:
@@ -166,17 +169,13 @@ class TiledOperand:
                     self._notes.save(*notes.popitem())
 
     def hash_sections(self, share: Share) -> None:
-        hash_sections(self._tensor()[0], self.step.settings.memory, self.step.threads, share)
+        step = self.step
+        self._mending(partial(hash_sections, self._tensor()[0], step.settings.memory, step.threads, share))
 
     def stored(self) -> StoredInput:
         """Does whatever no shard has."""
         tensor, reduced, notes = self._tensor()
-        root = partial(with_root, tensor, self.step.settings.memory, self.step.threads)
-        try:
-            tensor = root()
-        except DamagedTensorError:
-            self.put_tiles(again=True)
-            tensor = root()
+        tensor = self._mending(partial(with_root, tensor, self.step.settings.memory, self.step.threads))
         return StoredInput(
             tensor.root,
             tensor.shape,
@@ -190,6 +189,13 @@ class TiledOperand:
     def restore(self) -> None:
         self.put_tiles(again=True)
         self._tensor()[0].save()
+
+    def _mending(self, read: Callable[[], Result]) -> Result:
+        """A power cut can tear a tile and spare its note."""
+        with suppress(DamagedTensorError):
+            return read()
+        self.put_tiles(again=True)
+        return read()
 
     def _keys(self) -> list[str]:
         """They leave out `transpose`, which changes no tile."""

@@ -13,7 +13,15 @@ from blake3 import blake3
 from tilewright.arithmetic.elements import Elements, convert
 from tilewright.files import write_bytes
 from tilewright.formats.units import MIB
-from tilewright.formats.zarr_array import CHUNKS, METADATA, Place, ZarrArray, check_replaceable, chunk_name
+from tilewright.formats.zarr_array import (
+    CHUNKS,
+    METADATA,
+    UNFINISHED,
+    Place,
+    ZarrArray,
+    check_replaceable,
+    chunk_name,
+)
 from tilewright.kinds.product.ingest import ProductStep
 from tilewright.kinds.product.results import Values
 from tilewright.native.threads import Team
@@ -23,7 +31,7 @@ from tilewright.pipeline.locks import exit_if_disowned
 from tilewright.pipeline.ownership import refuse_if_any
 from tilewright.store.notes import WHOLE, Share, key_of, share_of
 from tilewright.store.tiled import TiledTensor
-from tilewright.urls.url import Url, overlapped
+from tilewright.urls.url import Url, files_under, is_link, overlapped
 
 _UNPUBLISHED = "unpublished.zarr"
 _RUN_BYTES = MIB
@@ -64,18 +72,18 @@ class ZarrResult:
         """In the job's folder, whose files the step vouches for."""
         digests = self.write_chunks() | {METADATA: blake3(self._array.metadata()).hexdigest()}
         files = {f"{self._folder.name}/{name}": digest for name, digest in digests.items()}
-        # Ours were removed as the step began, so anything that is left is the user's.
+        # Ours were removed as the step began, so any file that is left is the user's.
         chunks = self._folder / CHUNKS
-        refuse_if_any(
-            [chunks] if (chunks.exists() if isinstance(chunks, Url) else os.path.lexists(chunks)) else []
-        )
+        refuse_if_any([chunks] if chunks.is_file() or is_link(chunks) else files_under(chunks))
         self._step.adopt(files, partial(self._move_into_place, digests))
 
     def replace(self) -> None:
         """Anywhere, in place of an array that may be there."""
         digests = self.write_chunks()
         check_replaceable(self._folder)
+        write_bytes(self._folder / UNFINISHED, b"")
         self._move_into_place(digests)
+        (self._folder / UNFINISHED).unlink()
 
     def _move_into_place(self, digests: dict[str, str]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)

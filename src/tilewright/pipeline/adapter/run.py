@@ -80,6 +80,8 @@ class Run:
             snakemake.after_planning(snakemake.keep_logs_in_storage)
         else:
             self.planner = Planner(self._jobs(config, kinds), workspace)
+            # The executor is known only after parsing. With a bucket the host reads its files to send them.
+            self.planner.survey.spares_host = lambda: snakemake.is_on_cluster and not self.storage_prefix
         self.watch: Watch | None = None
         if snakemake.is_main_process:
             snakemake.after_success(self._check_results)

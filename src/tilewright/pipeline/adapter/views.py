@@ -11,7 +11,8 @@ from tilewright.pipeline.causes import Cause, cause_of
 from tilewright.pipeline.jobs import Job
 from tilewright.pipeline.layout import REPORT_STAGE, receipt_name
 from tilewright.pipeline.planner import Planner
-from tilewright.pipeline.receipts import load_receipt
+from tilewright.pipeline.receipts import load_receipt, whole
+from tilewright.urls.url import files_under
 
 _MOST_NAMED = 8
 
@@ -59,7 +60,7 @@ class Views:
             # A batch may run for another job's sake.
             plan = "no update" if is_current and reason else row["plan"]
             for path in self._artifacts(job, stage):
-                date = time.ctime(path.stat().st_mtime) if path.exists() else "-"
+                date = _date_of(path)
                 cells = _cells(self._inputs(job), "missing" if date == "-" else status)
                 yield row | cells | {"output_file": str(path), "date": date, "plan": plan}
 
@@ -86,8 +87,15 @@ class Views:
         """Those that a stage last wrote, or else those that it may be expected to write."""
         folder = self._results / job.name
         if receipt := load_receipt(folder, stage):
-            return [folder / name for name in receipt.wrote]
-        return [folder / name for name in job.planned_files() if job.writer_of(name) == stage]
+            return [folder / name for name in whole(receipt.wrote)]
+        planned = (name for name in job.planned_files() if job.writer_of(name) == stage)
+        return [folder / name for name in whole(planned)]
+
+
+def _date_of(path: Path) -> str:
+    """A folder in a bucket has no date, so it takes that of one of its files."""
+    files = files_under(path)[-1:] if path.is_dir() else [path] * path.exists()
+    return time.ctime(files[0].stat().st_mtime) if files else "-"
 
 
 def _cells(inputs: list[str], status: str) -> dict[str, str]:

@@ -81,6 +81,7 @@ class Wiring:
             self._planner.requests.add((job.name, name, receipt_name(name)))
             if self._is_outdated(job.name, name):
                 self._force(self._marker(job.name, name))
+                self._force_shards(job.name, name)
             # The first stage's own step runs on the submitting host, so even one shard takes work off it.
             is_shared = needs.shards > 1 or (name == FIRST_STAGE and self._snakemake.is_on_cluster)
             return files + _shard_markers(job.name, name, needs.passes if is_shared else (), needs.shards)
@@ -217,6 +218,12 @@ class Wiring:
     def _force(self, file: str) -> None:
         """Content decides what reruns. Snakemake's triggers miss an edited output, or an old timestamp."""
         self._snakemake.force(self._prefix + file)
+
+    @plain_errors()
+    def _force_shards(self, job: str, stage: str) -> None:
+        """Or the step that ends the stage would do their work, alone."""
+        for marker in self._planner.survey.outdated_shards(job, stage):
+            self._force(f"{job}/{LOGS}/{marker.name}")
 
     @plain_errors()
     def _is_outdated(self, job: str, stage: str) -> bool:
