@@ -295,7 +295,7 @@ def test_the_budget_holds_from_one_product_to_the_next(monkeypatch):
         )
         planner = Planner([task.job], workspace)
         for stage in task.job.stages:
-            subprocess.run(shlex.split(planner.command(stage, ["job"], "--threads=2")), check=True)
+            subprocess.run(shlex.split(planner.command(stage, ["job"], "--threads=4")), check=True)
         return read("job/logs/power.metrics.json")["peak_rss_bytes"]
 
     assert peak(900) <= peak(1) + 64 * 2**20

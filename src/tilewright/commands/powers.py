@@ -44,9 +44,9 @@ def power(
     from tilewright.kinds.power.report import finding
     from tilewright.kinds.power.settings import PowerJob
     from tilewright.kinds.product.direct import multiply_to_file, multiply_to_folder
-    from tilewright.native.heap import share_one_heap
+    from tilewright.native.heap import keep_heap_small
 
-    share_one_heap()
+    keep_heap_small()
     config = {"matrix": matrix_argument(matrix), "power": power, "arithmetic": arithmetic, "modulus": modulus}
     config |= {"check": check, "memory": memory, "export": export, "words_per_line": words_per_line}
     config |= {"result": "sparse" if sparse else None}

@@ -2,7 +2,7 @@
 
 import ctypes
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def release_free_memory() -> None:
@@ -10,7 +10,13 @@ def release_free_memory() -> None:
         trim(0)
 
 
-def share_one_heap() -> None:
-    """The ends of threads' own heaps cannot be released. This lasts, so it is only for our own processes."""
+def keep_heap_small() -> None:
+    """This lasts, so it is only for our own processes.
+
+    The ends of threads' own heaps cannot be released. And once a large array has been freed, glibc would put
+    later ones in the heap too, where they leave holes.
+    """
     if configure := getattr(ctypes.CDLL(None), "mallopt", None):
         configure(_M_ARENA_MAX, 1)
+        configure(_M_MMAP_THRESHOLD, 1 << 20)
+        configure(_M_TRIM_THRESHOLD, 4 << 20)

@@ -14,7 +14,7 @@ from tilewright.kinds.product.record import Record
 from tilewright.kinds.product.replay import publish
 from tilewright.kinds.product.results import Values
 from tilewright.kinds.product.sparse_results import SparseValues
-from tilewright.native.heap import share_one_heap
+from tilewright.native.heap import keep_heap_small
 from tilewright.replay.probabilistic import ERROR_BOUND
 from tilewright.store.sparse.tensor import SparseTensor
 from tilewright.store.tensors import Tensor
@@ -23,7 +23,7 @@ Delivered = TypeVar("Delivered")
 
 
 def run(step: PowerStep) -> None:
-    share_one_heap()
+    keep_heap_small()
     chain = Chain(step)
 
     def work() -> None:
