@@ -146,7 +146,7 @@ def memory_parts(outcome: Outcome[Any], stages: tuple[str, ...]) -> Iterator[Par
 
 def _sparse_blocks(plan: dict[str, Any]) -> Picture:
     (rows, _, columns), starts = plan["shape"], plan["block_starts"]
-    title = f"Block plan: {len(starts):,} of whole rows, for {plan['terms']:,} terms"
+    title = f"Block plan: {plural(len(starts), 'block')} of whole rows, for {plural(plan['terms'], 'term')}"
     picture = _matrix_picture(title, rows, columns)
     if (step := math.ceil(len(starts) / _MAX_DRAWN_PER_SIDE)) > 1:
         picture.title += f"; each box stands for {step} blocks"
