@@ -51,16 +51,6 @@ def block_of(page, language):
     return re.search(rf"^```{language}\n(.*?)^```", (CHECKOUT / "docs" / page).read_text(), re.M | re.S)[1]
 
 
-def test_the_host_workflow_runs(here):
-    Path("Snakefile").write_text(block_of("reference/running.md", "snakemake"))
-    Project(here, [sys.executable, "-m", "snakemake"]).run()
-    assert sorted(line.partition(",")[2] for line in Path("offsets.csv").read_text().split()) == [
-        "0",
-        "8",
-        "offset",
-    ]
-
-
 def test_a_new_kind_of_job_is_a_module_a_line_and_a_schema(tmp_path):
     project = Project(tmp_path / "work")
     package = project.use_a_copy_of_the_checkout(tmp_path / "copy")

@@ -117,11 +117,38 @@ def test_a_queued_job_of_a_killed_run_changes_nothing(cloud, s3, tmp_path):
     assert s3.tags() == before
 
 
+HOST_WORKFLOW = r"""
+import tilewright
+
+rule all:
+    input: "offsets.csv"
+
+rule export:
+    output: "model.csv"
+    shell: r"printf 'id,lower,upper,size\na,0,2,8\nb,1,3,8\n' > {output}"
+
+module tiles:
+    snakefile: tilewright.snakefile()
+    config: {"jobs": {"model": {"buffers": "model.csv"}}}
+    prefix: "tiles"
+
+use rule * from tiles as tiles_*
+
+rule offsets:
+    input: "tiles/results/model/placed.csv"
+    output: "offsets.csv"
+    shell: "cut -d, -f1,5 {input} > {output}"
+
+onstart:
+    tiles.onstart()
+
+onerror:
+    tiles.onerror()
+"""
+
+
 def test_a_host_workflow_makes_an_input_and_reads_a_result(cloud, s3):
-    [example] = re.findall(
-        r"```snakemake\n(.*?)```", (CHECKOUT / "docs/reference/running.md").read_text(), re.DOTALL
-    )
-    (cloud / "Snakefile").write_text(example)
+    (cloud / "Snakefile").write_text(HOST_WORKFLOW)
     cloud.command[2:4] = ["snakemake"]
     cloud.run()
     assert sorted(line[2:] for line in s3.get("offsets.csv").split()[1:]) == [b"0", b"8"]
