@@ -79,10 +79,10 @@ def test_a_sweep_over_cores_gives_the_serial_bits_sooner():
     )
     page = Path("results/report.html").read_text()
     for title in (
-        "energy against cycles",
+        "energy once placed against cycles",
         "Energy by phase",
         "Cycles by phase",
-        "Busy cores",
+        "each core is busy",
         "hottest links",
     ):
         assert title in page

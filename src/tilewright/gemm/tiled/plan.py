@@ -24,7 +24,7 @@ from tilewright.store.grid import Grid, power_of_two_below, tile_side
 from tilewright.store.tiled import TileLayout
 
 _BANDS = 8  # So many keep the edit of a row local.
-_EFFICIENT_ROWS = 512
+_EFFICIENT_ROWS = 1024  # A lower block gains less from Strassen's method.
 _LEAST_SIDE = 64
 # A result's tiles are wide, so that its rows can be hashed and published from few of them at a time.
 _WIDEST_TILE = 4096
@@ -154,7 +154,7 @@ class TiledPlan:
         if not (self.is_symmetric and rows == columns):
             yield slice(0, len(rows)), slice(0, len(columns))
             return
-        for step in cut(range(len(rows)), max(_EFFICIENT_ROWS // 2, power_of_two_below(len(rows) // _BANDS))):
+        for step in cut(range(len(rows)), max(_EFFICIENT_ROWS // 4, power_of_two_below(len(rows) // _BANDS))):
             yield slice(step.start, step.stop), slice(step.start, len(columns))
 
     def volume(self, block: Block) -> int:
@@ -250,7 +250,7 @@ def _best(base: TiledPlan) -> TiledPlan | None:
     if base.is_symmetric:
         sizes = [
             (side, side)
-            for side in _sizes(rows, rows if base.is_tall else max(2 * _EFFICIENT_ROWS, rows // 2))
+            for side in _sizes(rows, rows if base.is_tall else max(_EFFICIENT_ROWS, rows // 2))
         ]
     else:
         heights = _sizes(rows, max(_EFFICIENT_ROWS, ceil_div(rows, _BANDS)))
