@@ -32,9 +32,12 @@ class OwnFiles:
 
     def names(self) -> set[str]:
         """The receipts and artifacts that are there now."""
+        ledger = self._read(self._ledger)
+        # Every step asks this of the results folder, whose listing grows with the jobs.
+        if ledger == set() and not any(load_receipt(self._folder, stage.name) for stage in self._stages):
+            return set()
         known = {name for stage in self._stages for name in (receipt_name(stage.name), *stage.artifacts)}
         present = {name for name in self._listing() if name in known or "/" in name}
-        ledger = self._read(self._ledger)
         own = self._of_earlier_release(present) if ledger is None else ledger & present
         for name in present & known if own != present else ():
             if receipt := load_receipt(self._folder, name.removesuffix(RECEIPT_SUFFIX)):
