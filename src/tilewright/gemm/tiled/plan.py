@@ -249,8 +249,7 @@ def _best(base: TiledPlan) -> TiledPlan | None:
     rows, _, columns = base.shape
     if base.is_symmetric:
         sizes = [
-            (side, side)
-            for side in _sizes(rows, rows if base.is_tall else max(_EFFICIENT_ROWS, rows // 2))
+            (side, side) for side in _sizes(rows, rows if base.is_tall else max(_EFFICIENT_ROWS, rows // 2))
         ]
     else:
         heights = _sizes(rows, max(_EFFICIENT_ROWS, ceil_div(rows, _BANDS)))
