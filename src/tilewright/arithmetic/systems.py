@@ -37,6 +37,11 @@ class NumberSystem:
     wraps: bool = False
 
     @property
+    def explicit_modulus(self) -> int | None:
+        """What a kernel must reduce by. Machine words wrap by themselves."""
+        return None if self.wraps else self.modulus
+
+    @property
     def name(self) -> str:
         """For keys, artifacts and tables: `int32`, `int64`, `exact` or `modulo N`."""
         if self.modulus is None:

@@ -146,7 +146,7 @@ class _BlockWorker:
             aligned_empty(spare_bytes, np.uint8),
         )
         self._sums = aligned_empty(tiling.sum_elements, plan.operands.sums)
-        self._multiplier = Multiplier(team, workspaces, modulus=plan.operands.modulus)
+        self._multiplier = Multiplier(team, workspaces, modulus=plan.operands.system.explicit_modulus)
 
     @property
     def bytes_read(self) -> int:

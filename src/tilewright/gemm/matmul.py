@@ -119,7 +119,7 @@ def _dense_product(
         right = right.holding(right.values.reshape(*right_stack, stacking.depth, stacking.columns))
     if (dtype := system.dtype) is None:
         dtype = narrowest_type(0, stacking.depth * left.magnitude * right.magnitude)
-    return new_product(left, right, dtype, None if system.wraps else system.modulus, threads)
+    return new_product(left, right, dtype, system.explicit_modulus, threads)
 
 
 def _true_integers(sums: Matrix) -> Matrix:

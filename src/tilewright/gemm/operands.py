@@ -49,13 +49,8 @@ class Operands:
         return self.sums.itemsize * prod(self.stored_shape)
 
     @property
-    def modulus(self) -> int | None:
-        """What the kernel must reduce by. Machine words wrap by themselves."""
-        return None if self.system.wraps else self.system.modulus
-
-    @property
     def effort(self) -> int:
-        return effort_of(self.left.dtype, self.right.dtype, self.sums, self.modulus)
+        return effort_of(self.left.dtype, self.right.dtype, self.sums, self.system.explicit_modulus)
 
 
 def effort_of(left: ElementType, right: ElementType, sums: ElementType, modulus: int | None) -> int:

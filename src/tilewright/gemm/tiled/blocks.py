@@ -22,7 +22,7 @@ class BlockWorker:
         self._plan = plan
         words = min(plan.lane_workspace_bytes, plan.workspace_bytes // team.size) // I32.itemsize
         self._multiplier = Multiplier(
-            team, [aligned_empty(words) for _ in range(team.size)], modulus=plan.modulus
+            team, [aligned_empty(words) for _ in range(team.size)], modulus=plan.system.explicit_modulus
         )
         self._left, self._right = (
             _Panel(*each, team) for each in zip((left, right), plan.panel_bytes, strict=True)

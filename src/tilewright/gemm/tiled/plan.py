@@ -63,12 +63,8 @@ class TiledPlan:
         return self.system.dtype or narrowest_type(0, bound)
 
     @property
-    def modulus(self) -> int | None:
-        return None if self.system.wraps else self.system.modulus
-
-    @property
     def effort(self) -> int:
-        return effort_of(self.left.dtype, self.right.dtype, self.sums, self.modulus)
+        return effort_of(self.left.dtype, self.right.dtype, self.sums, self.system.explicit_modulus)
 
     @cached_property
     def output_grid(self) -> Grid:
@@ -178,7 +174,7 @@ class TiledPlan:
 
     @property
     def lane_workspace_bytes(self) -> int:
-        useful = useful_workspace_bytes(self.sums, self.modulus)
+        useful = useful_workspace_bytes(self.sums, self.system.explicit_modulus)
         return max(LEAST_WORKSPACE_BYTES, min(useful, self.memory // (2 * _LANES_SHARE)))
 
     @property

@@ -38,7 +38,7 @@ class SparseTest:
 
     def __init__(self, subject: SparseSubject, system: NumberSystem) -> None:
         self._subject, factors, (_, depth, width) = subject, subject.factors, subject.factors.shape
-        self._modulus = None if system.wraps else system.modulus
+        self._modulus = system.explicit_modulus
         if self._modulus:
             fits = max(self._modulus, depth, width) < 1 << 32
         else:
