@@ -269,9 +269,11 @@ def test_a_search_finds_any_buffer(visit, crowded):
         two.get_by_label("Find a buffer by id").first.fill(name)
         assert answer in two.locator("output").first.inner_text()
     tile = section(visit(), "tile")
-    roots = max(tile.locator(".area b").evaluate_all("all => all.map(e => e.dataset.aliases ?? '')"), key=len)
+    roots = max(
+        tile.locator(".area b").evaluate_all("all => all.map(e => e.dataset.keywords ?? '')"), key=len
+    )
     tile.get_by_label("Find a buffer by id").fill(roots.split()[-1])
-    assert tile.locator(".found").first.get_attribute("data-aliases") == roots
+    assert tile.locator(".found").first.get_attribute("data-keywords") == roots
 
 
 def test_labels_and_axes_stay_in_a_zoomed_view(visit, crowded):

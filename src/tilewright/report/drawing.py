@@ -19,7 +19,7 @@ class Mark(NamedTuple):
     place: tuple[float, ...]
     text: str = ""
     tooltip: str = ""
-    aliases: str = ""  # More words by which a search finds it.
+    keywords: str = ""  # More words by which a search finds it.
 
 
 @dataclass
@@ -53,11 +53,11 @@ class Picture:
         if outlines := dict.fromkeys(map(self._outline, boxes)):
             self.paths.append((style, "".join(outlines)))
 
-    def item(self, style: str, box: Box, name: str, tooltip: str, aliases: str) -> None:
+    def item(self, style: str, box: Box, name: str, tooltip: str, keywords: str) -> None:
         """One box that shows its name where that fits, and is never too thin to see."""
         (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
         self.items.append(
-            Mark(style, (left, top, round(right - left, 4), round(bottom - top, 4)), name, tooltip, aliases)
+            Mark(style, (left, top, round(right - left, 4), round(bottom - top, 4)), name, tooltip, keywords)
         )
 
     def callout(self, box: Box, name: str) -> None:

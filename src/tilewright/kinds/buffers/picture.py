@@ -10,7 +10,7 @@ from tilewright.allocator.allocation import Allocation
 from tilewright.allocator.formats.sources import BufferFile
 from tilewright.allocator.problem import Buffer, Memory, Problem
 from tilewright.formats.units import format_bytes
-from tilewright.kinds.buffers.tables import FOREVER, aliases, label, tooltip
+from tilewright.kinds.buffers.tables import FOREVER, keywords, label, tooltip
 from tilewright.report.drawing import Box, Mark, Picture, spread
 
 _COLOURS = 5
@@ -52,7 +52,7 @@ def memory_pictures(file: BufferFile, allocation: Allocation, one_by_one: bool) 
 def _undrawn(file: BufferFile, index: int, address: int | None, memory: str | None) -> Mark:
     """For a search to find."""
     return Mark(
-        "undrawn", (), label(file, index), tooltip(file, index, address, memory), aliases(file, index)
+        "undrawn", (), label(file, index), tooltip(file, index, address, memory), keywords(file, index)
     )
 
 
@@ -98,7 +98,7 @@ def _picture(
                 box,
                 label(file, index),
                 tooltip(file, index, addresses[index], where),
-                aliases(file, index),
+                keywords(file, index),
             )
         if one_by_one and not boxes:
             picture.items.append(_undrawn(file, index, addresses[index], where))
@@ -120,10 +120,11 @@ def _picture(
         picture.level("limit", capacity, f"capacity {capacity:,}")
     positions = sorted({round(position) for position in spread(0, len(steps) - 1, 7)})
     marks = [edge for span in ranges for edge in span] if problem.tile else spread(floor, ceiling)
-    picture.x_labels = ["end" if step == FOREVER else f"{step:,}" for step in steps]
+    if one_by_one:
+        picture.x_labels = list(map(_step_label, steps))
     picture.axes(
         "steps, evenly spaced by event",
-        [(position, picture.x_labels[position]) for position in positions],
+        [(position, _step_label(steps[position])) for position in positions],
         "address",
         [
             (mark, f"{mark:,}" if problem.tile else format_bytes(round(mark)))
@@ -132,6 +133,10 @@ def _picture(
         ],
     )
     return picture
+
+
+def _step_label(step: int) -> str:
+    return "end" if step == FOREVER else f"{step:,}"
 
 
 def _what_to_draw(problem: Problem, allocation: Allocation) -> _Drawn:

@@ -33,7 +33,7 @@ def tables(file: BufferFile, allocation: Allocation, detail: Detail) -> Iterator
             yield _table(title, file, indices, allocation, detail)
 
 
-def aliases(file: BufferFile, index: int) -> str:
+def keywords(file: BufferFile, index: int) -> str:
     return " ".join(map(str, file.roots[index])) if isinstance(file, TileDump) else ""
 
 

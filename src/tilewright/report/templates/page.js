@@ -77,7 +77,7 @@ function centreOnFound(view) {
 function buffersNamed(section, text) {
   const tests = [
     (name) => name === text || name.startsWith(`${text} (`),
-    (name, item) => item.dataset.aliases?.split(" ").includes(text),
+    (name, item) => item.dataset.keywords?.split(" ").includes(text),
     (name) => name.includes(text),
   ];
   const items = text ? [...section.querySelectorAll(".area b")] : [];
