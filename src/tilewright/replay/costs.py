@@ -36,7 +36,7 @@ def cost_of_check(subject: Subject, resources: Resources, shards: int, largest_s
         right = 1 if product.right.tile else rows / height / product.paired.count
         readings = _excess(product.left, height, depth), max(1, right), _excess(sums, height, columns)
         elements = rows * (depth + columns) + prod(product.right.shape) * readings[1]
-        multiply_adds = round(elements * 64 / entry_bits(product.system))
+        multiply_adds = round(elements * 64 / entry_bits(checker.tested.system))
     else:
         lanes = lane_shares(product, segment, budget)
         size = choose_tile(product, lanes[0], budget.room(len(lanes)), sums)

@@ -9,7 +9,7 @@ from tilewright.arithmetic.elements import Elements
 from tilewright.progress import Progress, counter
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.notes import Notes, progress_note
-from tilewright.replay.probabilistic import saves_work, shared_right, suspect_bands, volume_of_test
+from tilewright.replay.probabilistic import saves_work, shared_right, suspect_bands, unwrapped, volume_of_test
 from tilewright.replay.product import Product
 from tilewright.replay.sections import Sections
 from tilewright.replay.sources import Source, StoredWithRange, Tiled, stored
@@ -70,6 +70,7 @@ class Checker:
         self._product = product_of(subject, measured=subject.expression.system.wraps)
         self._sums = stored(subject.sums, subject.shape)
         self._requantized = stored(subject.requantized, subject.shape) if subject.requantized else None
+        self.tested = unwrapped(self._product.with_layer(requantize=None))
         self.is_tested = subject.method == "probabilistic" and saves_work(self._product)
 
     def divide(self, area: Rectangle, parts: int) -> list[Rectangle]:
@@ -80,8 +81,8 @@ class Checker:
         )
 
     def volume(self, area: Rectangle) -> int:
-        product = self._product
-        return volume_of_test(product, area) if self.is_tested else area.size * product.stacking.depth
+        depth = self._product.stacking.depth
+        return volume_of_test(self.tested, area) if self.is_tested else area.size * depth
 
     def segments(self, share: Rectangle) -> list[Rectangle]:
         return [segment for segment in self.divide(share, self._count_segments(share)) if segment.size]
@@ -89,7 +90,7 @@ class Checker:
     def shared_right(self, sections: Sections) -> AbstractContextManager[Source | None]:
         if not self.is_tested:
             return nullcontext()
-        return shared_right(self._product, self._subject.digest, self._budget, sections)
+        return shared_right(self.tested, self._subject.digest, self._budget, sections)
 
     def _count_segments(self, share: Rectangle) -> int:
         product = self._product
@@ -119,7 +120,7 @@ class Checker:
         product, sums, budget = self._product.with_layer(requantize=None), self._sums, self._budget
         areas, errors = [area], Errors()
         if self.is_tested:
-            areas = suspect_bands(product, sums, area, self._subject.digest, budget, advance, right)
+            areas = suspect_bands(self.tested, sums, area, self._subject.digest, budget, advance, right)
             advance = unreported
         for part in areas:
             found = sweep(product, part, budget, partial(compare, claim=sums), advance, sums)
