@@ -60,8 +60,9 @@ class BlockWorker:
             advance(plan.volume(Block(block.rows, depth, block.columns)))
         if is_empty:
             self._multiplier.clear(sums)
-        for rows, _ in parts[:-1]:
-            copy_values(sums[rows.stop :, rows], sums[rows, rows.stop :].T)
+        for rows, columns in parts:
+            if rows.stop <= columns.start:
+                copy_values(sums[columns, rows], sums[rows, columns].T)
         return sums
 
 

@@ -26,6 +26,7 @@ from tilewright.store.tiled import TileLayout
 _BANDS = 8  # So many keep the edit of a row local.
 _EFFICIENT_ROWS = 1024  # A lower block gains less from Strassen's method.
 _LEAST_SIDE = 64
+_LEAST_STEPS = 16  # Along the diagonal of a large block.
 # A result's tiles are wide, so that its rows can be hashed and published from few of them at a time.
 _WIDEST_TILE = 4096
 _USEFUL_DEPTH = 2048
@@ -146,12 +147,11 @@ class TiledPlan:
         return shares
 
     def parts(self, rows: range, columns: range) -> Iterator[tuple[slice, slice]]:
-        """What is computed of a block. On the diagonal that is a staircase, which covers the upper half."""
-        if not (self.is_symmetric and rows == columns):
-            yield slice(0, len(rows)), slice(0, len(columns))
-            return
-        for step in cut(range(len(rows)), max(_EFFICIENT_ROWS // 4, power_of_two_below(len(rows) // _BANDS))):
-            yield slice(step.start, step.stop), slice(step.start, len(columns))
+        """What is computed of a block. On the diagonal that is the squares which cover the upper half."""
+        if self.is_symmetric and rows == columns:
+            step = max(_EFFICIENT_ROWS // 4, power_of_two_below(len(rows) // _LEAST_STEPS))
+            return _upper_half(0, len(rows), step)
+        return iter([(slice(0, len(rows)), slice(0, len(columns)))])
 
     def volume(self, block: Block) -> int:
         parts = self.parts(block.rows, block.columns)
@@ -320,6 +320,16 @@ def _cost(plan: TiledPlan) -> int:
         + costs.BYTE_READ * plan.sums.itemsize * plan.sum_elements  # Memory costs time when first touched.
         + stored * len(plan.slices) ** 2
     )
+
+
+def _upper_half(start: int, stop: int, step: int) -> Iterator[tuple[slice, slice]]:
+    """Halves it again and again, as large squares gain the most from Strassen's method."""
+    if stop - start <= step:
+        yield slice(start, stop), slice(start, stop)
+        return
+    middle = start + ceil_div(stop - start, step) // 2 * step
+    yield slice(start, middle), slice(middle, stop)
+    yield from chain(_upper_half(start, middle, step), _upper_half(middle, stop, step))
 
 
 def _covered(grid: Grid, axis: int, span: range) -> int:
