@@ -91,3 +91,8 @@ def test_text_and_mistakes(here, monkeypatch):
         plan("a.csv", [[1], [2]])
     with pytest.raises(TilewrightError, match="`auto`, or a whole number"):
         plan([[1]], [[1]], shards="many")
+
+
+def test_a_misspelt_output_is_not_priced_as_another():
+    with pytest.raises(TilewrightError, match=r"c\.zar: cannot be written in that format"):
+        plan(**GENOTYPES, output="c.zar")

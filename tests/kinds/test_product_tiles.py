@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 from collections import Counter
@@ -282,6 +283,56 @@ def test_a_wrong_block_is_never_published_and_is_computed_again(job, monkeypatch
     run_job(job)
     assert 0 < blocks_computed() < read("job/plan.json")["block_count"]
     assert read("job/replay.json")["verified"]
+
+
+@pytest.mark.parametrize("system", [{}, {"arithmetic": "int64"}])
+@pytest.mark.parametrize("top_bit", [False, True])
+def test_four_vectors_find_a_wrong_sum_where_none_can_wrap(system, top_bit, monkeypatch):
+    save("a", (256, 256)), save("b", (256, 256))
+    job, multiply_blocks = {"check": "probabilistic"} | system, Multiplier.multiply
+    assert plan_cost("a.npy", "b.npy", **job).check_multiply_adds == 4 * 3 * 256**2
+
+    def faulty(self, a, b, sums, **options):
+        multiply_blocks(self, a, b, sums, **options)
+        sums[0, -1] ^= np.iinfo(sums.dtype).min if top_bit else 1
+
+    monkeypatch.setattr(Multiplier, "multiply", faulty)
+    with pytest.raises(VerificationError, match="disagrees with gemm"):
+        multiply("a.npy", "b.npy", "c.npy", **job)
+    assert not list(Path().rglob("[cu]*.npy"))
+
+
+@pytest.mark.parametrize("system", SYSTEMS[:5])
+def test_the_command_reads_its_result_only_for_the_root_and_the_check(system, tiles_read):
+    left, right = save("a", (70, 40)), save("b", (40, 50))
+    Path("old.npy").touch(0o600), Path("c.npy").symlink_to("old.npy")
+    multiply("a.npy", "b.npy", "c.csv", threads=2, **system)
+    with_a_pass_of_its_own = tiles_read.copy()
+    tiles_read.clear()
+    multiply("a.npy", "b.npy", "c.npy", threads=2, **system)
+    assert set((with_a_pass_of_its_own - tiles_read).values()) == {1}
+    assert (np.load("old.npy") == reduced(left @ right, system)).all()
+    assert Path("old.npy").stat().st_mode & 0o777 == 0o600
+    run_job(JOB | system)
+    assert Path("c.npy").read_bytes() == Path("results/job/product.npy").read_bytes()
+
+
+def test_a_command_that_was_stopped_while_hashing_its_result_still_writes_every_row(monkeypatch):
+    left, right = save("a", (70, 40)), save("b", (40, 50))
+    pwrite = os.pwrite
+
+    def stopped_half_way(file, data, position):
+        if position > 4 * 35 * 50:
+            raise KeyboardInterrupt
+        return pwrite(file, data[:100], position)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", stopped_half_way)
+        with pytest.raises(KeyboardInterrupt):
+            multiply("a.npy", "b.npy", "c.npy", threads=1)
+    assert not Path("c.npy").exists()
+    multiply("a.npy", "b.npy", "c.npy")
+    assert (np.load("c.npy") == left @ right).all()
 
 
 def test_gc_keeps_what_the_results_need_and_frees_the_rest():

@@ -33,7 +33,9 @@ def run_stage(
     interactive: bool = False,
     quiet: bool = False,
     later: str = "",
+    **options: Any,
 ) -> JobStep[Any]:
+    """`options` go to the stage's own function."""
     step: JobStep[Any] = JobStep(
         workspace=workspace,
         folder=workspace.results / task.job.name,
@@ -53,7 +55,7 @@ def run_stage(
             step.metrics["shards"] = step.shards
         # The number of shards may follow an input that has been made anew since the run was planned.
         if shard is None or shard < step.shards:
-            load_function(task.job.stages[stage].step)(step)
+            load_function(task.job.stages[stage].step)(step, **options)
 
     try:
         run_step(step, work)

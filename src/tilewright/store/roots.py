@@ -4,7 +4,7 @@ The work is cut into sections of whole rows of tiles. A section's note has the d
 within it, between the bytes that it has of the chunks that it shares with its neighbours.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -19,6 +19,9 @@ _LEAST_SECTION_BYTES = 16 * MIB
 _MOST_SECTIONS = 512
 _DIGEST_BYTES = 32
 
+# Takes elements in row-major order, after the index of the first. Several threads may call it at once.
+Copy = Callable[[int, np.ndarray], None]
+
 
 def sections_of(layout: TileLayout) -> list[range]:
     bands = layout.grid.counts[0]
@@ -30,17 +33,17 @@ def hash_sections(tensor: TiledTensor, memory: int, threads: int, share: Share =
     _Sections(tensor).complete(memory, threads, share)
 
 
-def with_root(tensor: TiledTensor, memory: int, threads: int) -> TiledTensor:
-    """Hashes whatever sections no shard has."""
-    sections = _Sections(tensor)
+def with_root(tensor: TiledTensor, memory: int, threads: int, copy: Copy | None = None) -> TiledTensor:
+    """Hashes whatever sections no shard has, and hands those to `copy`."""
+    sections = _Sections(tensor, copy)
     sections.complete(memory, threads, WHOLE)
     digests = sections.digests()
     return replace(tensor, root=manifest_root(tensor.shape, tensor.dtype, sections.chunk_bytes, digests))
 
 
 class _Sections:
-    def __init__(self, tensor: TiledTensor) -> None:
-        self._tensor, self._notes = tensor, NoteFolder(tensor.store.blobs)
+    def __init__(self, tensor: TiledTensor, copy: Copy | None = None) -> None:
+        self._tensor, self._copy, self._notes = tensor, copy, NoteFolder(tensor.store.blobs)
         self._sections, self.chunk_bytes = sections_of(tensor), usual_chunk_bytes(tensor.dtype)
         grid, strips = tensor.grid, tensor.grid.counts[1]
         layout = "root", tensor.dtype.str, grid.tile, grid.shape[1], tensor.is_transposed
@@ -85,7 +88,11 @@ class _Sections:
 
         def middle() -> Iterator[np.ndarray]:
             left = whole * self.chunk_bytes
+            done = self._bytes(self._sections[index])[0] // self._tensor.dtype.itemsize
             for piece in self._tensor.pieces(self._sections[index]):
+                if self._copy:
+                    self._copy(done, piece)
+                done += len(piece)
                 data = piece.view(np.uint8)
                 start = head - len(first)
                 first.extend(data[:start].data)

@@ -17,6 +17,7 @@ from tilewright.formats.matrices.export import EXPORT_SUFFIXES, export_named_by
 from tilewright.formats.matrices.sparse_export import SPARSE_EXPORTS
 from tilewright.formats.zarr_array import METADATA, check_replaceable
 from tilewright.gemm.matmul_inputs import thread_count
+from tilewright.kinds.product.draft import Draft
 from tilewright.kinds.product.exports import Content, files_of
 from tilewright.kinds.product.ingest import ProductStep
 from tilewright.kinds.product.record import Record
@@ -119,11 +120,21 @@ def multiply_to_file(
         # A file that the user did not name is never replaced.
         if output is None and not values.fits_npy and not _as_text(wanted).exists():
             path = _as_text(wanted)
-        _write(step, values, path, "output")
+        if draft.holds(values):
+            draft.publish(destination(path))
+        else:
+            _write(step, values, path, "output")
         return path
 
     with _resumable_folder(wanted) as work:
-        answer, path = _run(job, work, threads, write)
+        draft = Draft(work / "unpublished.npy")
+        is_drafted = (
+            kind is ProductJob and _export_of(wanted) == "npy" and not isinstance(destination(wanted), Url)
+        )
+        try:
+            answer, path = _run(job, work, threads, write, draft if is_drafted else None)
+        finally:
+            draft.path.unlink(missing_ok=True)
     answer.document["output"] = str(path)
     if path != wanted and wanted.exists():
         answer.document["warnings"].append(f"{wanted} is not this run's result; {path} is")
@@ -158,6 +169,8 @@ def plan_product(config: dict[str, Any], output: Path | None, threads: int | Non
             "A sparse product cannot be planned from headers, as its cost depends on where the entries lie. "
             "Run it: its progress shows the time left, and a job's plan.json counts its terms."
         )
+    if output and not _is_zarr(output):
+        _check_suffix(output, is_sparse=False, takes_zarr=True)
     job = _job(config | {"result": "zarr" if output and _is_zarr(output) else "npy"})
     return estimate(job, thread_count(threads))
 
@@ -206,12 +219,14 @@ def _run(
     work: Path,
     threads: int | None,
     write: Callable[[ProductStep, dict[str, Values]], Delivered],
+    draft: Draft | None = None,
 ) -> tuple[CheckedProduct, Delivered]:
     """`write` takes the place of publishing, so that a result is written once and where it is wanted."""
     workspace, task = Workspace(work, work, [type(job.settings)]), Graph([job]).task(job.name)
     threads = thread_count(threads)
     for stage in job.stages_before(job.last_stage):
-        run_stage(workspace, task, stage, threads, interactive=True)
+        options: dict[str, Any] = {"draft": draft} if draft and stage == "gemm" else {}
+        run_stage(workspace, task, stage, threads, interactive=True, **options)
     step: ProductStep = ProductStep(
         workspace=workspace,
         folder=work / job.name,
@@ -257,11 +272,15 @@ def _check_destination(path: Path, job: Job[Multiplying], takes_zarr: bool = Tru
         check_replaceable(destination(path))
         check_output(path / METADATA, *job.paths.values())
         return
+    _check_suffix(path, is_sparse, takes_zarr)
+    check_output(path, *job.paths.values())
+
+
+def _check_suffix(path: Path, is_sparse: bool, takes_zarr: bool) -> None:
     if (_export_of if is_sparse else export_named_by)(path) is None:
         sparse = [f".{name}" for name in SPARSE_EXPORTS]
         suffixes = ", ".join([*EXPORT_SUFFIXES, *[".zarr"] * takes_zarr, *sparse])
         raise TilewrightError(f"{path}: cannot be written in that format. End its name in one of {suffixes}.")
-    check_output(path, *job.paths.values())
 
 
 def _write(step: ProductStep, values: Values, path: Path, option: str) -> None:

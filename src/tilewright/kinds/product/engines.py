@@ -1,6 +1,7 @@
 """A job's product as the engine for chunks computes it, or the one for tiles."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from tilewright.gemm.mfenx.plan import striped_plan
 from tilewright.gemm.plan import Plan, make_plan
 from tilewright.gemm.tiled.engine import TiledProduct
 from tilewright.gemm.tiled.plan import make_tiled_plan
+from tilewright.kinds.product.draft import Draft
 from tilewright.kinds.product.ingest import ProductStep, store_of
 from tilewright.kinds.product.matrices import expression_of, layer_of, parameters_of
 from tilewright.kinds.product.record import Record
@@ -33,12 +35,12 @@ from tilewright.store.tiled import TiledTensor
 Rectangles = Iterable[Sequence[int]]
 
 
-def engine_of(step: ProductStep) -> "Engine":
+def engine_of(step: ProductStep, draft: Draft | None = None) -> "Engine":
     if step.settings.result == "sparse":
         return SparseEngine(step)
     expression = expression_of(step)
     if isinstance(expression.left, TiledTensor) and isinstance(expression.right, TiledTensor):
-        return TileEngine(step, expression.left, expression.right)
+        return TileEngine(step, expression.left, expression.right, draft)
     return ChunkEngine(step, expression)
 
 
@@ -109,12 +111,12 @@ class ChunkEngine:
 
 
 class TileEngine:
-    def __init__(self, step: ProductStep, left: TiledTensor, right: TiledTensor) -> None:
+    def __init__(self, step: ProductStep, left: TiledTensor, right: TiledTensor, draft: Draft | None) -> None:
         self._step, self._store, self._roots = step, store_of(step), (left.root, right.root)
         plan = make_tiled_plan(
             left, right, step.settings.system, step.settings.memory, left.is_transpose_of(right)
         )
-        self._product = TiledProduct(plan, left, right)
+        self._product, self._draft = TiledProduct(plan, left, right), draft
 
     def write_plan(self) -> None:
         self._step.write_json("plan.json", self._product.plan.document())
@@ -143,7 +145,8 @@ class TileEngine:
             raise TilewrightError(
                 f"{self._store.directory}: changed while it was in use. Run the same command again."
             )
-        result = with_root(result, step.settings.memory, step.threads)
+        with self._draft.writing(result, step.settings.system) if self._draft else nullcontext() as copy:
+            result = with_root(result, step.settings.memory, step.threads, copy)
         return AssembledProduct(result, self._product.keys, metrics).document() | {
             "output_tiles": result.save()
         }, metrics
