@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.report.terminal import print_summary
+from tilewright.report.terminal import MAX_ROWS, print_summary
 
 FINE = {"status": "ok", "stage": "allocate", "verdict": "placed", "allocation": "placed", "warnings": []}
 FINE |= {"reason": None, "attention": False}
@@ -36,3 +36,8 @@ def test_the_table_stays_short_whatever_goes_wrong(capsys, monkeypatch, columns)
     ]
     print_summary(rows, Path("results"))
     assert len(capsys.readouterr().err.splitlines()) <= 62
+
+
+def test_one_job_beyond_the_table_is_not_a_plural(capsys):
+    print_summary([row(f"job-{n}") for n in range(MAX_ROWS + 1)], Path("results"))
+    assert "and 1 more job\n" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Sizes, energies and counts with their units, as people write and read them."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 from tilewright.errors import TilewrightError
@@ -50,6 +51,11 @@ def format_energy(femtojoules: float) -> str:
 
 def format_count(count: float) -> str:
     return _scaled(count, ("", " k", " M", " G", " T", " P", " E"))
+
+
+def format_share(share: float) -> str:
+    """A percentage to three digits, without an exponent however small it is."""
+    return f"{Decimal(f'{100 * share:.3g}'):f}%"
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

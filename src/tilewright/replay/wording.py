@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tilewright.formats.units import format_share
+
 
 def assurance(document: Mapping[str, Any]) -> str:
     """How far a verified product can be trusted."""
@@ -13,7 +15,7 @@ def assurance(document: Mapping[str, Any]) -> str:
 
 def saturation(document: Mapping[str, Any]) -> str:
     count, total = document["saturated"], document["elements_checked"]
-    return f"{count:,} of {total:,} requantized values ({100 * count / total:.3g}%) saturate."
+    return f"{count:,} of {total:,} requantized values ({format_share(count / total)}) saturate."
 
 
 def saturation_warning(document: Mapping[str, Any]) -> str | None:

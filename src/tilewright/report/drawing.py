@@ -1,6 +1,6 @@
 """The parts of a report section. Pictures keep their text apart from their shapes, so it never shrinks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ Ticks = Iterable[tuple[float, str]]
 # How far apart two ticks must be to be read on a phone: in pixels upwards, and in percent across.
 _TICK_HEIGHT = 15
 _PERCENT_PER_CHARACTER = 3
+# page.css shows a box's name from this height on, in pixels.
+_LABEL_HEIGHT = 14
 
 
 class Mark(NamedTuple):
@@ -61,14 +63,16 @@ class Picture:
         )
 
     def callout(self, box: Box, name: str) -> None:
-        """Name a box from beside it, if it is too small to show its name and no other callout is there."""
+        """Name a box that is too small to show its name, unless another callout is there."""
         (left, bottom), (right, top) = self.at(box[0], box[2]), self.at(box[1], box[3])
-        if right - left > 15 and (bottom - top) * self.plot_height > 100 * _TICK_HEIGHT:
+        if right - left > 15 and (bottom - top) * self.plot_height >= 100 * _LABEL_HEIGHT:
             return
-        across, down = right if right < 70 else left, round((top + bottom) / 2, 4)
+        # It goes after the box, or before it, or on its end if neither side has room.
+        side, across = ("early", right) if right < 70 else ("late", left if left > 30 else right)
+        down = round((top + bottom) / 2, 4)
         taken = (mark.place[1] for mark in self.marks if mark.style.startswith("callout"))
         if all(abs(down - other) * self.plot_height > 100 * _TICK_HEIGHT for other in taken):
-            self.marks.append(Mark(f"callout {'early' if right < 70 else 'late'}", (across, down), name))
+            self.marks.append(Mark(f"callout {side}", (across, down), name))
 
     def level(self, style: str, y: float, label: str) -> None:
         self.marks.append(Mark(f"level {style}", (0, self.at(0, y)[1]), label))
@@ -103,20 +107,17 @@ def _room(label: str, other: str) -> float:
     return _PERCENT_PER_CHARACTER * (max(len(label), len(other)) + min(len(label), len(other)) / 2)
 
 
-BarRows = Sequence[tuple[str, list[tuple[str, int, str]]]]
-
-
 @dataclass(frozen=True)
 class Bars:
     """A bar chart. Each row is a label and a (style, value, text) for each of its bars.
 
-    The `folded` rows are shown when the reader asks for them, and in print.
+    The rows after the first `shown` appear when the reader asks for them, and in print.
     """
 
     title: str
-    rows: BarRows
+    rows: Sequence[tuple[str, list[tuple[str, int, str]]]]
     legend: dict[str, str] = field(default_factory=dict)
-    folded: BarRows = ()
+    shown: int | None = None
 
     @property
     def longest(self) -> int:
@@ -125,10 +126,13 @@ class Bars:
 
 @dataclass(frozen=True)
 class Table:
+    """`shown` is as in `Bars`, and `wrong` has the indices of the rows that are marked in red."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
-    folded: Sequence[Sequence[str]] = ()
+    shown: int | None = None
+    wrong: Container[int] = ()
 
 
 def spread(start: float, end: float, count: int = 5) -> list[float]:

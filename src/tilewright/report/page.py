@@ -12,8 +12,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from tilewright.arithmetic.systems import MAX_MODULUS, evaluate
 from tilewright.errors import TilewrightError
-from tilewright.formats.units import parse_size
+from tilewright.formats.units import parse_size, plural
 from tilewright.report.entry import Detail, Entry, Part
 from tilewright.report.summary import Row, final_cost, label_of, setting_text, urgency, verdict_after_label
 from tilewright.report.sweeps import sweep_parts
@@ -23,8 +24,9 @@ MAX_ILLUSTRATED_JOBS = 100
 _MAX_ITEMS = 8000
 
 _TEMPLATES = Path(__file__).parent / "templates"
-# A line may break after a name's separators, and within a word of over 24 characters that is no number.
-_BREAKS = re.compile(r"[=/+_;]|[^\s=/+_;,-]{24}")
+# A line may break within a long name: after a separator, or after 65 characters, which leaves a digest whole.
+_LONG_WORD = re.compile(r"\S{25,}")
+_BREAKS = re.compile(r"[=/+_;]|[^=/+_;,-]{65}")
 
 # Its text, and the number by which it sorts.
 _Cell = tuple[str, int | None]
@@ -63,6 +65,7 @@ def render_page(entries: list[Entry], rows: list[Row]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals["plural"] = plural
     templates.filters["kind"] = lambda part: type(part).__name__
     templates.filters["breakable"] = _breakable
     script = (_TEMPLATES / "page.js").read_text()
@@ -95,13 +98,19 @@ def _columns(rows: list[Row]) -> dict[str, dict[str, _Cell]]:
 
 def _setting(value: Any) -> _Cell:
     if isinstance(value, str):
+        if "^" in value and (number := evaluate(value)) and abs(number) <= MAX_MODULUS:
+            return value, number
         with suppress(TilewrightError):
             return value, parse_size(value)
     return setting_text(value), None
 
 
 def _breakable(text: str) -> Markup:
-    ends = [match.end() for match in _BREAKS.finditer(text)]
+    ends = [
+        match.end()
+        for word in _LONG_WORD.finditer(text)
+        for match in _BREAKS.finditer(text, word.start(), word.end())
+    ]
     return Markup("<wbr>").join(text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
 
 

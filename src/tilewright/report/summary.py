@@ -45,7 +45,8 @@ def label_of(row: Row) -> str:
 
 
 def verdict_after_label(row: Row) -> str:
-    return str(row["verdict"]).removeprefix(label_of(row)).lstrip(", ")
+    label = label_of(row)
+    return str(row["verdict"]).removeprefix(label).removesuffix(f" and {label}").lstrip(", ")
 
 
 class Cost(NamedTuple):
@@ -74,7 +75,7 @@ def setting_text(value: Any) -> str:
 
 def urgency(row: Row) -> tuple[bool, ...]:
     """A sort key that puts first the jobs that need attention."""
-    return row["status"] != "failed", row["status"] == "ok", not row["attention"], not row["warnings"]
+    return row["status"] != "failed", row["status"] == "ok", label_of(row) == "ok", not row["warnings"]
 
 
 def _findings(entry: Entry) -> Iterator[str]:

@@ -44,9 +44,8 @@ def sweep_parts(name: str, rows: list[Row]) -> Iterator[Picture | Table]:
     picture.axes(across.titled(measure), across.ticks(show), up.titled(energy), up.ticks(format_energy))
     yield picture
     if len(rows) <= _MOST_LABELLED_JOBS:
-        yield Table(
-            "Dots that lie together share a letter", ("Dot", "Job", "Energy", measure.capitalize()), key
-        )
+        title = "The dots" if len(labelled) == len(rows) else "Dots that lie together share a letter"
+        yield Table(title, ("Dot", "Job", "Energy", measure.capitalize()), key)
 
 
 def _letter(number: int) -> str:

@@ -33,7 +33,7 @@ def print_summary(rows: list[Row], results: Path) -> None:
     for line in _table(rows[:MAX_ROWS], results, console.width if console.is_terminal else None):
         console.print(line)
     if len(rows) > MAX_ROWS:
-        console.print(f"and {len(rows) - MAX_ROWS:,} more jobs")
+        console.print(f"and {plural(len(rows) - MAX_ROWS, 'more job')}")
     for note in (*_warnings(rows), *_reasons(rows)):
         console.print(printable(note))
     console.print(printable(f"Details: {results / 'report.html'} and {results / 'summary.csv'}"))
@@ -78,7 +78,7 @@ def _warnings(rows: list[Row]) -> Iterator[str]:
     for warning, names in list(jobs.items())[:MAX_WARNINGS]:
         yield f"Warning for {_some(names)}: {warning}"
     if len(jobs) > MAX_WARNINGS:
-        yield f"and {len(jobs) - MAX_WARNINGS:,} more warnings"
+        yield f"and {plural(len(jobs) - MAX_WARNINGS, 'more warning')}"
 
 
 def _reasons(rows: list[Row]) -> Iterator[str]:
@@ -90,7 +90,7 @@ def _reasons(rows: list[Row]) -> Iterator[str]:
     for shown, ((fate, reason), names) in enumerate(jobs.items()):
         lines = f"{_some(names)} {fate}: {reason}".splitlines()[:MAX_REASON_LINES]
         if (room := room - len(lines)) < 0:
-            yield f"and {len(jobs) - shown:,} more reasons"
+            yield f"and {plural(len(jobs) - shown, 'more reason')}"
             return
         yield from lines
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tilewright.pipeline.adapter.watch import _name_of
+
 pytestmark = pytest.mark.usefixtures("here")
 
 PROBE = """
@@ -181,3 +183,7 @@ def test_a_module():
         "succeeded": True,
     }
     assert found.items() >= (wanted | {"config_files": ["a.yaml"], "is_forced_rule": ["make"]}).items()
+
+
+def test_a_stage_without_a_rule_of_its_own_is_shown_by_its_name():
+    assert _name_of({"rule_name": "other_stage", "wildcards": {"job": "a", "stage": "power"}}) == "a power"

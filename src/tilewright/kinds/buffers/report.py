@@ -34,7 +34,9 @@ def illustrate(outcome: Outcome[BuffersJob], detail: Detail) -> Iterator[Part]:
     ):
         file = solved_file(outcome, file)
         allocation = Allocation.from_document(outcome.document("allocation.json"), file.problem)
-        yield from allocation.describe()
+        # The heading already gives a shortfall, which is the first sentence.
+        has_shortfall = allocation.shortfall_bytes is not None or allocation.shortfall_bounds
+        yield from allocation.describe()[1 if has_shortfall else 0 :]
         yield from arena_parts(outcome)
         one_by_one = detail.spend(len(file.problem.buffers))
         yield from memory_pictures(file, allocation, one_by_one)

@@ -38,7 +38,7 @@ def keywords(file: BufferFile, index: int) -> str:
 
 
 def label(file: BufferFile, index: int) -> str:
-    name = file.problem.buffers[index].label
+    name = file.problem.name(index)
     if isinstance(file, TileDump):
         noun = "root" if len(file.roots[index]) == 1 else "roots"
         return f"{name} ({noun} {_roots(file, index, _MOST_ROOTS)}; {_class(file, index)})"
@@ -73,7 +73,7 @@ def _table(title: str, file: BufferFile, indices: Sequence[int], placed: Allocat
     if rest := indices[listed:]:
         size = sum(problem.buffers[index].size for index in rest)
         return Table(title, list(rows[0]), [*cells, [f"{len(rest):,} more, in allocation.json", f"{size:,}"]])
-    return Table(title, list(rows[0]), cells[:MAX_LISTED], cells[MAX_LISTED:])
+    return Table(title, list(rows[0]), cells, MAX_LISTED)
 
 
 def _steps(file: BufferFile, index: int) -> str:

@@ -1,6 +1,7 @@
 """The verdict and the report section of a network job."""
 
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, NamedTuple
 
 from tilewright.formats.npy import shape_text
@@ -50,17 +51,17 @@ def summarize(outcome: Outcome[NetworkJob]) -> Verdict:
 def illustrate(outcome: Outcome[NetworkJob], detail: Detail) -> Iterator[Part]:
     if document := outcome.document(DOCUMENT):
         yield from describe(document)
-        yield _picture(document["layers"])
-        yield _table(document["layers"])
+        wrong = [layer["index"] for layer in document["layers"] if layer["matches"] is False]
+        yield _picture(document["layers"], wrong)
+        yield _table(document["layers"], wrong)
 
 
-def _picture(layers: list[dict[str, Any]]) -> Picture:
+def _picture(layers: list[dict[str, Any]], wrong: list[int]) -> Picture:
     """A band of bars for each measure, over the same layers."""
     bands = len(_MEASURES)
     picture = Picture("What each layer costs", (-0.5, len(layers) - 0.5), (0, bands), 880, 300)
     ticks = []
-    wrong = [layer["index"] for layer in layers if layer["matches"] is False]
-    picture.boxes("scratch", [(index - 0.5, index + 0.5, 0, bands) for index in wrong])
+    picture.boxes("wrong", [(index - 0.5, index + 0.5, 0, bands) for index in wrong])
     for base, measure in enumerate(reversed(_MEASURES)):
         most = max(layer[measure.field] or 0 for layer in layers)
         bars = [
@@ -73,14 +74,15 @@ def _picture(layers: list[dict[str, Any]]) -> Picture:
     picture.legend = {measure.style: measure.name for measure in _MEASURES}
     if wrong:
         picture.upright(wrong[0], f"first wrong layer: {wrong[0]}")
-        picture.legend["scratch"] = "The device is wrong"
-    step = next(step for step in (1, 2, 5, 10, 20, 50, 100, 500) if len(layers) <= _MOST_TICKS * step)
+        picture.legend["wrong"] = "The device is wrong"
+    steps = (digit * 10**exponent for exponent in count() for digit in (1, 2, 5))
+    step = next(step for step in steps if len(layers) <= _MOST_TICKS * step)
     across = [(index, str(index)) for index in range(0, len(layers), step)]
     picture.axes("layer", across, "each measure in a band of its own", ticks)
     return picture
 
 
-def _table(layers: list[dict[str, Any]]) -> Table:
+def _table(layers: list[dict[str, Any]], wrong: list[int]) -> Table:
     has_dumps = any(layer["matches"] is not None for layer in layers)
     columns = ["Layer", "Operator", "Output", *(measure.name for measure in _MEASURES), "Golden data"]
     rows = [
@@ -94,13 +96,14 @@ def _table(layers: list[dict[str, Any]]) -> Table:
         ]
         for layer in layers
     ]
-    return Table("Layers", [*columns, *["Device"] * has_dumps], rows)
+    return Table("Layers", [*columns, *["Device"] * has_dumps], rows, wrong=wrong)
 
 
 def _device(layer: dict[str, Any]) -> str:
     if layer["matches"] is not False:
-        return "right" if layer["matches"] else ""
-    cause = layer["diagnosis"]["cause"]
-    return f"WRONG in {layer['mismatch_count']:,} of {layer['elements_checked']:,}" + f": {cause}" * bool(
-        cause
+        return "right" if layer["matches"] else "no dump"
+    share, cause = (
+        f"{layer['mismatch_count']:,} of {layer['elements_checked']:,}",
+        layer["diagnosis"]["cause"],
     )
+    return f"wrong in {share}: {cause}" if cause else f"wrong in {share}"

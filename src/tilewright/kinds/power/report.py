@@ -7,24 +7,23 @@ from tilewright.arithmetic.systems import INT32, NumberSystem
 from tilewright.formats.npy import shape_text
 from tilewright.formats.units import plural
 from tilewright.kinds.product.record import Record
-from tilewright.kinds.product.report import inputs_table, memory_parts, worded_entries
+from tilewright.kinds.product.report import figures_of, inputs_table, memory_parts, worded_entries
 from tilewright.pipeline.outcome import Outcome
 from tilewright.replay.wording import wrap_warning
 from tilewright.report.drawing import Table
 from tilewright.report.entry import Detail, Measured, Part, Verdict
 
-_FIGURES = ("output_root", "verified", "overflow", "wrapped", "method")
+_MOST_SHOWN = 12
 
 
 def summarize(outcome: Outcome[Any]) -> Verdict:
     if not outcome.has("manifest.json"):
         return Verdict()
     record, power = Record.from_document(outcome.document("manifest.json")), outcome.document("power.json")
-    figures = {"shape": list(record.product_shape), "arithmetic": record.system.name}
     return Verdict(
         findings=[finding(record.stacking.shape, record.system, power)] if power else [],
         warnings=warnings_of(record, power),
-        figures=figures | {name: power.get(name) for name in _FIGURES},
+        figures=figures_of(record, power),
         result=outcome.first_of(*outcome.settings.matrix_results),
     )
 
@@ -47,7 +46,7 @@ def warnings_of(record: Record, power: dict[str, Any]) -> list[str]:
 def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     if power := outcome.document("power.json"):
         yield f"Output root: {power['output_root']}"
-        if power["products"] and detail.spend(len(power["products"])):
+        if power["products"]:
             yield _products(power["products"])
     if outcome.has("manifest.json"):
         record = Record.from_document(outcome.document("manifest.json"))
@@ -63,4 +62,4 @@ def _products(products: list[dict[str, Any]]) -> Table:
         factors = f"{power - 1:,} and 1" if power % 2 else f"{power // 2:,}, squared"
         return [f"{power:,}", factors, *cells]
 
-    return Table("Products", ("Power", "From", *map(str.title, extra)), list(map(row, products)))
+    return Table("Products", ("Power", "From", *map(str.title, extra)), list(map(row, products)), _MOST_SHOWN)

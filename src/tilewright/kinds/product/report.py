@@ -17,26 +17,34 @@ from tilewright.report.drawing import Bars, Box, Picture, Table
 from tilewright.report.entry import Detail, Measured, Part, Verdict
 
 _MAX_DRAWN_PER_SIDE = 64
-_WRAPPING = {None: "", False: " Nothing wrapped: the sums are the true integers.", True: " It wrapped."}
 _REPLAY_FIGURES = ("output_root", "verified", "overflow", "wrapped", "method")
 # A cell's style and its legend, by the least share of its elements that are wrong.
-_SHADES = {1: ("heat0", "all wrong"), 0.25: ("heat2", "a quarter or more"), 0: ("heat3", "fewer")}
+_SHADES = {
+    1: ("heat0", "all wrong"),
+    0.25: ("heat2", "a quarter or more wrong"),
+    0: ("heat3", "under a quarter wrong"),
+}
 
 
 def summarize(outcome: Outcome[Any]) -> Verdict:
     if not outcome.has("manifest.json"):
         return Verdict()
     record, replay = Record.from_document(outcome.document("manifest.json")), outcome.document("replay.json")
-    figures = {"shape": list(record.product_shape), "arithmetic": record.system.name}
     on_chip = spatial.summarize(outcome)
     return Verdict(
         findings=[*_findings(outcome, record), *on_chip.findings],
         warnings=[*warnings_of(record, replay), *on_chip.warnings],
-        figures=figures | {name: replay.get(name) for name in _REPLAY_FIGURES} | on_chip.figures,
+        figures=figures_of(record, replay) | on_chip.figures,
         result=outcome.first_of(*outcome.settings.matrix_results),
         attention=on_chip.attention,
         stage_titles=_stage_titles(outcome),
     )
+
+
+def figures_of(record: Record, check: dict[str, Any]) -> dict[str, Any]:
+    """The summary's columns. `check` is replay.json or power.json."""
+    figures = {"shape": list(record.product_shape), "arithmetic": record.system.name}
+    return figures | {name: check.get(name) for name in _REPLAY_FIGURES}
 
 
 def _stage_titles(outcome: Outcome[Any]) -> dict[str, str]:
@@ -68,17 +76,30 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     if outcome.has("manifest.json"):
         record = Record.from_document(outcome.document("manifest.json"))
         if replay.get("verified"):
-            yield f"Taken {record.system.wording}; {assurance(replay)}.{_WRAPPING[replay.get('wrapped')]}"
-            if "saturated" in replay and not saturation_warning(replay):
-                yield saturation(replay)
-            yield f"Output root: {replay['output_root']}"
+            yield from _describe_result(record, replay)
         elif cells := (replay.get("diagnosis") or {}).get("map"):
             yield _wrong_elements(cells, record.stacking.stacked_shape)
         yield Measured([inputs_table(outcome, record)])
     if plan := outcome.document("plan.json"):
-        yield _sparse_blocks(plan) if plan["schedule"] == "sparse" else _blocks(plan)
+        picture = _sparse_blocks(plan) if plan["schedule"] == "sparse" else _blocks(plan)
+        yield picture if plan["block_count"] > 1 else f"{picture.title}."
     yield Measured(list(memory_parts(outcome, ("manifest", "gemm", "replay"))))
     yield from spatial.illustrate(outcome, detail)
+
+
+def _describe_result(record: Record, replay: dict[str, Any]) -> Iterator[str]:
+    """What a warning says is neither repeated nor softened."""
+    yield f"Taken {record.system.wording}; {assurance(replay)}."
+    if not saturation_warning(replay):
+        if replay.get("wrapped") is False:
+            yield "Nothing wrapped: the sums are the true integers."
+        if "saturated" in replay:
+            yield saturation(replay)
+    if "requantized_root" in replay:
+        yield f"Root of the requantized values: {replay['requantized_root']}"
+        yield f"Output root, of the sums: {replay['output_root']}"
+    else:
+        yield f"Output root: {replay['output_root']}"
 
 
 def _wrong_elements(cells: dict[str, Any], shape: tuple[int, int]) -> Picture:
@@ -157,7 +178,8 @@ def _sparse_blocks(plan: dict[str, Any]) -> Picture:
 def _blocks(plan: dict[str, Any]) -> Picture:
     rows, _, columns = plan["shape"]
     tall, wide = plan["block_rows"], plan["block_columns"]
-    title = f"Block plan: {plan['block_count']:,} of up to {tall:,}×{wide:,}, {plan['schedule']} schedule"
+    blocks = plural(plan["block_count"], "block")
+    title = f"Block plan: {blocks} of up to {tall:,}×{wide:,}, {plan['schedule']} schedule"
     picture = _matrix_picture(title, rows, columns)
     row_step, column_step = (
         size * math.ceil(whole / size / _MAX_DRAWN_PER_SIDE)

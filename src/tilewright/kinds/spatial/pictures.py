@@ -1,16 +1,16 @@
 """Bars of what a program's parts cost, and maps of the chip."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tilewright.formats.units import format_count, format_energy
+from tilewright.formats.units import format_count, format_energy, format_share, plural
 from tilewright.report.drawing import Bars, Box, Picture
 
 Fields = dict[str, Any]
 
-# The key of a bar that is always shown. No region has an empty name.
+# Stands for the tape, whose bar is always shown. No region has an empty name.
 TAPE = ""
 
 _MAX_BARS = 10
@@ -29,42 +29,41 @@ _LINK_BOXES = {
 
 def breakdown(
     title: str,
-    series: dict[str, Sequence[tuple[str, str, int]]],
+    series: dict[str, list[tuple[str, int]]],
     legend: dict[str, str],
     show: Callable[[float], str] = format_energy,
     shares: bool = False,
 ) -> Bars:
-    """`series` has (key, label, value) for each style. Equal keys add up; the first style sets the order."""
-    sums: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(series, 0))
-    labels = {}
+    """`series` has (label, value) for each style. Equal labels add up; the first style sets the order."""
+    sums: dict[str, Counter[str]] = defaultdict(Counter)
     for style, entries in series.items():
-        for key, label, value in entries:
-            sums[key][style] += value
-            labels[key] = label
-    keys = sorted(sums, key=lambda key: -next(iter(sums[key].values())))
-    rest = [key for key in keys[_MAX_BARS:] if key != TAPE]
-    rows = [(labels[key], sums[key]) for key in (*keys[:_MAX_BARS], *{TAPE} & {*keys[_MAX_BARS:]})]
+        for label, value in entries:
+            sums[label][style] += value
+    totals = sum(sums.values(), Counter[str]())
+
+    def row(label: str, members: list[str]) -> tuple[str, list[tuple[str, int, str]]]:
+        bars = []
+        for style in series:
+            value = sum(sums[member][style] for member in members)
+            bars.append((style, value, show(value) + f" ({value / (totals[style] or 1):.1%})" * shares))
+        return label or "the tape", bars
+
+    labels = sorted(sums, key=lambda label: -sums[label][next(iter(series))])
+    rest = [label for label in labels[_MAX_BARS:] if label != TAPE]
+    rows = [row(label, [label]) for label in (*labels[:_MAX_BARS], *{TAPE} & {*labels[_MAX_BARS:]})]
     if rest:
-        rows.append(
-            (f"{len(rest):,} more", {style: sum(sums[key][style] for key in rest) for style in series})
-        )
-    totals = {style: sum(values[style] for _, values in rows) or 1 for style in series}
-
-    def text(style: str, value: int) -> str:
-        return show(value) + (f" ({value / totals[style]:.1%})" if shares else "")
-
-    folded = [(labels[key], sums[key]) for key in rest[:_MAX_FOLDED_BARS]]
-    bars = [
-        (label, [(style, value, text(style, value)) for style, value in values.items()])
-        for label, values in (*rows, *folded)
-    ]
-    return Bars(title, bars[: len(rows)], legend, bars[len(rows) :])
+        rows.append(row(f"the other {len(rest):,} together", rest))
+    folded = [row(label, [label]) for label in rest[:_MAX_FOLDED_BARS]]
+    if unnamed := rest[_MAX_FOLDED_BARS:]:
+        folded.append(row(f"the last {len(unnamed):,}, in profile.json", unnamed))
+    return Bars(title, rows + folded, legend, len(rows))
 
 
 def energies(profiles: dict[str, Fields], part: str, key: str, label: str) -> dict[str, Any]:
-    """The series for `breakdown` of one part of each profile."""
+    """The series for `breakdown` of one part of each profile. Placement can change a label, but not a key."""
+    labels = {entry[key]: entry[label] for profile in profiles.values() for entry in profile[part]}
     return {
-        style: [(entry[key], entry[label], entry["energy_fj"]) for entry in profile[part]]
+        style: [(labels[entry[key]], entry["energy_fj"]) for entry in profile[part]]
         for style, profile in profiles.items()
     }
 
@@ -74,24 +73,25 @@ def tile_energy_map(tiles: Sequence[Fields], placed: bool) -> Picture:
     return _map(title, _tile_boxes(tiles, "energy_fj"), format_energy)
 
 
-def many_core_pictures(profile: Fields) -> Iterator[Bars | Picture]:
-    """Phases with the same label share a bar."""
+def many_core_pictures(profile: Fields, at_ports: int) -> Iterator[Bars | Picture]:
+    """`at_ports` cores only receive or send. Being nearly idle, they would leave the rest one shade."""
 
-    def by_label(field: str) -> list[tuple[str, str, int]]:
-        return [(phase["label"], phase["label"], phase[field] or 0) for phase in profile["phases"]]
+    def by_label(field: str) -> list[tuple[str, int]]:
+        return [(phase["label"], phase[field] or 0) for phase in profile["phases"]]
 
     def share(cycles: float) -> str:
-        return f"{100 * cycles / profile['cycles']:.3g}%"
+        return format_share(cycles / profile["cycles"])
 
     if profile["phases"]:
         yield breakdown("Energy by phase", {"after": by_label("energy_fj")}, {})
     if profile["cycles"]:
         yield breakdown("Cycles by phase", {"after": by_label("cycles")}, {}, format_count)
-        yield _map(
-            "The share of the time that each core is busy",
-            _tile_boxes(profile["cores"], "busy_cycles"),
-            share,
-        )
+        title, cores = "The share of the time that each core is busy", profile["cores"]
+        if 0 < at_ports < len(cores):
+            title += f", without the {at_ports:,} least busy at the ports"
+            cores = sorted(cores, key=lambda core: (core["row"] > 0, core["busy_cycles"]))[at_ports:]
+            cores.sort(key=lambda core: (core["row"], core["column"]))
+        yield _map(title, _tile_boxes(cores, "busy_cycles"), share)
         if stalled := _tile_boxes(profile["cores"], "stall_cycles"):
             yield _map(
                 "The share of the time that each core is stalled",
@@ -101,7 +101,7 @@ def many_core_pictures(profile: Fields) -> Iterator[Bars | Picture]:
             )
     if links := profile["links"]:
         boxes = [(_moved(_LINK_BOXES[link["direction"]], link), link["words"]) for link in links]
-        yield _map(f"The {len(links):,} hottest links, in words", boxes, format_count)
+        yield _map(f"The {plural(len(links), 'hottest link')}, in words", boxes, format_count)
 
 
 def _moved(box: Box, tile: Fields) -> Box:
@@ -119,7 +119,7 @@ def _map(
     columns = [edge for box, _ in boxes for edge in (math.floor(box[0]), math.ceil(box[1]) - 1)] or [125]
     rows = [edge for box, _ in boxes for edge in (math.floor(box[2]), math.ceil(box[3]) - 1)] or [0]
     left, right, bottom, top = min(columns) - 2, max(columns) + 3, min(0, *rows), max(rows) + 2
-    width = 320 if right - left < 80 else 800
+    width = 320 if right - left < 40 else 800
     height = min(320, max(70, width * (top - bottom) / (right - left)))
     picture = Picture(title, (left, right), (bottom, top), width, height)
     _shade(picture, boxes, show, serious)
@@ -152,4 +152,5 @@ def _shade(
         picture.legend[f"heat{shade}"] = " to ".join(ends)
     if most > least:
         picture.boxes("worst", [worst])
-        picture.legend["worst"] = f"the most: {show(most)}"
+        is_tile = worst[1] - worst[0] == worst[3] - worst[2] == 1
+        picture.legend["worst"] = f"the most: {show(most)}" + f" at ({worst[0]}, {worst[2]})" * is_tile

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tilewright.formats.units import format_count, format_energy
+from tilewright.formats.units import format_count, format_energy, format_share
 from tilewright.kinds.spatial.optimization import describe_checks
 from tilewright.kinds.spatial.pictures import TAPE, breakdown, energies
 from tilewright.kinds.spatial.views import view_of
@@ -64,7 +64,7 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
     yield from view.report_parts(_totals(figures, reordered), profiles, legend)
     regions = energies(profiles, "regions", "name", "name")
     for style, entries in regions.items():
-        entries.append((TAPE, "the tape", profiles[style]["tape_energy_fj"]))
+        entries.append((TAPE, profiles[style]["tape_energy_fj"]))
     yield breakdown(
         f"Energy by region, {format_energy(last['energy_fj'])} in all", regions, legend, shares=True
     )
@@ -72,7 +72,7 @@ def illustrate(outcome: Outcome[Any], detail: Detail) -> Iterator[Part]:
         cost = "The optimized program takes {energy_after_fj:,} fJ and {cycles_after:,} cycles."
         checks = [finding.text for finding in describe_checks(optimization) if not finding.is_warning]
         yield " ".join([cost.format(**optimization), *checks])
-        savings = [(each["name"], each["name"], each["saving_fj"]) for each in optimization["passes"]]
+        savings = [(each["name"], each["saving_fj"]) for each in optimization["passes"]]
         yield breakdown("Energy saved by each pass of the optimizer", {"after": savings}, {})
 
 
@@ -105,7 +105,7 @@ def _describe_placement(figures: dict[str, Any]) -> str:
         return f"The program takes {cost('')}."
     if after == before:
         return f"The program takes {cost('')}. Placement saves nothing."
-    saving = f"{format_energy(before - after)}, or {100 * (before - after) / before:.3g}%"
+    saving = f"{format_energy(before - after)}, or {format_share((before - after) / before)}"
     return f"The program takes {cost('')} as written, and {cost('placed_')} once placed. That saves {saving}."
 
 
@@ -116,10 +116,10 @@ def _totals(row: dict[str, Any], reordered: bool) -> Bars:
         ("after placement", "after", row["placed_energy_fj"]),
     )
     energies = (
-        ("naive serial loop, placed", "naive", row["naive_energy_fj"]),
         *(placement if reordered else [("this program", "after", row["energy_fj"])]),
         ("lower bound", "bound", bound),
         ("optimized, with other instructions", "after", row["optimized_energy_fj"]),
+        ("naive serial loop, with other instructions", "naive", row["naive_energy_fj"]),
     )
     return Bars(
         "Energy against the bound for these instructions",

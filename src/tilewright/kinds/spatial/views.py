@@ -34,12 +34,13 @@ class ProfileView:
 
 
 class _ParallelView(ProfileView):
+    @property
+    def _at_ports(self) -> int:
+        return int(self.score["instruction_issuing_processors"] - self.score["cores"])
+
     def core_lines(self) -> Iterator[str]:
-        cores = self.score["cores"]
-        at_ports = self.score["instruction_issuing_processors"] - cores
-        yield f"Cores        {cores:,}" + (
-            f", and {at_ports:,} that only receive or send" if at_ports else ""
-        )
+        at_ports = f", and {self._at_ports:,} that only receive or send" if self._at_ports else ""
+        yield f"Cores        {self.score['cores']:,}{at_ports}"
         if self.score["stall_cycles"] is not None:
             yield "Core cycles  {busy_cycles:,} busy, {stall_cycles:,} stalled".format(**self.score)
 
@@ -67,7 +68,7 @@ class _ParallelView(ProfileView):
             route = "{direction} from ({column}, {row})".format(**link)
             yield f"The hottest link runs {route}, and carries {plural(link['words'], 'word')}."
         yield totals
-        yield from many_core_pictures(self.profile)
+        yield from many_core_pictures(self.profile, self._at_ports)
 
 
 _VIEWS = {"tilewright.profile/1": ProfileView, "tilewright.chip-profile/1": _ParallelView}

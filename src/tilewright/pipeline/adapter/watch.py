@@ -92,5 +92,6 @@ class Watch(logging.Filter):
 
 def _name_of(fields: dict[str, Any]) -> str:
     wildcards = fields["wildcards"]
-    work = step_name(wildcards["stage"], later=wildcards["later"]) if "later" in wildcards else None
-    return " ".join(filter(None, (wildcards.get("job"), work or fields["rule_name"], wildcards.get("shard"))))
+    stage = wildcards.get("stage", fields["rule_name"])
+    work = step_name(stage, later=wildcards["later"]) if "later" in wildcards else stage
+    return " ".join(filter(None, (wildcards.get("job"), work, wildcards.get("shard"))))

@@ -6,9 +6,13 @@ function make(tag, properties, ...children) {
   return element;
 }
 
+// `search` gets the text, and how often Enter was pressed since it last changed.
 function searchBox(placeholder, search) {
   const box = make("input", { type: "search", placeholder, ariaLabel: placeholder });
-  box.addEventListener("input", () => search(box.value.trim().toLowerCase()));
+  let turn = 0;
+  const run = (next) => search(box.value.trim().toLowerCase(), (turn = next));
+  box.addEventListener("input", () => run(0));
+  box.addEventListener("keydown", (event) => event.key === "Enter" && run(turn + 1));
   return box;
 }
 
@@ -34,7 +38,8 @@ function addSortingAndFiltering(table) {
       for (const other of heads) other.ariaSort = null;
       head.ariaSort = sign > 0 ? "ascending" : "descending";
       const keyed = rows.map((row) => [row.cells[column].dataset.key ?? row.cells[column].textContent, row]);
-      keyed.sort(([one], [other]) => sign * (one - other || natural(one, other)));
+      // Empty cells come last in both directions.
+      keyed.sort(([one], [other]) => !one - !other || sign * (one - other || natural(one, other)));
       body.replaceChildren(...keyed.map(([, row]) => row));
     };
     head.replaceChildren(make("button", { onclick: sort }, head.textContent));
@@ -66,7 +71,7 @@ function centre(view, across, down) {
 }
 
 function centreOnFound(view) {
-  const item = view.querySelector(".found:not(.undrawn)");
+  const item = view.querySelector(".current:not(.undrawn)");
   if (!item) return;
   const area = item.offsetParent;
   const left = area.offsetLeft + item.offsetLeft + item.offsetWidth / 2;
@@ -101,16 +106,19 @@ function addSearchingAndZooming(view) {
     drawNearTicks(view);
   }
 
-  function choose(items, text) {
-    for (const item of section.querySelectorAll(".found")) item.classList.remove("found");
-    for (const item of items) item.classList.add("found");
+  // A buffer with gaps has several boxes, which share a title.
+  function choose(items, text, turn = 0) {
+    const titles = [...new Set(items.map((item) => item.title))];
+    const index = turn % titles.length;
+    for (const item of section.querySelectorAll(".found")) item.classList.remove("found", "current");
+    for (const item of items) item.classList.add("found", ...(item.title === titles[index] ? ["current"] : []));
     section.classList.toggle("searching", items.length > 0);
-    const others = new Set(items.map((item) => item.title)).size - 1;
-    status.value = items.length ? items[0].title + (others ? ` (and ${others} more)` : "") : text && "No such buffer.";
+    const others = titles.length > 1 ? ` (${index + 1} of ${titles.length}; Enter goes to the next)` : "";
+    status.value = items.length ? titles[index] + others : text && "No such buffer.";
   }
 
-  const search = searchBox("Find a buffer by id", (text) => {
-    choose(buffersNamed(section, text), text);
+  const search = searchBox("Find a buffer by id", (text, turn) => {
+    choose(buffersNamed(section, text), text, turn);
     section.querySelectorAll(".searchable").forEach(centreOnFound);
   });
   view.addEventListener("click", (event) => choose([event.target.closest("b")].filter(Boolean), ""));
