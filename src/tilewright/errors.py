@@ -1,6 +1,8 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
 import errno
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -35,6 +37,11 @@ def suppress_bad_input(*others: type[Exception]) -> Iterator[None]:
         raise
     except TilewrightError:
         pass
+
+
+def install_command(extra: str) -> str:
+    """It names this Python, since the `pip` on the user's PATH may be another environment's."""
+    return shlex.join([sys.executable, "-m", "pip", "install", f"tilewright[{extra}]"])
 
 
 def remedy_for(error: OSError) -> str:

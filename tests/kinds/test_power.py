@@ -200,7 +200,7 @@ def test_a_fault_in_any_product_is_found_and_only_that_is_done_again(monkeypatch
 
     monkeypatch.setattr(_BlockWorker, "compute", faulty)
     job = {"matrix": "a.npy", "power": 12, "modulus": 251} | settings
-    with pytest.raises(VerificationError, match=r"gives the power 3: .* 1 of 8,100 elements are wrong"):
+    with pytest.raises(VerificationError, match=r"gives the power 3: .* 1 of 8,100 elements is wrong"):
         run_job(job)
     assert not list(Path("results/job").glob("product.*"))
     run_job(job)
@@ -330,7 +330,7 @@ def test_a_fault_in_a_sparse_product_is_found(monkeypatch):
     job = {"matrix": "a.npy", "power": 4, "modulus": 251, "result": "sparse"}
     with monkeypatch.context() as patch:
         patch.setattr(Kernel, "entries", lambda *given: ((at[1:], each[1:]) for at, each in entries(*given)))
-        with pytest.raises(VerificationError, match=r"gives the power 2: .* of 25 elements are wrong"):
+        with pytest.raises(VerificationError, match=r"gives the power 2: .* of 25 elements (is|are) wrong"):
             run_job(job)
     run_job(job)
     assert published().tolist() == true_power(matrix, 4, 251).tolist()

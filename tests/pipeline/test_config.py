@@ -88,6 +88,7 @@ jobs:
   001: {mlp: {}}
   sized: {buffers: a.npy, capacity: lots, time_limit: .nan}
   upper: {Left: a.npy, right: {fill: sequence}}
+  tight: {mlp: {width:8}}
   empty:
   vague: {speed: 3}
   deep: {mlp: {optimiser: sgd, batch: 7}, labels: a.npy}
@@ -109,6 +110,7 @@ job: 1
         "job upper, key Left: unknown key. Did you mean `left`?",
         "job upper, key left: missing",
         "job upper, key right.shape: missing",
+        "job tight, key mlp.width:8: unknown key. Put a space after `width:`.",
         "job empty: has no settings",
         "job vague: does not say what to do",
         "job deep, key mlp.optimiser: unknown key. Did you mean `optimizer`?",

@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright.arithmetic.systems import shown_number
 from tilewright.errors import VerificationError
+from tilewright.formats.units import plural
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.overflow import Overflow
 from tilewright.replay.probabilistic import ERROR_BOUND
@@ -85,7 +86,11 @@ class ReplayOutcome:
         rows, columns = stacking.rows, stacking.columns
         if self.subject.has_transposed_shape and self.blames_claim:
             return f"it is {columns}×{rows}, and the product is {rows}×{columns}"
-        return f"{total:,} of {stacking.count * rows * columns:,} elements are wrong"
+        return worded_count(total, stacking.count * rows * columns)
+
+
+def worded_count(wrong: int, size: int) -> str:
+    return f"{wrong:,} of {plural(size, 'element')} {'is' if wrong == 1 else 'are'} wrong"
 
 
 def rejection(document: dict[str, Any], claim_name: str | None, finding: str) -> VerificationError:

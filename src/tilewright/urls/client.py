@@ -9,7 +9,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from tilewright.errors import RequestError, TilewrightError
+from tilewright.errors import RequestError, TilewrightError, install_command
 
 CHANGED = "changed while it was in use. Run the same command again."
 
@@ -53,7 +53,7 @@ def _client(scheme: str, host: str, process: int) -> Any:
         return GCSStore(host, **options) if scheme == "gs" else HTTPStore(f"{scheme}://{host}", **options)
     except ImportError:
         raise TilewrightError(
-            f"{scheme}://{host}: URLs need the `cloud` extra. Run `pip install 'tilewright[cloud]'`."
+            f"{scheme}://{host}: URLs need the `cloud` extra. Run `{install_command('cloud')}`."
         ) from None
 
 

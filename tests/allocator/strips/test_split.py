@@ -1,6 +1,7 @@
 """`split` through Python, the command and a job, held against the real interpreter."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -242,4 +243,5 @@ def test_a_limit_without_split_is_a_warning(no_trial):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "flatbuffers", None)
     monkeypatch.delitem(sys.modules, "tilewright.allocator.strips.writer", raising=False)
-    assert "tilewright[split]" in call("allocate model.tflite --split", code=2)
+    command = call("allocate model.tflite --split", code=2).split("`")[1]
+    assert shlex.split(command) == [sys.executable, "-m", "pip", "install", "tilewright[split]"]

@@ -14,7 +14,7 @@ from tilewright.allocator.strips.costs import Costs
 from tilewright.allocator.strips.rewrite import rewrite
 from tilewright.allocator.strips.rows import multiply_adds
 from tilewright.allocator.strips.search import Design, Search, by_size, by_work_within
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, install_command
 from tilewright.progress import Progress
 
 _DEFAULT_EXTRA_WORK = 0.15
@@ -92,8 +92,7 @@ class _Splitter:
             from tilewright.allocator.strips.writer import write_model
         except ModuleNotFoundError:
             raise TilewrightError(
-                "split: writing the model needs flatbuffers. "
-                "Install it with `pip install 'tilewright[split]'`."
+                f"split: writing the model needs flatbuffers. Install it with `{install_command('split')}`."
             ) from None
         self._write, self._model = write_model, model
         self.clock = Clock(seconds, progress)

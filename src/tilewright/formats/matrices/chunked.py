@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, install_command
 from tilewright.formats.matrices.cf import CfDecoder
 from tilewright.formats.matrices.dense import validated, with_areas, word_name
 from tilewright.formats.matrices.reading import Reading
@@ -33,7 +33,7 @@ def import_extra(module: str, extra: str, reading: Reading) -> ModuleType:
         return import_module(module)
     except ImportError:
         raise TilewrightError(
-            f"{reading.name}: reading it needs {module}. Install it with `pip install 'tilewright[{extra}]'`."
+            f"{reading.name}: reading it needs {module}. Install it with `{install_command(extra)}`."
         ) from None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.arithmetic.elements import I64, ElementType, convert, is_wide, narrowest_type
 from tilewright.arithmetic.systems import NumberSystem
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, install_command
 from tilewright.formats.matrices.source import Run, Shape, stored_shape
 from tilewright.formats.matrices.sparse_export import column_indices, index_type, row_pointers
 from tilewright.formats.npy import gather
@@ -18,7 +18,7 @@ def scipy_sparse() -> Any:
         return import_module("scipy.sparse")
     except ImportError:
         raise TilewrightError(
-            "A sparse product needs SciPy. Install it with `pip install 'tilewright[sparse]'`."
+            f"A sparse product needs SciPy. Install it with `{install_command('sparse')}`."
         ) from None
 
 

@@ -15,7 +15,7 @@ from tilewright.networks.node import Array
 from tilewright.networks.products import Multiply, operands
 from tilewright.replay.diagnosis.arrays import Operands, find_cause
 from tilewright.replay.diagnosis.pattern import LISTED_RANGES
-from tilewright.replay.diagnosis.sentences import worded_lines
+from tilewright.replay.diagnosis.sentences import worded_lines, worded_place
 
 _LISTED_MISMATCHES = 10
 _AXES = {"batches": "image", "rows": "row", "columns": "column", "channels": "channel"}
@@ -86,7 +86,7 @@ def _locate(is_wrong: Array) -> tuple[dict[str, Any], str]:
         axes[name] = _summary(flags)
         if len(flags) > 1 or (name == "channels" and not parts):
             parts.append(worded_lines(noun, axes[name], int(np.flatnonzero(flags)[-1]) + 1, len(flags)))
-    return axes, f"The wrong elements lie in {'; '.join(parts)}."
+    return axes, worded_place(int(is_wrong.sum()), "; ".join(parts))
 
 
 def _summary(flags: Array) -> dict[str, Any]:

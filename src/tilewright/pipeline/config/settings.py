@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 def unknown_key(key: Any, known: Iterable[str]) -> str:
     known = list(known)
+    if (name := str(key).partition(":")[0]) in known:
+        return f"unknown key. Put a space after `{name}:`."
     close = get_close_matches(str(key).lower(), known, n=1)
     return (
         f"unknown key. Did you mean `{close[0]}`?"

@@ -15,7 +15,7 @@ from tilewright.replay.diagnosis.causes import explain, other_reading
 from tilewright.replay.diagnosis.pattern import empty_map, side_by_side, survey
 from tilewright.replay.diagnosis.rule import Suspect
 from tilewright.replay.diagnosis.samples import sampled
-from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
+from tilewright.replay.diagnosis.sentences import set_bits, worded_difference, worded_lines, worded_place
 from tilewright.replay.product import Product
 from tilewright.replay.sources import Derived, Source, scratch_matrix, stored
 from tilewright.replay.subject import Subject
@@ -71,11 +71,15 @@ def diagnose(
         advice = other_reading(claim, subject.other_dtype) if subject.other_dtype else []
         rows, columns = pattern.rows.summary(box.rows), pattern.columns.summary(box.columns)
     bits = set_bits(pattern.bits)
+    place = (
+        f"{worded_lines('row', rows, box.row_stop, height)}, "
+        f"and in {worded_lines('column', columns, box.column_stop, width)}"
+    )
+    unexplained = f"None of the usual causes explains {'it' if errors.total == 1 else 'them all'}."
     lines = [
-        *([*fields["lines"], *advice] or ["None of the usual causes explains them all."]),
-        f"The wrong elements lie in {worded_lines('row', rows, box.row_stop, height)}, "
-        f"and in {worded_lines('column', columns, box.column_stop, width)}.",
-        *([] if undefined else [f"They differ in {worded_bits(bits)}."]),
+        *([*fields["lines"], *advice] or [unexplained]),
+        worded_place(errors.total, place),
+        *([] if undefined else [worded_difference(errors.total, bits)]),
         *_stack_lines(product, box),
     ]
     return _document(found.shape, box, rows, columns, bits, pattern.counts) | fields | {"lines": lines}

@@ -14,6 +14,14 @@ def worded_bits(bits: list[int]) -> str:
     return _listed("bit", list(map(list, zip(firsts, ends, strict=True))), len(bits))
 
 
+def worded_place(count: int, place: str) -> str:
+    return f"The wrong {'element lies' if count == 1 else 'elements lie'} in {place}."
+
+
+def worded_difference(count: int, bits: list[int]) -> str:
+    return f"{'It differs' if count == 1 else 'They differ'} in {worded_bits(bits)}."
+
+
 def worded_lines(noun: str, lines: dict[str, Any], stop: int, length: int) -> str:
     """Of a summary of the wrong rows or columns, which end at `stop`."""
     if lines["count"] == length > 1:

@@ -11,7 +11,7 @@ from tilewright.errors import VerificationError
 from tilewright.native.threads import Team
 from tilewright.progress import Progress, counter
 from tilewright.replay.areas import Rectangle
-from tilewright.replay.outcome import rejection
+from tilewright.replay.outcome import rejection, worded_count
 from tilewright.replay.overflow import Overflow, Wrap
 from tilewright.replay.probabilistic import ERROR_BOUND
 from tilewright.replay.sparse.diagnosis import diagnose, store_difference
@@ -60,7 +60,7 @@ class SparseOutcome:
         }
 
     def rejection(self) -> VerificationError:
-        finding = f"{self.errors.total:,} of {Rectangle.whole(self.subject.shape).size:,} elements are wrong"
+        finding = worded_count(self.errors.total, Rectangle.whole(self.subject.shape).size)
         return rejection(self.document(), self.subject.claim_name, finding)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.arithmetic.elements import Elements, narrowest_type, value_range
 from tilewright.formats.matrices.source import Run
 from tilewright.replay.diagnosis.pattern import LISTED_RANGES, empty_map
-from tilewright.replay.diagnosis.sentences import set_bits, worded_bits, worded_lines
+from tilewright.replay.diagnosis.sentences import set_bits, worded_difference, worded_lines, worded_place
 from tilewright.replay.sparse.subject import Differences, SparseSubject
 from tilewright.replay.verdict import cell_size
 from tilewright.store.sparse.tensor import SparseTensor, put_segments
@@ -60,13 +60,16 @@ def diagnose(subject: SparseSubject, wrong: Iterable[Differences]) -> dict[str, 
     for lines, _ in subject.sorter().in_order(wrong_columns()):
         columns.mark(lines)
     differing = set_bits(bits % (1 << 8 * word))
+    place = (
+        f"{worded_lines('row', rows.summary(), rows.stop, height)}, "
+        f"and in {worded_lines('column', columns.summary(), columns.stop, width)}"
+    )
     sentences = [
         f"Entries that are missing: {missing:,}. That should be zero: {surplus:,}. "
         f"With another value: {total - missing - surplus:,}.",
         *(["They are the right residues, but are not reduced."] if unreduced == total else []),
-        f"The wrong elements lie in {worded_lines('row', rows.summary(), rows.stop, height)}, "
-        f"and in {worded_lines('column', columns.summary(), columns.stop, width)}.",
-        f"They differ in {worded_bits(differing)}.",
+        worded_place(total, place),
+        worded_difference(total, differing),
     ]
     return {
         "box": [rows.ranges[0][0], columns.ranges[0][0], rows.stop, columns.stop],

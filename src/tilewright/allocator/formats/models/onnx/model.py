@@ -12,7 +12,7 @@ from tilewright.allocator.formats.models.onnx.external import data_files
 from tilewright.allocator.formats.models.settings import ModelSettings
 from tilewright.allocator.formats.models.timeline import Timeline
 from tilewright.allocator.problem import ADDRESS_LIMIT, Memory, Problem
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, install_command
 from tilewright.native.child import ChildDiedError, call_in_child
 
 _ALIGNMENT = 64
@@ -37,9 +37,7 @@ def read_onnx(
             f"{name}: only a .tflite model can be split. Leave split and max_extra_work out."
         )
     if not find_spec("onnx"):
-        raise TilewrightError(
-            f"{name}: reading it needs onnx. Install it with `pip install 'tilewright[onnx]'`."
-        )
+        raise TilewrightError(f"{name}: reading it needs onnx. Install it with `{install_command('onnx')}`.")
     try:
         # A damaged attribute, such as a stride of 0, can make ONNX's inference end its process.
         timeline = call_in_child(

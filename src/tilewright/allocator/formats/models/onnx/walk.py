@@ -302,5 +302,5 @@ def _name_unknown(unknown: list[_Tensor], symbols: Sequence[str]) -> str:
         return f"no size is known for {named}. Give each symbol's length in shapes ({options})."
     return (
         f"no size is known for {named}. "
-        f"Give the largest shape that can occur in shapes (--shape {origins[0].label}=AxBxC)."
+        f"Give the largest shape that can occur in shapes (--shape {origins[0].label}=AxBx...)."
     )

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tilewright.allocator.formats.models.tflite.arena import ALIGNMENT, aligned
 from tilewright.allocator.result import Measurement
-from tilewright.errors import TilewrightError, VerificationError
+from tilewright.errors import TilewrightError, VerificationError, install_command
 from tilewright.formats.models.tflite import UNPLANNED, TfliteFile, parse_tflite
 from tilewright.native.child import ChildDiedError, call_in_child
 
@@ -38,7 +38,7 @@ def measure(original: bytes, planned: bytes, watched: Sequence[int]) -> Measurem
     The `watched` tensors are compared as well as the outputs, since later layers can hide a wrong value.
     """
     if not find_spec("tflite_micro"):
-        return "its interpreter is not installed (pip install 'tilewright[tflite]')"
+        return f"its interpreter is not installed ({install_command('tflite')})"
 
     def attempt(model: bytes, seconds: float) -> _InterpreterRun | str:
         try:
