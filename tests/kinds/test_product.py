@@ -45,6 +45,7 @@ def test_the_same_values_have_the_same_digest_in_any_file():
     assert len({read(f"{job}/manifest.json")["inputs"]["left"]["digest"] for job in rows}) == 1
     assert "left: uint32 values were taken modulo 2^32" in rows["j2"]["warnings"]
     assert "comment line(s)" in rows["j3"]["warnings"][0]
+    assert Path("results/report.html").read_text().count("two.npz, transposed") == 1
 
 
 def test_a_claimed_product():

@@ -133,6 +133,9 @@ def inputs_table(outcome: Outcome[Any], record: Record) -> Table:
     job = outcome.job
     origins = {key: str(path) for key, path in job.paths.items()}
     origins |= {key: f"job {edge.job}" for key, edge in job.edges.items()}
+    for key, options in outcome.settings.sources.items():
+        if key in origins and isinstance(options, dict) and options.get("transpose"):
+            origins[key] += ", transposed"
     rows = [
         (
             key,
