@@ -110,7 +110,8 @@ class Meddler:
             wait_until(lambda: run.poll() is not None or len(self.project.steps_logged() - before) >= steps)
 
 
-@pytest.mark.parametrize(("seed", "rounds"), [(1, 1), pytest.param(2, 2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "rounds"), [(1, 1), (2, 2)])
 def test_after_any_meddling_a_run_equals_a_clean_run(project, tmp_path, seed, rounds):
     meddler = Meddler(project, seed)
     project.run()

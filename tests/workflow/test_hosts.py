@@ -90,6 +90,7 @@ onerror:
     assert not (project / "results").exists()
 
 
+@pytest.mark.slow
 def test_a_host_without_hooks_feeds_and_reads_batches(project):
     """`second` reads what `first` wrote, by way of the host, so the two cannot share a batch."""
     small_lists(project / "lists", 8)

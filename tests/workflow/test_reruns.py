@@ -52,6 +52,7 @@ def test_a_change_reruns_its_own_job_and_old_content_costs_no_block(project):
     assert list(project.summary()) == ["renamed"]
 
 
+@pytest.mark.slow
 def test_a_run_fails_if_snakemake_leaves_a_job_outdated(project, tmp_path):
     project.configure(m=BUFFERS)
     project.run()

@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pytest
 from support.projects import random_matrix, small_lists, wait_until
 
 
@@ -36,6 +37,7 @@ def test_snakemake_shows_inputs_results_and_reasons(project):
     assert ">results/p/product.npy<" in project.output
 
 
+@pytest.mark.slow
 def test_a_zarr_result_has_one_row_and_a_cluster_does_not_hash_a_huge_input(project):
     project.configure(p={"left": "a.npy", "right": "b.npy", "result": "zarr", "until": "replay"})
     project.run()
@@ -52,6 +54,7 @@ def test_a_zarr_result_has_one_row_and_a_cluster_does_not_hash_a_huge_input(proj
     (project / "a.npy").unlink()
 
 
+@pytest.mark.slow
 def test_the_shards_of_a_stopped_run_count_only_for_the_same_work(project):
     def shards_planned(**changes):
         project.configure(p={"left": "a.npy", "right": "b.npy", "until": "replay", "shards": 2} | changes)

@@ -10,7 +10,7 @@ import pytest
 
 from tilewright.pipeline.adapter.watch import _name_of
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("here")]
 
 PROBE = """
 import atexit, json, logging, pathlib

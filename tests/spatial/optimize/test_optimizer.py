@@ -44,6 +44,7 @@ def test_random_programs_send_the_same_bits_for_no_more_than_placement(generate)
         assert result.proof.proved
 
 
+@pytest.mark.slow
 def test_a_learner_gains_the_same_under_other_names_and_another_order():
     learner = build_mlp(MlpSettings("sgd", features=49, width=257, epochs=1000, batch=7, train=70, test=5))
     text = program_bytes(learner).decode()
