@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -23,6 +24,7 @@ from tilewright.pipeline import digests
 from tilewright.pipeline.audit import audit
 from tilewright.pipeline.gc import collect_garbage
 from tilewright.store import tiled
+from tilewright.store.notes import NoteFolder
 
 JOB = {"left": "a.npy", "right": "b.npy", "until": "replay"}
 GRAM = JOB | {"right": {"path": "a.npy", "transpose": True}}
@@ -317,22 +319,44 @@ def test_the_command_reads_its_result_only_for_the_root_and_the_check(system, ti
     assert Path("c.npy").read_bytes() == Path("results/job/product.npy").read_bytes()
 
 
-def test_a_command_that_was_stopped_while_hashing_its_result_still_writes_every_row(monkeypatch):
-    left, right = save("a", (70, 40)), save("b", (40, 50))
-    pwrite = os.pwrite
+@pytest.mark.parametrize("loses_a_note", [False, True])
+def test_a_command_that_was_stopped_while_hashing_its_result_writes_every_row(loses_a_note, monkeypatch):
+    left, right = save("a", (64, 40)), save("b", (40, 50))
+    pwrite, save_note, sections = os.pwrite, NoteFolder.save, []
 
-    def stopped_half_way(file, data, position):
-        if position > 4 * 35 * 50:
-            raise KeyboardInterrupt
-        return pwrite(file, data[:100], position)
+    def unreliable(self, key, data):
+        """A section whose note is lost is hashed twice, which must not make up for the first run's."""
+        if list(Path().rglob("unpublished.npy")):
+            sections.append(key)
+            if len(sections) == 2:
+                raise KeyboardInterrupt
+            if len(sections) == 3 and loses_a_note:
+                return
+        save_note(self, key, data)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "pwrite", stopped_half_way)
-        with pytest.raises(KeyboardInterrupt):
-            multiply("a.npy", "b.npy", "c.npy", threads=1)
+    monkeypatch.setattr(NoteFolder, "save", unreliable)
+    monkeypatch.setattr(os, "pwrite", lambda file, data, position: pwrite(file, data[:100], position))
+    with pytest.raises(KeyboardInterrupt):
+        multiply("a.npy", "b.npy", "c.npy", threads=1)
     assert not Path("c.npy").exists()
-    multiply("a.npy", "b.npy", "c.npy")
+    multiply("a.npy", "b.npy", "c.npy", threads=1)
     assert (np.load("c.npy") == left @ right).all()
+
+
+def test_an_output_that_cannot_be_replaced_is_named_and_kept(monkeypatch):
+    save("a", (70, 40)), save("b", (40, 50))
+    Path("c.npy").write_text("mine")
+    replace = Path.replace
+
+    def refused(self, target):
+        if target.name == "c.npy":
+            raise PermissionError(errno.EPERM, "Operation not permitted", str(self), None, str(target))
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", refused)
+    with pytest.raises(TilewrightError, match=r"^c\.npy: Operation not permitted"):
+        multiply("a.npy", "b.npy", "c.npy")
+    assert Path("c.npy").read_text() == "mine"
 
 
 def test_gc_keeps_what_the_results_need_and_frees_the_rest():

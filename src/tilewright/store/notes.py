@@ -49,11 +49,18 @@ class NoteFolder:
                 return data
         return None
 
-    def complete(self, keys: Sequence[str], work: Callable[[int], bytes], lanes: int, share: Share) -> None:
-        """Make each missing note of a share by calling `work` with its index."""
+    def complete(
+        self,
+        keys: Sequence[str],
+        work: Callable[[int], bytes],
+        lanes: int,
+        share: Share,
+        afresh: bool = False,
+    ) -> None:
+        """Make each missing note of a share, or each one `afresh`, by calling `work` with its index."""
 
         def make(_: int, index: int) -> None:
-            if self.load(keys[index]) is None:
+            if afresh or self.load(keys[index]) is None:
                 self.save(keys[index], work(index))
 
         with Team(lanes) as team:

@@ -34,7 +34,7 @@ def hash_sections(tensor: TiledTensor, memory: int, threads: int, share: Share =
 
 
 def with_root(tensor: TiledTensor, memory: int, threads: int, copy: Copy | None = None) -> TiledTensor:
-    """Hashes whatever sections no shard has, and hands those to `copy`."""
+    """Hashes whatever sections no shard has. With `copy` it hashes all, so that this gets every element."""
     sections = _Sections(tensor, copy)
     sections.complete(memory, threads, WHOLE)
     digests = sections.digests()
@@ -56,7 +56,7 @@ class _Sections:
         beside = 2 * self._tensor.tile_bytes + 4 * self.chunk_bytes
         lanes = max(1, min(threads, memory // (self._tensor.band_bytes + beside)))
         self._tensor = replace(self._tensor, room=memory // lanes - beside)
-        self._notes.complete(self._keys, self._hash, lanes, share)
+        self._notes.complete(self._keys, self._hash, lanes, share, afresh=self._copy is not None)
 
     def digests(self) -> Iterator[bytes]:
         shared = b""

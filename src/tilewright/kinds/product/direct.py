@@ -121,7 +121,7 @@ def multiply_to_file(
         if output is None and not values.fits_npy and not _as_text(wanted).exists():
             path = _as_text(wanted)
         if draft.holds(values):
-            draft.publish(destination(path))
+            draft.publish(path)
         else:
             _write(step, values, path, "output")
         return path

@@ -4,11 +4,11 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
 from pathlib import Path
 
 from tilewright.arithmetic.elements import Elements, convert
 from tilewright.arithmetic.systems import NumberSystem
+from tilewright.files import destination
 from tilewright.formats.npy import npy_pieces
 from tilewright.kinds.product.results import Values
 from tilewright.store.roots import Copy
@@ -29,7 +29,6 @@ class Draft:
             yield None
             return
         header = b"".join(npy_pieces(values.shape, values.dtype, []))
-        counts: list[int] = []
 
         def copy(start: int, piece: Elements) -> None:
             data = convert(piece, values.dtype).data.cast("B")
@@ -37,20 +36,21 @@ class Draft:
             while data:
                 written = os.pwrite(file.fileno(), data, position)
                 data, position = data[written:], position + written
-            counts.append(len(piece))
 
         with self.path.open("wb") as file:
             file.write(header)
             yield copy
-        if sum(counts) == prod(values.shape):
-            self._tiles = result.digests
-        else:  # An earlier run hashed the other rows.
-            self.path.unlink()
+        self._tiles = result.digests
 
     def holds(self, values: Values) -> bool:
         return isinstance(values.tensor, TiledTensor) and values.tensor.digests == self._tiles
 
-    def publish(self, target: Path) -> None:
-        if target.exists():
-            shutil.copymode(target, self.path)
-        self.path.replace(target)
+    def publish(self, path: Path) -> None:
+        target = destination(path)
+        try:
+            if target.exists():
+                shutil.copymode(target, self.path)
+            self.path.replace(target)
+        except OSError as error:
+            error.filename = str(path)  # The draft's name would mean nothing to the user.
+            raise
