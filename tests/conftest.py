@@ -7,6 +7,11 @@ from support.servers import KEY, SECRET, S3Folder, gcs_account
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_collection_modifyitems(items):
+    """The long runs of Snakemake go first, so that no core waits for them at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "workflow")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The reference data beside the checkout. CI must have it; elsewhere its tests skip."""

@@ -361,6 +361,7 @@ def test_chains_the_report_and_the_audit():
     assert any("does not hold the values" in each for each in audit(Path("results"), KINDS).problems)
 
 
+@pytest.mark.slow
 def test_a_sharded_power_in_the_workflow(here):
     matrix, project = saved(), Project(here)
     project.configure(job={"matrix": "a.npy", "power": 2, "modulus": PRIME, "shards": 2})

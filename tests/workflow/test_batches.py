@@ -10,6 +10,7 @@ from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
 
 
+@pytest.mark.slow
 def test_small_jobs_share_a_process_but_fail_and_rerun_alone(project):
     small_lists(project / "lists", 40)
     good = (project / "lists/7.csv").read_text()

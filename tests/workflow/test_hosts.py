@@ -7,6 +7,7 @@ import pytest
 from support.projects import CHECKOUT, random_matrix, small_lists
 
 
+@pytest.mark.slow
 def test_a_host_workflow_feeds_two_imports_and_reads_their_results(project):
     (project / "host.yaml").write_text("tiles: {jobs: {m: {buffers: made/list.csv, capacity: 0100000}}}")
     (project / "Snakefile").write_text("""

@@ -11,6 +11,7 @@ def summary(project):
     return {row["output_file"]: row for row in csv.DictReader(lines, delimiter="\t")}
 
 
+@pytest.mark.slow
 def test_snakemake_shows_inputs_results_and_reasons(project):
     small_lists(project / "lists", 8)
     project.configure(p={"left": "a.npy", "right": "b.npy", "until": "replay"}, m={"buffers": "lists/*.csv"})
