@@ -9,8 +9,9 @@ from support.projects import small_lists, wait_until
 from tilewright.kinds.table import KINDS
 from tilewright.pipeline.audit import audit
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_small_jobs_share_a_process_but_fail_and_rerun_alone(project):
     small_lists(project / "lists", 40)
     good = (project / "lists/7.csv").read_text()
@@ -45,7 +46,6 @@ def test_small_jobs_share_a_process_but_fail_and_rerun_alone(project):
     assert audit(project / "results", KINDS).problems == []
 
 
-@pytest.mark.slow
 def test_snakemakes_options_reach_into_batches(project):
     small_lists(project / "lists", 8)
     project.configure(t={"buffers": "lists/*.csv", "capacity": 15})
@@ -57,7 +57,6 @@ def test_snakemakes_options_reach_into_batches(project):
     assert project.run("--force", "results/t-3/placed.csv") == {"t-3/allocate"}
 
 
-@pytest.mark.slow
 def test_naming_a_result_that_was_not_written_fails_and_says_why(project):
     small_lists(project / "lists", 8)
     project.configure(t={"buffers": "lists/*.csv", "capacity": 15})

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from support.projects import CHECKOUT, random_matrix, small_lists
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 def test_a_host_workflow_feeds_two_imports_and_reads_their_results(project):
     (project / "host.yaml").write_text("tiles: {jobs: {m: {buffers: made/list.csv, capacity: 0100000}}}")
     (project / "Snakefile").write_text("""
@@ -60,7 +61,6 @@ onstart:
     assert not (project / "results").exists()
 
 
-@pytest.mark.slow
 def test_import_as_a_module(project):
     (project / "Snakefile").write_text(f"""
 module tilewright:
@@ -91,7 +91,6 @@ onerror:
     assert not (project / "results").exists()
 
 
-@pytest.mark.slow
 def test_a_host_without_hooks_feeds_and_reads_batches(project):
     """`second` reads what `first` wrote, by way of the host, so the two cannot share a batch."""
     small_lists(project / "lists", 8)
@@ -142,7 +141,6 @@ rule copy:
     assert (project / "copy.csv").stat().st_mtime_ns == copied
 
 
-@pytest.mark.slow
 def test_imports_feed_each_other_and_a_failed_host_rule_leaves_no_old_result(project):
     (project / "Snakefile").write_text("""
 import tilewright

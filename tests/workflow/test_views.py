@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support.projects import random_matrix, small_lists, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def summary(project):
     project.run("--summary")
@@ -11,7 +13,6 @@ def summary(project):
     return {row["output_file"]: row for row in csv.DictReader(lines, delimiter="\t")}
 
 
-@pytest.mark.slow
 def test_snakemake_shows_inputs_results_and_reasons(project):
     small_lists(project / "lists", 8)
     project.configure(p={"left": "a.npy", "right": "b.npy", "until": "replay"}, m={"buffers": "lists/*.csv"})
@@ -38,7 +39,6 @@ def test_snakemake_shows_inputs_results_and_reasons(project):
     assert ">results/p/product.npy<" in project.output
 
 
-@pytest.mark.slow
 def test_a_zarr_result_has_one_row_and_a_cluster_does_not_hash_a_huge_input(project):
     project.configure(p={"left": "a.npy", "right": "b.npy", "result": "zarr", "until": "replay"})
     project.run()
@@ -55,7 +55,6 @@ def test_a_zarr_result_has_one_row_and_a_cluster_does_not_hash_a_huge_input(proj
     (project / "a.npy").unlink()
 
 
-@pytest.mark.slow
 def test_the_shards_of_a_stopped_run_count_only_for_the_same_work(project):
     def shards_planned(**changes):
         project.configure(p={"left": "a.npy", "right": "b.npy", "until": "replay", "shards": 2} | changes)
