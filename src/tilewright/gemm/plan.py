@@ -124,10 +124,8 @@ def fixed_bytes(operands: Operands, output_chunk_bytes: int) -> int:
 
 def _grid_plan(operands: Operands, memory: int, gram: bool) -> Plan | None:
     """None if the budget is too small, which above the least budget needs hundreds of gigabytes of data."""
-    workspace, useful = (
-        least_workspace(operands),
-        useful_workspace_bytes(operands.sums, operands.system.explicit_modulus),
-    )
+    workspace = least_workspace(operands)
+    useful = useful_workspace_bytes(operands.sums, operands.system.explicit_modulus)
     lanes = max(2, min(MAX_LANES, memory // (_BUDGET_PER_WORKSPACE * workspace)))
     if operands.effort > 1:  # Wide values are split into parts, which needs more workspace.
         workspace = max(workspace, min(useful, memory // (4 * lanes)))

@@ -101,7 +101,8 @@ class OverflowSearch:
         product = self._product
         if not product.system.wraps:
             return Overflow(True)
-        largest, limit = _largest_sum(product, self._verdict), limits(product.dtype)[1]
+        largest = _largest_sum(product, self._verdict.left_range, self._verdict.right_range)
+        limit = limits(product.dtype)[1]
         if largest <= limit and not self._subject.reduced:
             return Overflow(True)
         is_likely = largest > limit * isqrt(product.stacking.depth)
@@ -193,14 +194,26 @@ def in_true_integers(product: Product, reduced: frozenset[str]) -> Product:
     return replace(product, left=left, right=right, system=EXACT).with_layer(requantize=None, **parameters)
 
 
+def unwrapped(product: Product) -> Product:
+    """In true integers, which take the fewest vectors to test, if its tiles' ranges leave no room to wrap.
+
+    What is right in those is right in words too, so the verdict does not rest on the ranges.
+    """
+    left, right = product.left, product.right
+    if not (product.system.wraps and isinstance(left, Tiled) and isinstance(right, Tiled)):
+        return product
+    fits = _largest_sum(product, left.range, right.range) <= limits(product.dtype)[1]
+    return in_true_integers(product, frozenset()) if fits else product
+
+
 def _unsigned(words: Elements) -> Elements:
     return words.view(U64) if words.itemsize == 8 else words.view(np.uint32).astype(I64)
 
 
-def _largest_sum(product: Product, verdict: ReplayVerdict) -> int:
+def _largest_sum(product: Product, left_range: tuple[int, int], right_range: tuple[int, int]) -> int:
     layer = product.layer
-    left = _distance(verdict.left_range, layer.left_zero)
-    right = _distance(verdict.right_range, layer.right_zero)
+    left = _distance(left_range, layer.left_zero)
+    right = _distance(right_range, layer.right_zero)
     return product.stacking.depth * left * right + _distance((0, 0), layer.bias)
 
 

@@ -15,13 +15,13 @@ from math import prod
 import numpy as np
 from blake3 import blake3
 
-from tilewright.arithmetic.elements import I32, U64, Elements, limits, value_range
+from tilewright.arithmetic.elements import I32, U64, Elements, value_range
 from tilewright.arithmetic.layer import ZERO, Layer, Parameter
-from tilewright.arithmetic.systems import EXACT, NumberSystem
+from tilewright.arithmetic.systems import NumberSystem
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.product import Product
 from tilewright.replay.sections import Sections
-from tilewright.replay.sources import Derived, Source, Tiled, scratch_matrix
+from tilewright.replay.sources import Derived, Source, scratch_matrix
 from tilewright.replay.sweep import Advance, computed, sweep, unreported, write_out
 from tilewright.replay.tiles import Budget
 from tilewright.replay.verdict import bands_around, compare, merge_errors
@@ -45,19 +45,6 @@ def saves_work(product: Product) -> bool:
     (rows, columns), depth = product.shape, product.stacking.depth
     elements = rows * (depth + columns) + product.right.shape[0] * columns
     return rows * depth * columns > max(_LEAST_COST_PER_ELEMENT, 64 // entry_bits(product.system)) * elements
-
-
-def unwrapped(product: Product) -> Product:
-    """In true integers, which need the fewest vectors, if the ranges of its tiles leave no room to wrap.
-
-    What is right in those is right in words too, so the verdict does not rest on the ranges.
-    """
-    left, right = product.left, product.right
-    if product.system.wraps and isinstance(left, Tiled) and isinstance(right, Tiled):
-        largest = product.stacking.depth * left.tensor.extent.magnitude * right.tensor.extent.magnitude
-        if largest <= limits(product.dtype)[1]:
-            return replace(product, system=EXACT)
-    return product
 
 
 def volume_of_test(product: Product, band: Rectangle) -> int:

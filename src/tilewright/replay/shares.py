@@ -9,7 +9,8 @@ from tilewright.arithmetic.elements import Elements
 from tilewright.progress import Progress, counter
 from tilewright.replay.areas import Rectangle
 from tilewright.replay.notes import Notes, progress_note
-from tilewright.replay.probabilistic import saves_work, shared_right, suspect_bands, unwrapped, volume_of_test
+from tilewright.replay.overflow import unwrapped
+from tilewright.replay.probabilistic import saves_work, shared_right, suspect_bands, volume_of_test
 from tilewright.replay.product import Product
 from tilewright.replay.sections import Sections
 from tilewright.replay.sources import Source, StoredWithRange, Tiled, stored

@@ -102,8 +102,6 @@ def _table(layers: list[dict[str, Any]], wrong: list[int]) -> Table:
 def _device(layer: dict[str, Any]) -> str:
     if layer["matches"] is not False:
         return "right" if layer["matches"] else "no dump"
-    share, cause = (
-        f"{layer['mismatch_count']:,} of {layer['elements_checked']:,}",
-        layer["diagnosis"]["cause"],
-    )
+    share = f"{layer['mismatch_count']:,} of {layer['elements_checked']:,}"
+    cause = layer["diagnosis"]["cause"]
     return f"wrong in {share}: {cause}" if cause else f"wrong in {share}"
