@@ -330,7 +330,7 @@ def test_a_fault_in_a_sparse_product_is_found(monkeypatch):
     job = {"matrix": "a.npy", "power": 4, "modulus": 251, "result": "sparse"}
     with monkeypatch.context() as patch:
         patch.setattr(Kernel, "entries", lambda *given: ((at[1:], each[1:]) for at, each in entries(*given)))
-        with pytest.raises(VerificationError, match=r"gives the power 2: .* of 25 elements (is|are) wrong"):
+        with pytest.raises(VerificationError, match=r"gives the power 2: .* 3 of 25 elements are wrong"):
             run_job(job)
     run_job(job)
     assert published().tolist() == true_power(matrix, 4, 251).tolist()

@@ -261,12 +261,16 @@ def test_a_status_is_said_once_and_settings_read_and_sort_as_in_the_config(visit
 
 
 def test_no_word_is_broken_or_cut_off(visit, crowded):
-    page = visit(crowded)
+    page = visit(crowded, viewport={"width": 700, "height": 800})
     page.add_style_tag(content=ALL_LAID_OUT)
+    # At this width a network's table scrolls, but the table of jobs does not.
+    assert page.evaluate(BROKEN_WORDS) == []
+    assert page.locator(".scrolls").evaluate("e => e.scrollWidth <= e.clientWidth")
     for width, media in (1100, "screen"), (768, "screen"), (700, "print"):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(media=media)
         assert page.evaluate(BROKEN_WORDS) == []
+        assert page.locator(".scrolls").evaluate("e => e.scrollWidth <= e.clientWidth")
         assert [text for text in page.evaluate(TEXTS) if text["right"] > width] == []
         for area in page.locator(".area:has(.callout)").all():
             edge = area.bounding_box()["x"]
