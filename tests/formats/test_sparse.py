@@ -1,4 +1,5 @@
 import io
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support.matrix_files import market, npz
 
 from tilewright.arithmetic.systems import EXACT, INT64, number_system
 from tilewright.errors import TilewrightError
+from tilewright.formats.matrices.sorting import Sorter
 
 
 @pytest.mark.parametrize(
@@ -151,3 +153,16 @@ CSR = {"format": b"csr", "shape": [2, 3], "data": [4, 5], "indices": [2, 0], "in
 def test_a_faulty_sparse_file_is_refused(read, change, message):
     with pytest.raises(TilewrightError, match=message):
         read(npz(**CSR | change), transpose=True)
+
+
+def test_sorting_merges_in_several_passes():
+    random = np.random.default_rng(0)
+    runs = [
+        (random.integers(0, 500, size), random.integers(0, 9, size)) for size in random.integers(0, 40, 150)
+    ]
+    expected = Counter()
+    for positions, values in runs:
+        for position, value in zip(positions, values, strict=True):
+            expected[position] += value
+    found = Sorter(np.add.reduceat, 1000, None).in_order(runs)
+    assert [pair for run in found for pair in zip(*run, strict=True)] == sorted(expected.items())

@@ -21,7 +21,6 @@ from support.tiles import run_sharded, steps_of
 
 from tilewright import TilewrightError, matmul, multiply, plan, verify
 from tilewright.arithmetic.systems import number_system
-from tilewright.formats.matrices.sorting import Sorter
 from tilewright.gemm.sparse.kernel import Arithmetic, Kernel
 from tilewright.kinds.product import sparse_sizes
 from tilewright.kinds.table import KINDS
@@ -438,16 +437,3 @@ def test_the_command(product):
     assert run("verify", "a.npz", "b.npz", "product.npz", "--sparse")["verified"]
     with pytest.raises(TilewrightError, match="cannot be planned"):
         plan("a.npz", "b.npz", "c.npz")
-
-
-def test_sorting_merges_in_several_passes():
-    random = np.random.default_rng(0)
-    runs = [
-        (random.integers(0, 500, size), random.integers(0, 9, size)) for size in random.integers(0, 40, 150)
-    ]
-    expected = Counter()
-    for positions, values in runs:
-        for position, value in zip(positions, values, strict=True):
-            expected[position] += value
-    found = Sorter(np.add.reduceat, 1000, None).in_order(runs)
-    assert [pair for run in found for pair in zip(*run, strict=True)] == sorted(expected.items())

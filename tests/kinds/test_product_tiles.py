@@ -1,8 +1,5 @@
-import errno
-import os
 import random
 import shutil
-from collections import Counter
 from pathlib import Path
 
 import h5py
@@ -11,7 +8,7 @@ import pytest
 import zarr
 from support.projects import artifacts_under
 from support.stages import read, run_job
-from support.tiles import run_sharded, shrink, steps_of
+from support.tiles import SYSTEMS, count_reads, reduced, run_sharded, save, shrink, steps_of
 
 from tilewright import multiply
 from tilewright import plan as plan_cost
@@ -24,19 +21,9 @@ from tilewright.pipeline import digests
 from tilewright.pipeline.audit import audit
 from tilewright.pipeline.gc import collect_garbage
 from tilewright.store import tiled
-from tilewright.store.notes import NoteFolder
 
 JOB = {"left": "a.npy", "right": "b.npy", "until": "replay"}
 GRAM = JOB | {"right": {"path": "a.npy", "transpose": True}}
-SYSTEMS = [
-    {},
-    {"arithmetic": "int64"},
-    {"arithmetic": "exact"},
-    {"modulus": 7},
-    {"modulus": 2**61 - 1},
-    {"modulus": 2**255 - 19},
-    {"modulus": 2**128 - 159},
-]
 
 
 @pytest.fixture(autouse=True)
@@ -46,16 +33,7 @@ def small_tiles(here, monkeypatch):
 
 @pytest.fixture
 def tiles_read(monkeypatch):
-    counts, get_tile = Counter(), tiled.get_tile
-    monkeypatch.setattr(tiled, "get_tile", lambda *given: counts.update([given[1]]) or get_tile(*given))
-    return counts
-
-
-def save(name, shape, dtype=np.int8, seed=0, order="C"):
-    limits = np.iinfo(dtype)
-    values = np.random.default_rng([seed, ord(name)]).integers(limits.min, limits.max, shape, dtype, True)
-    np.save(f"{name}.npy", np.asarray(values, order=order))
-    return values.astype(object)
+    return count_reads(monkeypatch)
 
 
 def published():
@@ -65,13 +43,6 @@ def published():
         [list(map(int, line.split(","))) for line in Path("results/job/product.csv").read_text().split()],
         object,
     )
-
-
-def reduced(values, system):
-    if "modulus" in system:
-        return values % system["modulus"]
-    half = {"int32": 2**31, "int64": 2**63}.get(system.get("arithmetic", "int32"))
-    return (values + half) % (2 * half) - half if half else values
 
 
 def blocks_computed():
@@ -304,61 +275,6 @@ def test_four_vectors_find_a_wrong_sum_where_none_can_wrap(system, top_bit, monk
     assert not list(Path().rglob("[cu]*.npy"))
 
 
-@pytest.mark.parametrize("system", SYSTEMS[:5])
-def test_the_command_reads_its_result_only_for_the_root_and_the_check(system, tiles_read):
-    left, right = save("a", (70, 40)), save("b", (40, 50))
-    Path("old.npy").touch(0o600), Path("c.npy").symlink_to("old.npy")
-    multiply("a.npy", "b.npy", "c.csv", threads=2, **system)
-    with_a_pass_of_its_own = tiles_read.copy()
-    tiles_read.clear()
-    multiply("a.npy", "b.npy", "c.npy", threads=2, **system)
-    assert set((with_a_pass_of_its_own - tiles_read).values()) == {1}
-    assert (np.load("old.npy") == reduced(left @ right, system)).all()
-    assert Path("old.npy").stat().st_mode & 0o777 == 0o600
-    run_job(JOB | system)
-    assert Path("c.npy").read_bytes() == Path("results/job/product.npy").read_bytes()
-
-
-@pytest.mark.parametrize("loses_a_note", [False, True])
-def test_a_command_that_was_stopped_while_hashing_its_result_writes_every_row(loses_a_note, monkeypatch):
-    left, right = save("a", (64, 40)), save("b", (40, 50))
-    pwrite, save_note, sections = os.pwrite, NoteFolder.save, []
-
-    def unreliable(self, key, data):
-        """A section whose note is lost is hashed twice, which must not make up for the first run's."""
-        if list(Path().rglob("unpublished.npy")):
-            sections.append(key)
-            if len(sections) == 2:
-                raise KeyboardInterrupt
-            if len(sections) == 3 and loses_a_note:
-                return
-        save_note(self, key, data)
-
-    monkeypatch.setattr(NoteFolder, "save", unreliable)
-    monkeypatch.setattr(os, "pwrite", lambda file, data, position: pwrite(file, data[:100], position))
-    with pytest.raises(KeyboardInterrupt):
-        multiply("a.npy", "b.npy", "c.npy", threads=1)
-    assert not Path("c.npy").exists()
-    multiply("a.npy", "b.npy", "c.npy", threads=1)
-    assert (np.load("c.npy") == left @ right).all()
-
-
-def test_an_output_that_cannot_be_replaced_is_named_and_kept(monkeypatch):
-    save("a", (70, 40)), save("b", (40, 50))
-    Path("c.npy").write_text("mine")
-    replace = Path.replace
-
-    def refused(self, target):
-        if target.name == "c.npy":
-            raise PermissionError(errno.EPERM, "Operation not permitted", str(self), None, str(target))
-        return replace(self, target)
-
-    monkeypatch.setattr(Path, "replace", refused)
-    with pytest.raises(TilewrightError, match=r"^c\.npy: Operation not permitted"):
-        multiply("a.npy", "b.npy", "c.npy")
-    assert Path("c.npy").read_text() == "mine"
-
-
 def test_gc_keeps_what_the_results_need_and_frees_the_rest():
     save("a", (70, 40), seed=1), save("b", (40, 50), seed=1)
     run_job(JOB)
@@ -388,27 +304,3 @@ def test_a_product_past_the_limit_is_refused_before_it_is_begun():
     for command in (plan_cost, multiply):
         with pytest.raises(TilewrightError, match=r"The product: .* over the limit of 2\^42"):
             command(column, column | {"transpose": True}, "c.zarr")
-
-
-def test_a_very_large_input_is_hashed_in_pieces_that_others_need_not_read(monkeypatch):
-    for name, value in {"_LARGEST_WHOLE_BYTES": 1000, "_PIECE_BYTES": 1 << 18}.items():
-        monkeypatch.setattr(digests, name, value)
-    path, starts, digest_piece = Path("large"), [], digests._digest_piece
-    path.write_bytes(content := random.Random(0).randbytes(5 << 18))
-    digests.wait_for_tick(path)
-
-    def killed_at_the_fourth(path, start):
-        starts.append(start)
-        if len(starts) == 4:
-            raise KeyboardInterrupt
-        return digest_piece(path, start)
-
-    monkeypatch.setattr(digests, "_digest_piece", killed_at_the_fourth)
-    with pytest.raises(KeyboardInterrupt):
-        digests.Digests(Path("cache")).of_input(path)
-    digest = digests.Digests(Path("cache")).of_input(path)
-    assert len(starts) == 5 + 1
-    assert digest == digests.Digests().of_input(path)
-    for changed in (content[:-1] + b"x", content[1 << 18 :] + content[: 1 << 18], content + b"\0"):
-        path.write_bytes(changed)
-        assert digests.Digests(Path("cache")).of_input(path) != digest

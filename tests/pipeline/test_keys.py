@@ -1,4 +1,5 @@
 import os
+import random
 import shlex
 import shutil
 import subprocess
@@ -148,3 +149,27 @@ def test_a_key_covers_the_schemas_of_what_its_stage_writes(monkeypatch):
     before = code.code_digest.__wrapped__(*arguments)
     monkeypatch.setitem(load_schema("manifest"), "title", "edited")
     assert code.code_digest.__wrapped__(*arguments) != before
+
+
+def test_a_very_large_input_is_hashed_in_pieces_that_others_need_not_read(here, monkeypatch):
+    for name, value in {"_LARGEST_WHOLE_BYTES": 1000, "_PIECE_BYTES": 1 << 18}.items():
+        monkeypatch.setattr(digests, name, value)
+    path, starts, digest_piece = Path("large"), [], digests._digest_piece
+    path.write_bytes(content := random.Random(0).randbytes(5 << 18))
+    digests.wait_for_tick(path)
+
+    def killed_at_the_fourth(path, start):
+        starts.append(start)
+        if len(starts) == 4:
+            raise KeyboardInterrupt
+        return digest_piece(path, start)
+
+    monkeypatch.setattr(digests, "_digest_piece", killed_at_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        digests.Digests(Path("cache")).of_input(path)
+    digest = digests.Digests(Path("cache")).of_input(path)
+    assert len(starts) == 5 + 1
+    assert digest == digests.Digests().of_input(path)
+    for changed in (content[:-1] + b"x", content[1 << 18 :] + content[: 1 << 18], content + b"\0"):
+        path.write_bytes(changed)
+        assert digests.Digests(Path("cache")).of_input(path) != digest

@@ -1,13 +1,25 @@
 """Tiled products at a size that suits a test, and their steps as a cluster would run them."""
 
+from collections import Counter
 from itertools import product
 
+import numpy as np
 from support.stages import prepare
 
 from tilewright.gemm.tiled import plan
 from tilewright.kinds.product import estimate, sizes, tiling
 from tilewright.pipeline.runner import run_stage
-from tilewright.store import grid, roots
+from tilewright.store import grid, roots, tiled
+
+SYSTEMS = [
+    {},
+    {"arithmetic": "int64"},
+    {"arithmetic": "exact"},
+    {"modulus": 7},
+    {"modulus": 2**61 - 1},
+    {"modulus": 2**255 - 19},
+    {"modulus": 2**128 - 159},
+]
 
 
 def shrink(monkeypatch):
@@ -40,3 +52,24 @@ def steps_of(job, threads=2):
 def run_sharded(job, threads=2):
     for _, run in steps_of(job, threads):
         run()
+
+
+def count_reads(monkeypatch):
+    """By each tile's digest."""
+    counts, get_tile = Counter(), tiled.get_tile
+    monkeypatch.setattr(tiled, "get_tile", lambda *given: counts.update([given[1]]) or get_tile(*given))
+    return counts
+
+
+def save(name, shape, dtype=np.int8, seed=0, order="C"):
+    limits = np.iinfo(dtype)
+    values = np.random.default_rng([seed, ord(name)]).integers(limits.min, limits.max, shape, dtype, True)
+    np.save(f"{name}.npy", np.asarray(values, order=order))
+    return values.astype(object)
+
+
+def reduced(values, system):
+    if "modulus" in system:
+        return values % system["modulus"]
+    half = {"int32": 2**31, "int64": 2**63}.get(system.get("arithmetic", "int32"))
+    return (values + half) % (2 * half) - half if half else values
